@@ -1,0 +1,27 @@
+# Compiler settings for this project's own targets.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# A contracted multiply-add rounds differently, and results must not depend on the processor.
+set(flags -Wall -Wextra -Wshadow -ffp-contract=off -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  list(APPEND flags -Wno-psabi)
+endif()
+if(TILEFOLD_WERROR)
+  list(APPEND flags -Werror)
+endif()
+if(TILEFOLD_SANITIZE)
+  list(APPEND flags -fsanitize=${TILEFOLD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TILEFOLD_SANITIZE})
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")

@@ -1,0 +1,211 @@
+// Operands. One view type describes plain and quantized data alike, so an operator has one
+// signature for every format, and the format of `out` says what it should produce.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace tilefold {
+
+/// How values are stored.
+///
+/// | Format  | `data`                                        | `scales`                          |
+/// |---------|-----------------------------------------------|-----------------------------------|
+/// | plain   | one element per value                         | none                              |
+/// | int8    | one int8 per value                            | float32, per row or per `group`   |
+/// | mxfp4   | two values per byte, the even one in bits 0-3 | one E8M0 byte per 32 values       |
+/// | mxfp8_* | one byte per value                            | one E8M0 byte per 32 values       |
+enum class Format : std::uint8_t {
+  float32,
+  bfloat16,
+  float16,
+  int32,
+  int8,
+  mxfp4,
+  mxfp8_e4m3,
+  mxfp8_e5m2,
+};
+
+/// The number of consecutive values that share a scale in the MX formats.
+inline constexpr std::int64_t mx_block = 32;
+
+constexpr bool is_float(Format format) { return format <= Format::float16; }
+constexpr bool is_quantized(Format format) { return format >= Format::int8; }
+constexpr bool is_mx(Format format) { return format >= Format::mxfp4; }
+
+/// Bytes per element of `data`. An mxfp4 element is the byte that holds two values.
+constexpr std::int64_t element_size(Format format) {
+  if (is_quantized(format)) return 1;
+  return format == Format::bfloat16 || format == Format::float16 ? 2 : 4;
+}
+
+/// Bytes per element of `scales`.
+constexpr std::int64_t scale_size(Format format) {
+  if (!is_quantized(format)) return 0;
+  return is_mx(format) ? 1 : 4;
+}
+
+/// Elements of `data` in a row of `columns` values.
+constexpr std::int64_t elements_per_row(Format format, std::int64_t columns) {
+  return format == Format::mxfp4 ? columns / 2 + columns % 2 : columns;
+}
+
+/// Elements of `scales` in a row of `columns` values.
+constexpr std::int64_t scales_per_row(Format format, std::int64_t columns, std::int64_t group = 0) {
+  if (!is_quantized(format)) return 0;
+  const std::int64_t span = is_mx(format) ? mx_block : group;
+  return span <= 0 ? 1 : columns / span + (columns % span != 0 ? 1 : 0);
+}
+
+std::string_view to_string(Format format);
+/// The format spelled as its enumerator. Throws Error, listing the names, for any other text.
+Format parse_format(std::string_view name);
+
+/// `[columns]`, `[rows, columns]` or `[matrices, rows, columns]`, counted in values.
+/// Dimensions that the rank leaves out are 1.
+struct Shape {
+  int rank = 2;
+  std::int64_t matrices = 1;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+
+  Shape() = default;
+  Shape(std::initializer_list<std::int64_t> dimensions);
+
+  friend bool operator==(const Shape&, const Shape&) = default;
+};
+
+/// As in "[4, 2880]".
+std::string to_string(const Shape& shape);
+
+/// Distances between neighbours, in elements. They may be negative, and zero in an input.
+struct Strides {
+  std::int64_t matrix = 0;
+  std::int64_t row = 0;
+  std::int64_t column = 1;
+};
+
+/// Memory that the caller owns, with no alignment required. Use it as View or MutableView.
+template <typename Void>
+struct BasicView {
+  template <typename T>
+  using Pointer = std::conditional_t<std::is_const_v<Void>, const T, T>*;
+
+  Format format = Format::float32;
+  Shape shape;
+  Void* data = nullptr;
+  Strides strides;
+  Void* scales = nullptr;
+  Strides scale_strides;
+  /// int8 only: the values that share a scale, or 0 for one scale per row.
+  std::int64_t group = 0;
+
+  BasicView() = default;
+
+  /// Contiguous data. For any other layout, assign `strides` and `scale_strides` afterwards.
+  BasicView(Format its_format, const Shape& its_shape, Void* its_data, Void* its_scales = nullptr,
+            std::int64_t its_group = 0)
+      : format(its_format),
+        shape(its_shape),
+        data(its_data),
+        strides(contiguous(elements_per_row(format, shape.columns))),
+        scales(its_scales),
+        scale_strides(contiguous(scales_per_row(format, shape.columns, its_group))),
+        group(its_group) {}
+
+  BasicView(Pointer<float> values, const Shape& its_shape)
+      : BasicView(Format::float32, its_shape, values) {}
+  BasicView(Pointer<std::int32_t> values, const Shape& its_shape)
+      : BasicView(Format::int32, its_shape, values) {}
+
+  /// A MutableView is also a View.
+  template <typename Other>
+  requires(std::is_const_v<Void> && !std::is_const_v<Other>)
+      BasicView(const BasicView<Other>& other)
+      : format(other.format),
+        shape(other.shape),
+        data(other.data),
+        strides(other.strides),
+        scales(other.scales),
+        scale_strides(other.scale_strides),
+        group(other.group) {}
+
+  /// One matrix of a rank-3 view. Like the two slices below, it does not check its bounds.
+  BasicView matrix(std::int64_t index) const {
+    BasicView result = moved(index * strides.matrix, index * scale_strides.matrix);
+    result.shape.rank = 2;
+    result.shape.matrices = 1;
+    return result;
+  }
+
+  /// `count` rows of every matrix, starting at `first`.
+  BasicView rows(std::int64_t first, std::int64_t count) const {
+    BasicView result = moved(first * strides.row, first * scale_strides.row);
+    result.shape.rows = count;
+    return result;
+  }
+
+  /// `count` columns, starting at `first`: a multiple of the group or MX block, if there is one.
+  BasicView columns(std::int64_t first, std::int64_t count) const {
+    const std::int64_t scale =
+        is_mx(format) || group > 0 ? scales_per_row(format, first, group) : 0;
+    BasicView result =
+        moved(elements_per_row(format, first) * strides.column, scale * scale_strides.column);
+    result.shape.columns = count;
+    return result;
+  }
+
+ private:
+  Strides contiguous(std::int64_t row) const {
+    // Unsigned, so that a shape too large to exist reaches the operator that refuses it.
+    const auto matrix = static_cast<std::uint64_t>(shape.rows) * static_cast<std::uint64_t>(row);
+    return {static_cast<std::int64_t>(matrix), row, 1};
+  }
+
+  BasicView moved(std::int64_t elements, std::int64_t scale_elements) const {
+    BasicView result = *this;
+    if (data != nullptr) {
+      result.data = static_cast<Pointer<std::byte>>(data) + elements * element_size(format);
+    }
+    if (scales != nullptr) {
+      result.scales = static_cast<Pointer<std::byte>>(scales) + scale_elements * scale_size(format);
+    }
+    return result;
+  }
+};
+
+using View = BasicView<const void>;
+using MutableView = BasicView<void>;
+
+/// Contiguous, zero-filled storage that converts to either view.
+class Tensor {
+ public:
+  Tensor() = default;
+  Tensor(Format format, const Shape& shape, std::int64_t group = 0);
+
+  Format format() const { return format_; }
+  const Shape& shape() const { return shape_; }
+  std::int64_t group() const { return group_; }
+
+  View view() const { return {format_, shape_, data_.data(), scales_.data(), group_}; }
+  MutableView view() { return {format_, shape_, data_.data(), scales_.data(), group_}; }
+  operator View() const { return view(); }
+  operator MutableView() & { return view(); }
+
+  /// The bytes of the data and of the scales together.
+  std::size_t size_bytes() const { return data_.size() + scales_.size(); }
+
+ private:
+  Format format_ = Format::float32;
+  Shape shape_;
+  std::int64_t group_ = 0;
+  std::vector<std::byte> data_;
+  std::vector<std::byte> scales_;
+};
+
+}  // namespace tilefold

@@ -1,0 +1,12 @@
+// The whole core library. Checkpoints and the optional back ends have headers of their own.
+#pragma once
+
+#include "tilefold/epilogue.hpp"
+#include "tilefold/error.hpp"
+#include "tilefold/experts.hpp"
+#include "tilefold/matmul.hpp"
+#include "tilefold/pack.hpp"
+#include "tilefold/quantize.hpp"
+#include "tilefold/runtime.hpp"
+#include "tilefold/tensor.hpp"
+#include "tilefold/tuning.hpp"
