@@ -1,0 +1,16 @@
+# Every source file here is linked in, and each subcommand registers itself: see command.hpp.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(tilefold_cli ${sources})
+set_target_properties(tilefold_cli PROPERTIES OUTPUT_NAME tilefold)
+target_include_directories(tilefold_cli PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(tilefold_cli PRIVATE
+  tilefold_internals
+  tilefold_checkpoint
+  $<TARGET_NAME_IF_EXISTS:tilefold_reference>
+  $<TARGET_NAME_IF_EXISTS:tilefold_bench>
+  $<TARGET_NAME_IF_EXISTS:tilefold_ascend>
+  CLI11::CLI11
+  nlohmann_json::nlohmann_json)
+
+# Parsing arguments takes no time, and optimizing the parser takes long.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,113 @@
+// Parses the command line, runs one subcommand, and turns any failure into one message.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <iostream>
+#include <list>
+#include <new>
+#include <type_traits>
+
+#include "checkpoint/text.hpp"
+#include "command.hpp"
+#include "tilefold/error.hpp"
+#include "tilefold/runtime.hpp"
+
+namespace tilefold::cli {
+namespace {
+
+constexpr int failure_status = 2;
+
+template <typename T>
+CLI::Option* add(CLI::App& app, const Arguments::Option& option, T& target) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return app.add_flag(option.name, target, option.help);
+  } else {
+    CLI::Option* added = app.add_option(option.name, target, option.help);
+    if (target != T{}) added->capture_default_str();
+    if constexpr (requires { target.emplace_back(); }) added->delimiter(',');
+    return added;
+  }
+}
+
+void add(CLI::App& app, const Arguments::Option& option) {
+  CLI::Option* added =
+      std::visit([&](auto* target) { return add(app, option, *target); }, option.target);
+  added->required(option.is_required);
+  if (!option.value_name.empty()) added->type_name(option.value_name);
+  if (!option.choices.empty()) added->check(CLI::IsMember(option.choices));
+}
+
+/// One subcommand, with the variables that the parser fills.
+class Invocation {
+ public:
+  Invocation(CLI::App& parent, const Subcommand& subcommand)
+      : app_(parent.add_subcommand(subcommand.name, subcommand.summary)),
+        command_(subcommand.create()) {
+    Arguments arguments;
+    command_->declare(arguments);
+    arguments.option("--threads", threads_, "Threads to use (default: TILEFOLD_THREADS, or all)");
+    arguments.option("--isa", isa_, "Instruction set (default: TILEFOLD_ISA, or the fastest)")
+        .shown_as("NAME");
+    arguments.option("--json", common_.json, "Print the result as JSON");
+    arguments.option("-q,--quiet", common_.quiet, "Show no progress");
+    for (const Arguments::Option& option : arguments.options) add(*app_, option);
+    app_->footer(arguments.footer);
+  }
+
+  bool chosen() const { return app_->parsed(); }
+
+  int run() {
+    if (threads_ != 0) set_threads(threads_);
+    if (!isa_.empty()) set_isa(parse_isa(isa_));
+    return command_->run(common_);
+  }
+
+ private:
+  CLI::App* app_;
+  std::unique_ptr<Command> command_;
+  Common common_;
+  int threads_ = 0;
+  std::string isa_;
+};
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Exact low-bit matrix multiplication for LLM inference.", "tilefold");
+  app.set_version_flag("--version", std::string(version()));
+  app.require_subcommand(0, 1);
+  app.footer("'tilefold SUBCOMMAND --help' lists its options. 'tilefold run' needs no model.");
+  std::list<Invocation> invocations;
+  for (const Subcommand& subcommand : subcommands()) invocations.emplace_back(app, subcommand);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw Error(std::string(error.what()) + " (see --help)");
+  }
+  for (Invocation& invocation : invocations) {
+    if (invocation.chosen()) return invocation.run();
+  }
+  std::cout << app.help();
+  return 0;
+}
+
+int report(std::string_view message) {
+  std::cerr << "tilefold: " << detail::printable(message) << '\n';
+  return failure_status;
+}
+
+}  // namespace
+}  // namespace tilefold::cli
+
+int main(int argc, char** argv) {
+  using tilefold::cli::report;
+  try {
+    const int status = tilefold::cli::dispatch(argc, argv);
+    if (!std::cout.flush() || std::fflush(stdout) != 0) return report("cannot write to stdout");
+    return status;
+  } catch (const std::bad_alloc&) {
+    return report("out of memory");
+  } catch (const std::exception& error) {
+    return report(error.what());
+  }
+}
