@@ -1,0 +1,13 @@
+# Slow, obvious definitions of docs/numerics.md. They take only types from the library.
+add_library(tilefold_reference STATIC
+  activations.cpp
+  codecs.cpp
+  elements.cpp
+  expected.cpp
+  experts.cpp
+  matmul.cpp
+  quantize.cpp
+  sums.cpp
+)
+target_include_directories(tilefold_reference PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(tilefold_reference PUBLIC tilefold)

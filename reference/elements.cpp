@@ -1,0 +1,108 @@
+#include "reference/elements.hpp"
+
+#include <cstring>
+
+#include "reference/codecs.hpp"
+
+namespace tilefold::reference {
+namespace {
+
+std::int64_t row_offset(const Shape& shape, const Strides& strides, std::int64_t row) {
+  if (shape.rank < 3) return row * strides.row;
+  return row / shape.rows * strides.matrix + row % shape.rows * strides.row;
+}
+
+std::int64_t data_offset(const View& view, std::int64_t row, std::int64_t column) {
+  const std::int64_t element = view.format == Format::mxfp4 ? column / 2 : column;
+  return (row_offset(view.shape, view.strides, row) + element * view.strides.column) *
+         element_size(view.format);
+}
+
+std::int64_t scale_offset(const View& view, std::int64_t row, std::int64_t index) {
+  return (row_offset(view.shape, view.scale_strides, row) + index * view.scale_strides.column) *
+         scale_size(view.format);
+}
+
+template <typename Word>
+std::uint32_t load_as(const void* address) {
+  Word word;
+  std::memcpy(&word, address, sizeof word);
+  return word;
+}
+
+std::uint32_t load(const void* base, std::int64_t offset, std::int64_t size) {
+  const void* address = static_cast<const std::byte*>(base) + offset;
+  if (size == 1) return load_as<std::uint8_t>(address);
+  return size == 2 ? load_as<std::uint16_t>(address) : load_as<std::uint32_t>(address);
+}
+
+void store(void* base, std::int64_t offset, std::int64_t size, std::uint32_t code) {
+  std::memcpy(static_cast<std::byte*>(base) + offset, &code, size);  // little-endian
+}
+
+}  // namespace
+
+std::uint32_t code_at(const View& view, std::int64_t row, std::int64_t column) {
+  const std::uint32_t code =
+      load(view.data, data_offset(view, row, column), element_size(view.format));
+  return view.format == Format::mxfp4 ? (code >> (column % 2 * 4)) & 0xF : code;
+}
+
+void set_code(const MutableView& view, std::int64_t row, std::int64_t column, std::uint32_t code) {
+  if (view.format == Format::mxfp4) {
+    const bool last = column + 1 == view.shape.columns;
+    code = column % 2 == 1 ? code << 4 | code_at(view, row, column - 1)
+                           : code | (last ? 0 : code_at(view, row, column + 1) << 4);
+  }
+  store(view.data, data_offset(view, row, column), element_size(view.format), code);
+}
+
+std::uint32_t scale_code_at(const View& view, std::int64_t row, std::int64_t index) {
+  return load(view.scales, scale_offset(view, row, index), scale_size(view.format));
+}
+
+void set_scale_code(const MutableView& view, std::int64_t row, std::int64_t index,
+                    std::uint32_t code) {
+  store(view.scales, scale_offset(view, row, index), scale_size(view.format), code);
+}
+
+double scale_at(const View& view, std::int64_t row, std::int64_t index) {
+  const std::uint32_t code = scale_code_at(view, row, index);
+  return is_mx(view.format) ? decode_scale(code) : decode(Format::float32, code);
+}
+
+double scale_of_column(const View& view, std::int64_t row, std::int64_t column) {
+  if (!is_quantized(view.format)) return 1;
+  const std::int64_t span = scale_span(view);
+  return scale_at(view, row, span == 0 ? 0 : column / span);
+}
+
+double value_at(const View& view, std::int64_t row, std::int64_t column) {
+  return decode(view.format, code_at(view, row, column)) * scale_of_column(view, row, column);
+}
+
+void set_element(const MutableView& view, std::int64_t row, std::int64_t column, double value) {
+  set_code(view, row, column, encode(view.format, value));
+}
+
+std::vector<double> elements_of_row(const View& view, std::int64_t row) {
+  std::vector<double> elements(view.shape.columns);
+  for (std::int64_t k = 0; k < view.shape.columns; ++k) {
+    elements[k] = decode(view.format, code_at(view, row, k));
+  }
+  return elements;
+}
+
+void copy(const View& from, const MutableView& to) {
+  const std::int64_t scales = scales_per_row(from.format, from.shape.columns, from.group);
+  for (std::int64_t row = 0; row < row_count(from.shape); ++row) {
+    for (std::int64_t k = 0; k < from.shape.columns; ++k) {
+      set_code(to, row, k, code_at(from, row, k));
+    }
+    for (std::int64_t i = 0; i < scales; ++i) {
+      set_scale_code(to, row, i, scale_code_at(from, row, i));
+    }
+  }
+}
+
+}  // namespace tilefold::reference

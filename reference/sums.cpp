@@ -1,0 +1,149 @@
+#include "reference/sums.hpp"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "reference/elements.hpp"
+#include "reference/quantize.hpp"
+
+namespace tilefold::reference {
+namespace {
+
+bool is_integral(Format format) { return format == Format::int8 || format == Format::mxfp4; }
+
+bool is_wide(Format format) { return format == Format::float16 || format == Format::float32; }
+
+bool has_groups(const Row& row) { return row.format == Format::int8 && row.span != 0; }
+
+Format converted_format(InputFormat input_format, Format weights) {
+  switch (input_format) {
+    case InputFormat::per_token:
+      return Format::int8;
+    case InputFormat::mxfp4:
+      return Format::mxfp4;
+    case InputFormat::mxfp8_e4m3:
+      return Format::mxfp8_e4m3;
+    case InputFormat::mxfp8_e5m2:
+      return Format::mxfp8_e5m2;
+    case InputFormat::precise:
+      return is_wide(weights) ? Format::float32 : Format::bfloat16;
+    default:
+      return Format::bfloat16;
+  }
+}
+
+// Calls `visit` on each piece of the slice that lies within one scale of both rows, in K order.
+template <typename Visit>
+void for_each_piece(const Row& a, const Row& w, const Slice& slice, const Visit& visit) {
+  for (std::int64_t begin = slice.begin; begin < slice.end;) {
+    std::int64_t end = slice.end;
+    for (const std::int64_t span : {a.span, w.span}) {
+      if (span != 0) end = std::min(end, begin - begin % span + span);
+    }
+    visit(Slice{begin, end});
+    begin = end;
+  }
+}
+
+double dot(const Row& a, const Row& w, const Slice& piece) {
+  double sum = 0;
+  for (std::int64_t k = piece.begin; k < piece.end; ++k) sum += a.elements[k] * w.elements[k];
+  return sum;
+}
+
+Product with_row_scales(const Estimate& sum, const Row& a, const Row& w) {
+  return {sum, sum * Estimate{w.row_scale} * Estimate{a.row_scale}};
+}
+
+// Each piece takes a scale from both operands, even from one that has a single scale per row.
+Product int8_groups(const Row& a, const Row& w, const Slice& slice) {
+  Estimate total;
+  for_each_piece(a, w, slice, [&](const Slice& piece) {
+    total = total + Estimate{dot(a, w, piece)} * Estimate{w.scale(piece.begin) * w.row_scale} *
+                        Estimate{a.scale(piece.begin) * a.row_scale};
+  });
+  return {total, total};
+}
+
+double float64_sum(const Row& a, const Row& w, const Slice& slice) {
+  double total = 0;
+  for_each_piece(a, w, slice, [&](const Slice& piece) {
+    total += dot(a, w, piece) * w.scale(piece.begin) * a.scale(piece.begin);
+  });
+  return total;
+}
+
+bool may_flush(const Row& row, std::int64_t column) {
+  return row.format == Format::bfloat16 && std::abs(row.elements[column]) < FLT_MIN;
+}
+
+// How far a float32 sum may be from the exact one. An int8 scale on a piece rounds up to 3 times.
+double float_tolerance(const Row& a, const Row& w, const Slice& slice) {
+  const bool flushes = !is_wide(w.format);
+  const bool grouped = has_groups(a) || has_groups(w);
+  double magnitude = 0;
+  double underflow = 0;
+  for_each_piece(a, w, slice, [&](const Slice& piece) {
+    const double scale = std::abs(a.scale(piece.begin) * w.scale(piece.begin));
+    const double group_scale = std::abs((has_groups(a) ? a.scale(piece.begin) : 1) *
+                                        (has_groups(w) ? w.scale(piece.begin) : 1));
+    for (std::int64_t k = piece.begin; k < piece.end; ++k) {
+      const double product = std::abs(a.elements[k] * w.elements[k]) * scale;
+      magnitude += product;
+      if (flushes && (may_flush(a, k) || may_flush(w, k))) underflow += product;
+    }
+    underflow += static_cast<double>(piece.end - piece.begin) * std::max(group_scale, 1.0) *
+                 (flushes ? FLT_MIN : FLT_TRUE_MIN);
+  });
+  const auto roundings = static_cast<double>(slice.end - slice.begin + (grouped ? 3 : 0));
+  const double tolerance = roundings * 0x1p-24 * magnitude + underflow;
+  return magnitude + tolerance > FLT_MAX ? HUGE_VAL : tolerance;
+}
+
+Estimate float_sum(const Row& a, const Row& w, const Slice& slice) {
+  const double sum = float64_sum(a, w, slice);
+  return {sum, std::isnan(sum) ? 0 : float_tolerance(a, w, slice)};
+}
+
+}  // namespace
+
+Row read_row(const View& view, std::int64_t row) {
+  Row result{view.format, elements_of_row(view, row), scale_span(view), {}};
+  if (result.span == 0) {
+    result.row_scale = scale_of_column(view, row, 0);
+    return result;
+  }
+  for (std::int64_t i = 0; i < scales_per_row(view.format, view.shape.columns, view.group); ++i) {
+    result.scales.push_back(scale_at(view, row, i));
+  }
+  return result;
+}
+
+Row read_activations(const View& a, std::int64_t row, Format weights, InputFormat input_format,
+                     ScaleRule rule) {
+  if (is_quantized(a.format)) return read_row(a, row);
+  const std::vector<double> elements = elements_of_row(a, row);
+  const std::vector<float> x(elements.begin(), elements.end());
+  if (input_format == InputFormat::precise && is_integral(weights)) {
+    const IntegerRow q = quantize_precise(x);
+    return {Format::int8, {q.integers.begin(), q.integers.end()}, 0, {}, q.scale};
+  }
+  const Tensor converted =
+      reference::quantize(View(x.data(), {1, a.shape.columns}),
+                          converted_format(input_format, weights), 0, {.scale_rule = rule});
+  return read_row(converted, 0);
+}
+
+Product multiply(const Row& a, const Row& w, const Slice& slice, double integer_bias) {
+  if (!is_integral(a.format) || !is_integral(w.format)) {
+    return with_row_scales(float_sum(a, w, slice), a, w);
+  }
+  if (is_mx(a.format) || is_mx(w.format)) {
+    return with_row_scales({static_cast<float>(float64_sum(a, w, slice))}, a, w);
+  }
+  if (has_groups(a) || has_groups(w)) return int8_groups(a, w, slice);
+  return with_row_scales({dot(a, w, slice) + integer_bias}, a, w);
+}
+
+}  // namespace tilefold::reference

@@ -1,0 +1,20 @@
+# Each folder here that has a CMakeLists.txt is a suite.
+
+# tilefold_test(NAME SOURCES file... [LIBRARIES target...])
+# Builds a GoogleTest binary against the library and the reference, and runs it as one ctest test.
+# It may include "tests/support/..." and "reference/...".
+function(tilefold_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE tilefold_reference GTest::gtest_main ${arg_LIBRARIES})
+  # Test code takes longer to optimize than to run.
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
