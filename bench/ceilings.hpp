@@ -1,0 +1,75 @@
+// What the machine can do at best, and so the least time in which a piece of work can be done.
+// The probes share no code with the library's kernels: see probes.hpp.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "bench/timing.hpp"
+#include "tilefold/runtime.hpp"
+
+namespace tilefold::bench {
+
+/// Rates per second, of all the threads together. A multiply-add is two operations.
+struct Ceilings {
+  double int8 = 0;
+  double bfloat16 = 0;   ///< The float32 peak on an instruction set without bfloat16 products.
+  double bandwidth = 0;  ///< Bytes read from memory.
+};
+
+enum class Peak : std::uint8_t { int8, bfloat16 };
+
+/// What a call has to do, however it is written.
+struct Work {
+  double operations = 0;
+  double bytes = 0;
+  Peak peak = Peak::int8;
+};
+
+double peak_rate(Peak peak, const Ceilings& ceilings);
+
+/// max(operations / peak rate, bytes / bandwidth).
+double floor_seconds(const Work& work, const Ceilings& ceilings);
+bool is_memory_bound(const Work& work, const Ceilings& ceilings);
+
+/// A size well beyond what the caches of `threads` cores hold.
+std::size_t beyond_cache_bytes(int threads);
+
+/// Timings, and the ceilings that were measured between them.
+struct Measurement {
+  std::vector<Timing> timings;
+  Ceilings ceilings;
+};
+
+/// The probes for the instruction set and the OpenMP threads of a Context. They hold
+/// `beyond_cache_bytes` of memory, so make them once.
+class Probes {
+ public:
+  explicit Probes(const Context& context = {});
+
+  /// Runs `race` with the probes taking turns among the contenders.
+  Measurement race(std::vector<Contender> contenders, double seconds);
+
+  /// The ceilings alone, in about 50 ms.
+  Ceilings measure();
+
+ private:
+  struct Free {
+    void operator()(void* memory) const { std::free(memory); }
+  };
+
+  Measurement race(std::vector<Contender> contenders, double seconds, std::size_t probe_samples);
+  void read_next_slice();
+
+  Isa isa_;
+  int threads_;
+  std::size_t slices_;  // per thread
+  std::size_t next_slice_ = 0;
+  std::unique_ptr<std::byte, Free> memory_;
+};
+
+}  // namespace tilefold::bench

@@ -1,0 +1,143 @@
+#include "bench/probes.hpp"
+
+#include <cstring>
+
+// Hides a vector's value from the compiler, which must then compute it and keep it in a register.
+// A macro, because the register's width depends on the target of the function that uses it.
+#if defined(__x86_64__)
+#define TILEFOLD_OPAQUE(vector) asm volatile("" : "+x"(vector))
+#elif defined(__aarch64__)
+#define TILEFOLD_OPAQUE(vector) asm volatile("" : "+w"(vector))
+#else
+#define TILEFOLD_OPAQUE(vector) asm volatile("" : "+m"(vector))
+#endif
+
+// Defines a probe whose step runs `update` on each chain's `sum`, with operands `a` and `b`.
+// NOLINTBEGIN(bugprone-macro-parentheses): `Vector` is a type and `update` a statement
+#define TILEFOLD_PROBE(name, Vector, update)                      \
+  void name(std::int64_t steps) {                                 \
+    Vector a = Vector{} + 3;                                      \
+    Vector b = Vector{} + 5;                                      \
+    Vector sums[chains] = {};                                     \
+    for (std::int64_t step = 0; step < steps; ++step) {           \
+      _Pragma("GCC unroll 12") for (int i = 0; i < chains; ++i) { \
+        Vector sum = sums[i];                                     \
+        TILEFOLD_OPAQUE(a);                                       \
+        update;                                                   \
+        TILEFOLD_OPAQUE(sum);                                     \
+        sums[i] = sum;                                            \
+      }                                                           \
+    }                                                             \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace tilefold::bench {
+namespace {
+
+constexpr int chains = 12;
+
+using Shorts128 = std::int16_t __attribute__((vector_size(16)));
+using Floats128 = float __attribute__((vector_size(16)));
+using Bits128 = std::uint64_t __attribute__((vector_size(16)));
+
+/// Operations per step, for an instruction that makes `products` products.
+constexpr double operations(int products) { return 2.0 * products * chains; }
+
+/// Reads two streams and fetches ahead in both, to keep as many misses in flight as it can.
+template <typename Vector>
+[[gnu::always_inline]] inline void read_streams(const std::byte* memory, std::size_t bytes) {
+  constexpr std::size_t streams = 2;
+  constexpr std::size_t ahead = 4096;
+  constexpr std::size_t line = 64;
+  const std::size_t length = bytes / streams;
+  Vector all = {};
+  for (std::size_t offset = 0; offset < length; offset += line) {
+#pragma GCC unroll 8
+    for (std::size_t stream = 0; stream < streams; ++stream) {
+      const std::byte* at = memory + stream * length + offset;
+      if (offset + ahead < length) __builtin_prefetch(at + ahead, 0, 2);
+#pragma GCC unroll 4
+      for (std::size_t part = 0; part < line; part += sizeof(Vector)) {
+        Vector value;
+        std::memcpy(&value, at + part, sizeof value);
+        all ^= value;
+      }
+    }
+  }
+  asm volatile("" : : "m"(all));
+}
+
+TILEFOLD_PROBE(int8_portable, Shorts128, sum += a * b)
+#if defined(__aarch64__)
+TILEFOLD_PROBE(float_portable, Floats128,
+               asm("fmla %0.4s, %1.4s, %2.4s"
+                   : "+w"(sum)
+                   : "w"(a), "w"(b)))
+#else
+TILEFOLD_PROBE(float_portable, Floats128, sum += a * b)
+#endif
+
+void read_portable(const std::byte* memory, std::size_t bytes) {
+  read_streams<Bits128>(memory, bytes);
+}
+
+#if defined(__x86_64__)
+using Ints256 = std::int32_t __attribute__((vector_size(32)));
+using Ints512 = std::int32_t __attribute__((vector_size(64)));
+using Floats256 = float __attribute__((vector_size(32)));
+using Floats512 = float __attribute__((vector_size(64)));
+
+#define TILEFOLD_ACCUMULATE(instruction) asm(instruction " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+
+// The fastest sequence that AVX2 has. It saturates on full-range int8, so no exact kernel for such
+// data can reach it.
+[[gnu::target("avx2")]] TILEFOLD_PROBE(int8_avx2, Ints256,
+                                       {
+                                         Ints256 products;
+                                         asm("vpmaddubsw %2, %1, %0; vpmaddwd %2, %0, %0"
+                                             : "=&x"(products)
+                                             : "x"(a), "x"(b));
+                                         sum += products;
+                                       })
+    [[gnu::target("avx2")]] TILEFOLD_PROBE(int8_avx2_vnni, Ints256,
+                                           TILEFOLD_ACCUMULATE("%{vex%} vpdpbusd"))
+        [[gnu::target("avx2,fma")]] TILEFOLD_PROBE(float_avx2, Floats256,
+                                                   TILEFOLD_ACCUMULATE("vfmadd231ps"))
+            [[gnu::target("avx512f,avx512vnni")]] TILEFOLD_PROBE(int8_avx512, Ints512,
+                                                                 TILEFOLD_ACCUMULATE("vpdpbusd"))
+                [[gnu::target("avx512f")]] TILEFOLD_PROBE(float_avx512, Floats512,
+                                                          TILEFOLD_ACCUMULATE("vfmadd231ps"))
+                    [[gnu::target("avx512f,avx512bf16")]] TILEFOLD_PROBE(
+                        bfloat16_avx512, Floats512, TILEFOLD_ACCUMULATE("vdpbf16ps"))
+
+                        [[gnu::target("avx2")]] void read_avx2(const std::byte* memory,
+                                                               std::size_t bytes) {
+  read_streams<Ints256>(memory, bytes);
+}
+
+[[gnu::target("avx512f")]] void read_avx512(const std::byte* memory, std::size_t bytes) {
+  read_streams<Ints512>(memory, bytes);
+}
+#endif
+
+}  // namespace
+
+ProbeSet probes_for([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  switch (isa) {
+    case Isa::avx2:
+      return {{int8_avx2, operations(32)}, {float_avx2, operations(8)}, read_avx2};
+    case Isa::avx2_vnni:
+      return {{int8_avx2_vnni, operations(32)}, {float_avx2, operations(8)}, read_avx2};
+    case Isa::avx512:
+      return {{int8_avx512, operations(64)}, {float_avx512, operations(16)}, read_avx512};
+    case Isa::avx512_bf16:
+      return {{int8_avx512, operations(64)}, {bfloat16_avx512, operations(32)}, read_avx512};
+    default:
+      break;
+  }
+#endif
+  return {{int8_portable, operations(8)}, {float_portable, operations(4)}, read_portable};
+}
+
+}  // namespace tilefold::bench

@@ -1,0 +1,27 @@
+// The loops behind the ceilings, for one thread. An arithmetic probe issues the instruction set's
+// densest multiply-add on registers alone, in enough independent chains to hide its latency.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tilefold/runtime.hpp"
+
+namespace tilefold::bench {
+
+struct ArithmeticProbe {
+  void (*run)(std::int64_t steps);
+  double operations_per_step;
+};
+
+struct ProbeSet {
+  ArithmeticProbe int8;
+  ArithmeticProbe bfloat16;
+  /// Reads all of `bytes`, a multiple of 4,096 at an address that is one too.
+  void (*read)(const std::byte* memory, std::size_t bytes);
+};
+
+/// An instruction set with no probes of its own gets portable ones, on 128-bit vectors.
+ProbeSet probes_for(Isa isa);
+
+}  // namespace tilefold::bench

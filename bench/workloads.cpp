@@ -1,0 +1,170 @@
+#include "bench/workloads.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "tilefold/error.hpp"
+
+namespace tilefold::bench {
+namespace {
+
+Shape expert_shape(const Model& model, Projection projection) {
+  if (projection == Projection::down) return {model.hidden, model.intermediate};
+  return {2 * model.intermediate, model.hidden};
+}
+
+Data expert_data(Projection projection, std::int64_t expert) {
+  const auto seed = static_cast<std::uint64_t>(expert) * 2 + static_cast<std::uint64_t>(projection);
+  return {.distribution = Distribution::student_t4, .scale = weight_scale, .seed = 1000 + seed};
+}
+
+PackedWeights pack_projection(const Model& model, Projection projection, Format format, Gated gated,
+                              const Context& context) {
+  Tensor matrix(format, expert_shape(model, projection));
+  const auto next = [&](std::int64_t expert) -> View {
+    fill(matrix, expert_data(projection, expert), context);
+    return matrix;
+  };
+  return pack(model.experts, next, {.gated = gated}, context);
+}
+
+/// Draws an index in proportion to `odds`, and takes it out of later draws.
+std::int32_t draw_without_replacement(std::vector<double>& odds, Random& random) {
+  double left = random.uniform() * std::accumulate(odds.begin(), odds.end(), 0.0);
+  std::size_t chosen = 0;
+  for (std::size_t i = 0; i < odds.size() && left >= 0; ++i) {
+    if (odds[i] > 0) chosen = i;
+    left -= odds[i];
+  }
+  odds[chosen] = 0;
+  return static_cast<std::int32_t>(chosen);
+}
+
+/// Whether each expert has a token.
+std::vector<bool> experts_hit(std::span<const std::int32_t> ids, std::int64_t experts) {
+  std::vector<bool> hit(experts);
+  for (const std::int32_t id : ids) {
+    if (id >= 0 && id < experts) hit[id] = true;
+  }
+  return hit;
+}
+
+}  // namespace
+
+std::string label(const MatmulShape& shape) {
+  return std::to_string(shape.m) + "x" + std::to_string(shape.n) + "x" + std::to_string(shape.k);
+}
+
+const Model& find_model(std::string_view name) {
+  std::string names;
+  for (const Model& model : models) {
+    if (model.name == name) return model;
+    names.append(names.empty() ? "" : ", ").append(model.name);
+  }
+  throw Error("unknown model \"" + std::string(name) + "\"; the models are " + names);
+}
+
+Tensor generate_expert(const Model& model, Projection projection, std::int64_t expert,
+                       Format format, const Context& context) {
+  return generate(format, expert_shape(model, projection), expert_data(projection, expert),
+                  context);
+}
+
+Tensor generate_experts(const Model& model, Projection projection, Format format,
+                        const Context& context) {
+  const Shape shape = expert_shape(model, projection);
+  Tensor all(format, {model.experts, shape.rows, shape.columns});
+  for (std::int64_t expert = 0; expert < model.experts; ++expert) {
+    fill(all.view().matrix(expert), expert_data(projection, expert), context);
+  }
+  return all;
+}
+
+Experts generate_layer(const Model& model, Format format, const ExpertsOptions& options,
+                       const Context& context) {
+  return {pack_projection(model, Projection::gate_up, format, Gated::halves, context),
+          pack_projection(model, Projection::down, format, Gated::none, context), options};
+}
+
+Tensor generate_tokens(std::int64_t tokens, std::int64_t hidden, const Context& context) {
+  return generate(Format::float32, {tokens, hidden},
+                  {.distribution = Distribution::student_t4, .outlier_columns = true}, context);
+}
+
+Routes generate_routes(const Model& model, std::int64_t tokens, Skew skew) {
+  Random random(static_cast<std::uint64_t>(tokens));
+  std::vector<double> popularity(model.experts, 1.0);
+  if (skew == Skew::skewed) {
+    for (std::size_t rank = 0; rank < popularity.size(); ++rank) {
+      popularity[rank] = 1.0 / static_cast<double>(rank + 1);
+      std::swap(popularity[rank], popularity[random.next() % (rank + 1)]);
+    }
+  }
+  Routes routes{{}, {}, model.top_k};
+  const auto sum_of_ranks = static_cast<float>(model.top_k * (model.top_k + 1)) / 2;
+  for (std::int64_t token = 0; token < tokens; ++token) {
+    std::vector<double> odds = popularity;
+    for (std::int64_t slot = 0; slot < model.top_k; ++slot) {
+      routes.ids.push_back(draw_without_replacement(odds, random));
+      routes.weights.push_back(static_cast<float>(model.top_k - slot) / sum_of_ranks);
+    }
+  }
+  return routes;
+}
+
+std::vector<Routes> rotations(const Routes& routes, std::int64_t experts) {
+  // The experts stand in a ring, those in use first, and each copy turns it by that many.
+  const std::vector<bool> hit = experts_hit(routes.ids, experts);
+  std::vector<std::int32_t> ring(experts);
+  std::iota(ring.begin(), ring.end(), 0);
+  const std::int64_t used =
+      std::stable_partition(ring.begin(), ring.end(), [&](std::int32_t id) { return hit[id]; }) -
+      ring.begin();
+  std::vector<std::int64_t> place(experts);
+  for (std::int64_t i = 0; i < experts; ++i) place[ring[i]] = i;
+
+  std::vector<Routes> copies(experts / std::gcd(experts, used), routes);
+  std::int64_t turn = 0;
+  for (Routes& copy : copies) {
+    for (std::int32_t& id : copy.ids) {
+      if (id >= 0 && id < experts) id = ring[(place[id] + turn) % experts];
+    }
+    turn += used;
+  }
+  return copies;
+}
+
+double checkpoint_bytes(Format format, const Shape& shape, std::int64_t group) {
+  const std::int64_t row = elements_per_row(format, shape.columns) * element_size(format) +
+                           scales_per_row(format, shape.columns, group) * scale_size(format);
+  return static_cast<double>(row) * static_cast<double>(shape.rows * shape.matrices);
+}
+
+Peak peak_for(Format weights, InputFormat input) {
+  const bool integer_weights = weights == Format::int8 || weights == Format::mxfp4;
+  const bool integer_input = input == InputFormat::precise || input == InputFormat::per_token ||
+                             input == InputFormat::mxfp4;
+  return integer_weights && integer_input ? Peak::int8 : Peak::bfloat16;
+}
+
+Work matmul_work(const MatmulShape& shape, Format weights, InputFormat input) {
+  return {2.0 * static_cast<double>(shape.m) * static_cast<double>(shape.n * shape.k),
+          checkpoint_bytes(weights, {shape.n, shape.k}), peak_for(weights, input)};
+}
+
+Work experts_work(const Experts& layer, const Routing& routing) {
+  const std::int64_t experts = layer.expert_count();
+  const auto hit = std::ranges::count(experts_hit(routing.ids, experts), true);
+  const auto slots =
+      std::ranges::count_if(routing.ids, [&](std::int32_t id) { return id >= 0 && id < experts; });
+  Work work{.peak = peak_for(layer.gate_up().format(), layer.options().input_format)};
+  for (const PackedWeights* weights : {&layer.gate_up(), &layer.down()}) {
+    const Shape& shape = weights->shape();
+    work.operations += 2.0 * static_cast<double>(slots * shape.rows * shape.columns);
+    work.bytes +=
+        checkpoint_bytes(weights->format(), {hit, shape.rows, shape.columns}, weights->group());
+  }
+  return work;
+}
+
+}  // namespace tilefold::bench
