@@ -67,14 +67,14 @@ template <typename Vector>
   asm volatile("" : : "m"(all));
 }
 
-TILEFOLD_PROBE(int8_portable, Shorts128, sum += a * b)
+TILEFOLD_PROBE(int8_portable, Shorts128, sum += a * b);
 #if defined(__aarch64__)
 TILEFOLD_PROBE(float_portable, Floats128,
                asm("fmla %0.4s, %1.4s, %2.4s"
                    : "+w"(sum)
-                   : "w"(a), "w"(b)))
+                   : "w"(a), "w"(b)));
 #else
-TILEFOLD_PROBE(float_portable, Floats128, sum += a * b)
+TILEFOLD_PROBE(float_portable, Floats128, sum += a * b);
 #endif
 
 void read_portable(const std::byte* memory, std::size_t bytes) {
@@ -87,31 +87,25 @@ using Ints512 = std::int32_t __attribute__((vector_size(64)));
 using Floats256 = float __attribute__((vector_size(32)));
 using Floats512 = float __attribute__((vector_size(64)));
 
-#define TILEFOLD_ACCUMULATE(instruction) asm(instruction " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#define TILEFOLD_X86_PROBE(name, features, Vector, instructions)                      \
+  __attribute__((target(features))) TILEFOLD_PROBE(name, Vector, {                    \
+    Vector scratch;                                                                   \
+    asm(instructions : [sum] "+x"(sum), [t] "=&x"(scratch) : [a] "x"(a), [b] "x"(b)); \
+  })
 
 // The fastest sequence that AVX2 has. It saturates on full-range int8, so no exact kernel for such
 // data can reach it.
-[[gnu::target("avx2")]] TILEFOLD_PROBE(int8_avx2, Ints256,
-                                       {
-                                         Ints256 products;
-                                         asm("vpmaddubsw %2, %1, %0; vpmaddwd %2, %0, %0"
-                                             : "=&x"(products)
-                                             : "x"(a), "x"(b));
-                                         sum += products;
-                                       })
-    [[gnu::target("avx2")]] TILEFOLD_PROBE(int8_avx2_vnni, Ints256,
-                                           TILEFOLD_ACCUMULATE("%{vex%} vpdpbusd"))
-        [[gnu::target("avx2,fma")]] TILEFOLD_PROBE(float_avx2, Floats256,
-                                                   TILEFOLD_ACCUMULATE("vfmadd231ps"))
-            [[gnu::target("avx512f,avx512vnni")]] TILEFOLD_PROBE(int8_avx512, Ints512,
-                                                                 TILEFOLD_ACCUMULATE("vpdpbusd"))
-                [[gnu::target("avx512f")]] TILEFOLD_PROBE(float_avx512, Floats512,
-                                                          TILEFOLD_ACCUMULATE("vfmadd231ps"))
-                    [[gnu::target("avx512f,avx512bf16")]] TILEFOLD_PROBE(
-                        bfloat16_avx512, Floats512, TILEFOLD_ACCUMULATE("vdpbf16ps"))
+TILEFOLD_X86_PROBE(
+    int8_avx2, "avx2", Ints256,
+    "vpmaddubsw %[b], %[a], %[t]; vpmaddwd %[b], %[t], %[t]; vpaddd %[t], %[sum], %[sum]");
+TILEFOLD_X86_PROBE(int8_avx2_vnni, "avx2", Ints256, "%{vex%} vpdpbusd %[b], %[a], %[sum]");
+TILEFOLD_X86_PROBE(int8_avx512, "avx512f,avx512vnni", Ints512, "vpdpbusd %[b], %[a], %[sum]");
+TILEFOLD_X86_PROBE(float_avx2, "avx2,fma", Floats256, "vfmadd231ps %[b], %[a], %[sum]");
+TILEFOLD_X86_PROBE(float_avx512, "avx512f", Floats512, "vfmadd231ps %[b], %[a], %[sum]");
+TILEFOLD_X86_PROBE(bfloat16_avx512, "avx512f,avx512bf16", Floats512,
+                   "vdpbf16ps %[b], %[a], %[sum]");
 
-                        [[gnu::target("avx2")]] void read_avx2(const std::byte* memory,
-                                                               std::size_t bytes) {
+[[gnu::target("avx2")]] void read_avx2(const std::byte* memory, std::size_t bytes) {
   read_streams<Ints256>(memory, bytes);
 }
 

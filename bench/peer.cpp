@@ -1,0 +1,86 @@
+#include "bench/peer.hpp"
+
+#include <dlfcn.h>
+
+#include <cmath>
+#include <filesystem>
+
+#include "checkpoint/text.hpp"
+#include "support/fail.hpp"
+
+namespace tilefold::bench {
+namespace {
+
+/// The relative RMS difference allowed. Two 8-bit roundings of one layer differ by a few percent.
+constexpr double peer_tolerance = 0.15;
+
+/// A View in the terms of the C interface.
+class PeerTensor {
+ public:
+  explicit PeerTensor(const View& view)
+      : format_(to_string(view.format)), tensor_{format_.c_str(), view.shape.matrices,
+                                                 view.shape.rows, view.shape.columns,
+                                                 view.data,       view.scales} {}
+  PeerTensor(const PeerTensor&) = delete;
+  PeerTensor& operator=(const PeerTensor&) = delete;
+
+  const TilefoldPeerTensor* get() const { return &tensor_; }
+
+ private:
+  std::string format_;
+  TilefoldPeerTensor tensor_;
+};
+
+}  // namespace
+
+const TilefoldPeer& load_peer(const std::string& file) {
+  // An absolute path, since dlopen would look for a bare name in the system's folders.
+  void* library = dlopen(std::filesystem::absolute(file).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) detail::fail("bench: cannot load the peer: ", dlerror());
+  const auto entry = reinterpret_cast<decltype(&tilefold_peer)>(dlsym(library, "tilefold_peer"));
+  const TilefoldPeer* peer = entry == nullptr ? nullptr : entry();
+  if (peer == nullptr || peer->version != tilefold_peer_version) {
+    detail::fail("bench: ", detail::quote(file), " is not a peer plug-in of version ",
+                 int{tilefold_peer_version});
+  }
+  return *peer;
+}
+
+std::vector<PeerWeights> PeerWeights::load(std::span<const TilefoldPeer* const> peers,
+                                           const View& weights, const std::optional<View>& down) {
+  const View& last = down ? *down : weights;
+  std::vector<PeerWeights> loaded;
+  for (const TilefoldPeer* peer : peers) {
+    void* handle = peer->load(PeerTensor(weights).get(), down ? PeerTensor(last).get() : nullptr);
+    if (handle != nullptr) loaded.push_back(PeerWeights(*peer, handle, last.shape.rows));
+  }
+  return loaded;
+}
+
+std::string PeerWeights::name() const { return detail::printable(peer_->name); }
+
+std::optional<std::string> PeerWeights::prepare(const View& a, std::int64_t top_k, int threads) {
+  const char* path = peer_->prepare(handle_.get(), PeerTensor(a).get(), top_k, threads);
+  if (path == nullptr) return {};
+  return detail::printable(path);
+}
+
+std::vector<float> PeerWeights::row(std::int64_t index) const {
+  std::vector<float> values(columns_);
+  peer_->read_row(handle_.get(), index, values.data());
+  return values;
+}
+
+std::optional<std::string> peer_mismatch(std::span<const float> expected,
+                                         std::span<const float> got) {
+  double error = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(double{got[i]} - expected[i], 2);
+    size += std::pow(double{expected[i]}, 2);
+  }
+  if (error <= size * peer_tolerance * peer_tolerance) return {};
+  return "relative error " + std::to_string(std::sqrt(error / size));
+}
+
+}  // namespace tilefold::bench

@@ -1,0 +1,101 @@
+// What a run of the benchmarks found. The suites fill it in, and text.hpp, json.hpp and charts.hpp
+// present it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/ceilings.hpp"
+#include "bench/timing.hpp"
+#include "tilefold/tuning.hpp"
+
+namespace tilefold::bench {
+
+/// Why a result is wrong, if it is.
+using Fault = std::optional<std::string>;
+
+/// Something that ran in the same race: a peer, or another way to call this library.
+struct Rival {
+  std::string name;
+  Timing timing = {};
+  bool is_peer = false;
+  std::string path = {};  ///< A peer's description of the code that it ran.
+  Fault fault = {};
+};
+
+/// A number that only some suites have.
+struct Figure {
+  std::string name;
+  double value = 0;
+};
+
+struct Result {
+  std::string name;
+  Work work = {};
+  Ceilings ceilings = {};
+  Timing timing = {};
+  std::vector<Rival> rivals = {};
+  std::vector<Figure> figures = {};
+  double target = 0;  ///< The share of the floor that the project aims for, or 0.
+  Fault fault = {};
+  bool listed = true;  ///< A sweep prints only its worst points.
+
+  double floor_share() const { return floor_seconds(work, ceilings) / timing.seconds; }
+  /// Above 1 when we are the faster.
+  double lead_over(const Rival& rival) const { return rival.timing.seconds / timing.seconds; }
+};
+
+struct Table {
+  std::string title;
+  std::string goal = {};  ///< Any target that is not a share of the floor.
+  std::vector<Result> results = {};
+  bool has_floor = true;
+};
+
+/// One more optimization switched on, with a result for each shape of its ladder.
+struct Rung {
+  std::string name;
+  std::vector<Result> results = {};
+};
+
+struct Ladder {
+  std::string title;
+  std::vector<Rung> rungs = {};
+};
+
+/// What a rung is worth, over all the shapes.
+struct Gain {
+  double floor_share = 0;  ///< The geometric mean.
+  double speedup = 1;      ///< The same, over the rung below.
+  double noise = 0;        ///< The mean spread of the two rungs, and at least 1%.
+
+  /// "gains", "loses" or "no gain within the spread".
+  std::string verdict() const;
+};
+
+Gain gain_of(const Ladder& ladder, std::size_t rung);
+
+/// The pieces of one call.
+struct Trace {
+  std::string name;
+  int workers = 0;
+  std::chrono::steady_clock::time_point begin = {};
+  std::chrono::steady_clock::time_point end = {};
+  std::vector<TraceEvent> events = {};
+};
+
+struct Report {
+  std::string processor;
+  std::string isa;
+  int threads = 0;
+  Ceilings ceilings = {};  ///< The best of the run. Each result has those of its own race.
+  std::vector<Table> tables = {};
+  std::vector<Ladder> ladders = {};
+  std::vector<Trace> traces = {};
+};
+
+/// A line for each of our results that is wrong.
+std::vector<std::string> faults(const Report& report);
+
+}  // namespace tilefold::bench

@@ -1,0 +1,187 @@
+// The suites of whole expert layers.
+//
+// The reference takes seconds for one token of a real layer, so the check has two links: one token
+// run alone is held to the reference, and sampled tokens of each timed batch must have the bits
+// that they get when run alone.
+#include "reference/experts.hpp"
+
+#include <algorithm>
+
+#include "bench/peer.hpp"
+#include "bench/suites/operands.hpp"
+#include "bench/suites/parts.hpp"
+
+namespace tilefold::bench {
+namespace {
+
+struct Batch {
+  std::string name;
+  std::int64_t tokens;
+  Skew skew;
+};
+
+Routing slots_of(const Routing& routing, std::int64_t token) {
+  const auto first = static_cast<std::size_t>(token * routing.top_k);
+  return {routing.ids.subspan(first, routing.top_k), routing.weights.subspan(first, routing.top_k),
+          routing.top_k};
+}
+
+/// One generated layer, as we and each peer hold it.
+class Layer {
+ public:
+  Layer(Runner& runner, const Model& model, Format format, InputFormat input)
+      : Layer(runner, model, generate_experts(model, Projection::gate_up, format, runner.context()),
+              generate_experts(model, Projection::down, format, runner.context()), input) {}
+
+  Result measure(const Batch& batch) {
+    const Tensor x = generate_tokens(batch.tokens, model_.hidden, runner_.context());
+    const Output out(Format::float32, x.shape());
+    Rotation<Routes> routes(
+        rotations(generate_routes(model_, batch.tokens, batch.skew), model_.experts));
+    Routing last;
+    const Call ours = [&](const Context& context) {
+      last = routes.next().routing();
+      experts_(x, last, out.view(), context);
+    };
+    const Work work = experts_work(experts_, routes.current().routing());
+    Result result = runner_.measure(batch.name, work, ours, enter_peers(x, routes));
+    result.fault = fault_ ? fault_ : check_batch(x, last, out.view());
+    return result;
+  }
+
+ private:
+  Layer(Runner& runner, const Model& model, const Tensor& gate_up, const Tensor& down,
+        InputFormat input)
+      : runner_(runner),
+        model_(model),
+        experts_(pack(gate_up, {.gated = Gated::halves}, runner.context()),
+                 pack(down, {}, runner.context()), {.input_format = input}),
+        peers_(PeerWeights::load(runner.settings().peers, gate_up, down.view())),
+        fault_(check_one_token(gate_up, down)) {}
+
+  std::vector<float> run_alone(const Experts& experts, const View& x, const Routing& routing,
+                               std::int64_t token) const {
+    std::vector<float> y(model_.hidden);
+    experts(x.rows(token, 1), slots_of(routing, token), {y.data(), {1, model_.hidden}},
+            runner_.context());
+    return y;
+  }
+
+  /// One slot and some of the columns keep the reference quick.
+  Fault check_one_token(const View& gate_up, const View& down) const {
+    const Tensor x = generate_tokens(1, model_.hidden, runner_.context());
+    const Routes routes{{static_cast<std::int32_t>(model_.experts - 1)}, {0.75F}, 1};
+    const std::int64_t width = std::min<std::int64_t>(model_.hidden, 256);
+    const std::int64_t first = model_.hidden - width;
+    const std::vector<float> y = run_alone(experts_, x, routes.routing(), 0);
+    return reference::mismatch(
+        reference::experts(x, gate_up, down.rows(first, width), routes.routing(),
+                           experts_.options(), Gated::halves),
+        View(&y[first], {1, width}));
+  }
+
+  Fault check_batch(const View& x, const Routing& routing, const View& out) const {
+    for (const std::int64_t token : samples_of(x.shape.rows)) {
+      const std::vector<float> y = run_alone(experts_, x, routing, token);
+      if (const Fault fault = bits_differ({y.data(), {1, model_.hidden}}, out.rows(token, 1))) {
+        return "token " + std::to_string(token) + " differs from its result alone: " + *fault;
+      }
+    }
+    return {};
+  }
+
+  Fault check_peer(const PeerWeights& peer, const View& x, const Routing& routing) const {
+    const std::int64_t token = x.shape.rows - 1;
+    std::vector<float> sum(model_.hidden);
+    for (std::int64_t slot = token * routing.top_k; slot < (token + 1) * routing.top_k; ++slot) {
+      const std::vector<float> row = peer.row(slot);
+      for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += routing.weights[slot] * row[i];
+    }
+    const Experts precise(experts_.gate_up(), experts_.down());
+    return peer_mismatch(run_alone(precise, x, routing, token), sum);
+  }
+
+  std::vector<Entrant> enter_peers(const View& x, const Rotation<Routes>& routes) {
+    std::vector<Entrant> entrants;
+    for (PeerWeights& peer : peers_) {
+      const auto path = peer.prepare(x, model_.top_k, runner_.context().threads);
+      if (!path) continue;
+      const auto own = std::make_shared<Rotation<Routes>>(routes);
+      entrants.push_back(
+          {{.name = peer.name(), .is_peer = true, .path = *path},
+           [&peer, own] { peer.run(own->next().ids.data()); },
+           [this, &peer, own, x] { return check_peer(peer, x, own->current().routing()); }});
+    }
+    return entrants;
+  }
+
+  Runner& runner_;
+  Model model_;
+  Experts experts_;
+  std::vector<PeerWeights> peers_;
+  Fault fault_;
+};
+
+std::vector<Batch> wanted_batches(const Runner& runner, const Model& model, Format format) {
+  std::vector<Batch> batches;
+  for (const std::int64_t tokens : runner.settings().tokens) {
+    for (const Skew skew : {Skew::even, Skew::skewed}) {
+      if (tokens == 1 && skew == Skew::skewed) continue;  // one token has no skew
+      const std::string name = std::string(model.name) + "/" + std::string(to_string(format)) +
+                               "/" + std::to_string(tokens) +
+                               (skew == Skew::even ? "/even" : "/skewed");
+      if (runner.wants(name)) batches.push_back({name, tokens, skew});
+    }
+  }
+  return batches;
+}
+
+void run_layers(Runner& runner, std::initializer_list<Model> chosen, Format format,
+                InputFormat input) {
+  Table table{"Expert layers: " + std::string(to_string(format)) + " weights, " +
+              std::string(to_string(input)) + " activations"};
+  for (const Model& model : chosen) {
+    const std::vector<Batch> batches = wanted_batches(runner, model, format);
+    if (batches.empty()) continue;
+    Layer layer(runner, model, format, input);
+    for (const Batch& batch : batches) {
+      Result& result = table.results.emplace_back(layer.measure(batch));
+      if (input == InputFormat::precise) result.target = batch.tokens == 1 ? 0.85 : 0.75;
+      if (input == InputFormat::per_token) result.target = 0.65;
+    }
+  }
+  runner.add(table);
+}
+
+/// One machine's share of a layer that is spread over eight. The whole has 11 billion weights.
+constexpr Model deepseek_share{"deepseek-v3-ep8", deepseek_v3.hidden, deepseek_v3.intermediate,
+                               deepseek_v3.experts / 8, deepseek_v3.top_k};
+
+}  // namespace
+
+void run_experts(Runner& runner) {
+  run_layers(runner, {gpt_oss_20b, qwen3_30b}, Format::mxfp4, InputFormat::precise);
+}
+
+void run_experts_int8(Runner& runner) {
+  run_layers(runner, {gpt_oss_20b, qwen3_30b}, Format::int8, InputFormat::precise);
+}
+
+void run_experts_per_token(Runner& runner) {
+  for (const Format format : {Format::int8, Format::mxfp4}) {
+    run_layers(runner, {gpt_oss_20b, qwen3_30b}, format, InputFormat::per_token);
+  }
+}
+
+void run_models(Runner& runner) {
+  for (const Format format : {Format::mxfp4, Format::int8}) {
+    run_layers(runner, {deepseek_share, mixtral_8x7b, olmoe}, format, InputFormat::precise);
+  }
+}
+
+void run_custom_layer(Runner& runner) {
+  const Custom& custom = runner.settings().custom;
+  run_layers(runner, {find_model(custom.model)}, custom.format, custom.input);
+}
+
+}  // namespace tilefold::bench

@@ -1,0 +1,193 @@
+// The suites of single dense matmuls.
+#include "reference/matmul.hpp"
+
+#include <algorithm>
+
+#include "bench/peer.hpp"
+#include "bench/suites/operands.hpp"
+#include "bench/suites/parts.hpp"
+
+namespace tilefold::bench {
+namespace {
+
+/// With this many rows or fewer, a real model's weights would not be in cache.
+constexpr std::int64_t few_rows = 32;
+
+/// The shapes that the targets for large problems cover.
+bool is_large(const MatmulShape& shape) { return shape.m >= 128 && shape.n >= 1024; }
+
+Fault check_peer(const PeerWeights& peer, const View& a, const View& w) {
+  const std::int64_t row = a.shape.rows - 1;
+  const std::int64_t width = std::min<std::int64_t>(w.shape.rows, 64);
+  const std::int64_t first = w.shape.rows - width;
+  const Tensor expected = reference::matmul(a.rows(row, 1), w.rows(first, width)).values();
+  const std::vector<float> got = peer.row(row);
+  return peer_mismatch({static_cast<const float*>(expected.view().data), std::size_t(width)},
+                       std::span(got).subspan(first));
+}
+
+/// Races a matmul with `entrants` and with the peers that take its weights and `peer_input`.
+Result measure_with_peers(Runner& runner, const std::string& name, Matmul& problem,
+                          const View& peer_input, std::vector<Entrant> entrants) {
+  auto peers = PeerWeights::load(runner.settings().peers, problem.weights());
+  for (PeerWeights& peer : peers) {
+    if (const auto path = peer.prepare(peer_input, 0, runner.context().threads)) {
+      entrants.push_back({{.name = peer.name(), .is_peer = true, .path = *path},
+                          [&peer] { peer.run(); },
+                          [&] { return check_peer(peer, peer_input, problem.weights()); }});
+    }
+  }
+  return runner.measure(name, problem.work(), std::bind_front(&Matmul::run, &problem), entrants);
+}
+
+/// Adds the case to the table if it is wanted. `measure` times the operands.
+void add_case(Runner& runner, Table& table, const MatmulCase& spec, bool from_memory,
+              const std::function<Result(Matmul&)>& measure) {
+  if (!runner.wants(label(spec))) return;
+  Matmul problem(spec, runner.context(), from_memory);
+  Result& result = table.results.emplace_back(measure(problem));
+  if (!result.fault) result.fault = problem.check();
+}
+
+/// A case with no rivals.
+void add_case(Runner& runner, Table& table, const MatmulCase& spec, double target = 0) {
+  add_case(runner, table, spec, spec.shape.m <= few_rows, [&](Matmul& problem) {
+    Result result =
+        runner.measure(label(spec), problem.work(), std::bind_front(&Matmul::run, &problem));
+    result.target = target;
+    return result;
+  });
+}
+
+void run_mx_shapes(Runner& runner, const std::string& title, MatmulCase spec, double target) {
+  Table table{title};
+  for (const MatmulShape& shape : mx_shapes) {
+    spec.shape = shape;
+    add_case(runner, table, spec, is_large(shape) ? target : 0);
+  }
+  runner.add(table);
+}
+
+void empty_parallel_region(int threads) {
+#pragma omp parallel num_threads(threads)
+  asm volatile("");
+}
+
+}  // namespace
+
+void run_w8a8(Runner& runner) {
+  Table table{"W8A8, int8 in (\"floats\" adds the quantizing of bfloat16 activations)",
+              "geometric mean 1.05 times oneDNN, no shape under 0.97"};
+  for (const MatmulShape& shape : w8a8_shapes) {
+    const MatmulCase spec{.shape = shape, .activations = Format::int8};
+    add_case(runner, table, spec, false, [&](Matmul& problem) {
+      const Context& context = runner.context();
+      const Tensor floats = problem.activations_as(Format::bfloat16, context);
+      const auto from_floats = [&] { problem.multiply(floats, problem.next_packed(), context); };
+      const auto check = [&] {
+        from_floats();
+        return problem.check();
+      };
+      Result result = measure_with_peers(runner, label(spec), problem, problem.a(),
+                                         {{{"floats"}, from_floats, check}});
+      problem.out().poison();
+      problem.run(context);
+      return result;
+    });
+  }
+  runner.add(table);
+}
+
+void run_mxfp4(Runner& runner) {
+  run_mx_shapes(runner, "MXFP4 x MXFP4, normal data", {{}, Format::mxfp4, InputFormat::mxfp4},
+                0.85);
+}
+
+void run_mxfp4_t3(Runner& runner) {
+  run_mx_shapes(runner, "MXFP4 x MXFP4, Student-t(3) data",
+                {{}, Format::mxfp4, InputFormat::mxfp4, Distribution::student_t3}, 0.75);
+}
+
+void run_mxfp4_random(Runner& runner) {
+  run_mx_shapes(runner, "MXFP4 x MXFP4, random scales",
+                {{}, Format::mxfp4, InputFormat::mxfp4, Distribution::random_scales, Format::mxfp4},
+                0.25);
+}
+
+void run_mxfp8(Runner& runner) {
+  run_mx_shapes(runner, "MXFP8 x MXFP8, against the bfloat16 peak",
+                {{}, Format::mxfp8_e4m3, InputFormat::mxfp8_e4m3}, 0.85);
+}
+
+void run_a16(Runner& runner) {
+  Table table{"bfloat16 activations, against the bfloat16 peak"};
+  for (const Format weights : {Format::mxfp4, Format::int8, Format::bfloat16}) {
+    for (const std::int64_t m : {1, 16, 128, 1024}) {
+      add_case(runner, table, {{m, 4096, 4096}, weights, InputFormat::bfloat16});
+    }
+  }
+  runner.add(table);
+}
+
+void run_threads(Runner& runner) {
+  constexpr MatmulCase cases[] = {{{1024, 4096, 1024}},
+                                  {{2048, 4096, 4096}},
+                                  {{2048, 4096, 4096}, Format::mxfp4, InputFormat::mxfp4},
+                                  {{512, 4096, 4096}, Format::mxfp8_e4m3, InputFormat::mxfp8_e4m3}};
+  Table table{"All threads against one", "1.9 times with two threads"};
+  Context alone = runner.context();
+  alone.threads = 1;
+  for (const MatmulCase& spec : cases) {
+    add_case(runner, table, spec, false, [&](Matmul& problem) {
+      const Entrant one{{"1 thread"}, [&] { problem.run(alone); }, [&] { return problem.check(); }};
+      Result result = runner.measure(label(spec), problem.work(),
+                                     std::bind_front(&Matmul::run, &problem), {one});
+      problem.out().poison();
+      problem.run(runner.context());
+      return result;
+    });
+  }
+  runner.add(table);
+}
+
+void run_tiny(Runner& runner) {
+  Table table{"Tiny calls, from floats", "under 5 empty OpenMP regions", {}, false};
+  const Entrant region{{"region"}, [&] { empty_parallel_region(runner.context().threads); }};
+  for (const Format weights : {Format::int8, Format::mxfp4}) {
+    for (const MatmulShape& shape : {MatmulShape{1, 32, 32}, MatmulShape{4, 64, 64}}) {
+      const MatmulCase spec{shape, weights, InputFormat::precise};
+      add_case(runner, table, spec, false, [&](Matmul& problem) {
+        Result result = runner.measure(label(spec), problem.work(),
+                                       std::bind_front(&Matmul::run, &problem), {region});
+        result.figures = {{"regions", 1 / result.lead_over(result.rivals.front())}};
+        return result;
+      });
+    }
+  }
+  runner.add(table);
+}
+
+void run_custom_matmul(Runner& runner) {
+  const Custom& custom = runner.settings().custom;
+  Table table{"Matmul: " + std::string(to_string(custom.input)) + " activations, " +
+              std::string(to_string(custom.data)) + " data"};
+  for (const std::int64_t m : custom.m) {
+    MatmulCase spec{{m, custom.n, custom.k}, custom.format, custom.input, custom.data};
+    if (custom.data == Distribution::random_scales && custom.input == InputFormat::mxfp4) {
+      spec.activations = Format::mxfp4;
+    }
+    // A peer has one copy of the weights, which would stay in cache while ours did not.
+    if (m <= few_rows || runner.settings().peers.empty()) {
+      add_case(runner, table, spec);
+      continue;
+    }
+    add_case(runner, table, spec, false, [&](Matmul& problem) {
+      const Format format = spec.input == InputFormat::per_token ? Format::int8 : Format::float32;
+      return measure_with_peers(runner, label(spec), problem,
+                                problem.activations_as(format, runner.context()), {});
+    });
+  }
+  runner.add(table);
+}
+
+}  // namespace tilefold::bench
