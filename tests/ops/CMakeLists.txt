@@ -1,0 +1,7 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+find_package(Threads REQUIRED)
+tilefold_test(ops_test SOURCES ${sources} LIBRARIES tilefold_test_support Threads::Threads)
+target_precompile_headers(ops_test PRIVATE common.hpp)
+if(TILEFOLD_SANITIZE)
+  target_compile_definitions(ops_test PRIVATE TILEFOLD_SANITIZED)
+endif()

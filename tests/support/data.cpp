@@ -1,0 +1,169 @@
+#include "tests/support/data.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "reference/codecs.hpp"
+#include "reference/elements.hpp"
+#include "reference/quantize.hpp"
+
+namespace tilefold::test {
+namespace {
+
+// One odd row sends all its neighbours in a packed panel down the slow route, so most bands of this
+// many rows keep to one texture.
+constexpr std::int64_t band_rows = 32;
+
+bool has_random_scales(Texture texture) { return texture >= Texture::close_scales; }
+
+int block_exponent(Random& random, Texture texture) {
+  switch (texture) {
+    case Texture::rare_scales:
+      return random.one_in(24) ? random.between(-6, 6) : 0;
+    case Texture::close_scales:
+      return random.between(-3, 0);
+    case Texture::exact_scales:
+      return random.between(-10, 2);
+    case Texture::far_scales:
+      return random.between(-36, 4);
+    case Texture::any_scales:
+      return random.between(-127, 127);
+    default:
+      return 0;
+  }
+}
+
+void fill_from_floats(Random& random, const MutableView& row, Texture texture, int shift) {
+  std::vector<float> x(row.shape.columns);
+  const bool zero_row = texture == Texture::zero_blocks && random.one_in(4);
+  float scale = 1;
+  for (std::size_t k = 0; k < x.size(); ++k) {
+    if (k % mx_block == 0) {
+      const bool zero = zero_row || (texture == Texture::zero_blocks && random.one_in(3));
+      scale = zero ? 0 : std::ldexp(1.0F, std::min(block_exponent(random, texture) + shift, 125));
+    }
+    x[k] = scale * (texture == Texture::student ? random.student() : random.normal());
+    if (texture == Texture::outlier_columns && k % 149 == 5) x[k] *= k % 2 == 0 ? 20 : 100;
+  }
+  reference::quantize(View(x.data(), row.shape), row);
+}
+
+void fill_with_codes(Random& random, const MutableView& row, Texture texture, int shift) {
+  for (std::int64_t k = 0; k < row.shape.columns; ++k) {
+    const std::uint32_t code = random.bits() % (row.format == Format::mxfp4 ? 16 : 256);
+    reference::set_code(row, 0, k, std::isfinite(reference::decode(row.format, code)) ? code : 1);
+  }
+  if (texture != Texture::any_scales) {
+    shift -= is_mx(row.format) ? std::ilogb(reference::largest(row.format)) : 6;
+  }
+  for (std::int64_t i = 0; i < scales_per_row(row.format, row.shape.columns, row.group); ++i) {
+    const int exponent = std::clamp(block_exponent(random, texture) + shift, -127, 127);
+    const std::uint32_t code =
+        is_mx(row.format)
+            ? exponent + 127
+            : reference::encode(Format::float32, std::ldexp(random.normal() / 4, exponent));
+    reference::set_scale_code(row, 0, i, code);
+  }
+}
+
+void fill(Random& random, const MutableView& row, Texture texture, int shift) {
+  if (is_quantized(row.format) && has_random_scales(texture)) {
+    fill_with_codes(random, row, texture, shift);
+  } else {
+    fill_from_floats(random, row, texture, shift);
+  }
+}
+
+void spoil(Random& random, const MutableView& row) {
+  if (row.shape.columns == 0) return;
+  if (is_quantized(row.format)) {
+    const std::int64_t scales = scales_per_row(row.format, row.shape.columns, row.group);
+    const std::uint32_t nan = is_mx(row.format) ? 255 : reference::encode(Format::float32, NAN);
+    reference::set_scale_code(row, 0, random.between(0, scales - 1), nan);
+  } else {
+    const std::int64_t column = random.between(0, row.shape.columns - 1);
+    reference::set_element(row, 0, column, random.pick({NAN, HUGE_VALF, -HUGE_VALF}));
+  }
+}
+
+Texture any_up_to(Random& random, Texture last) {
+  return static_cast<Texture>(random.between(0, static_cast<int>(last)));
+}
+
+void fill_hostile(Random& random, const MutableView& row) {
+  const Texture texture =
+      random.one_in(4) ? Texture::any_scales : any_up_to(random, Texture::far_scales);
+  fill(random, row, texture, random.pick({0, 0, -140, -122, -101, -64, 64, 118}));
+  if (random.one_in(4)) spoil(random, row);
+}
+
+void fill_band(Random& random, const MutableView& band, Texture texture) {
+  const bool varied = texture >= Texture::mixed;
+  const Texture usual = varied ? any_up_to(random, Texture::exact_scales) : texture;
+  const bool has_odd_rows = varied && random.one_in(3);
+  const bool has_hostile_rows = texture == Texture::hostile && !random.one_in(3);
+  for (std::int64_t r = 0; r < band.shape.rows; ++r) {
+    if (has_hostile_rows && random.one_in(4)) {
+      fill_hostile(random, band.rows(r, 1));
+      continue;
+    }
+    const bool odd = has_odd_rows && random.one_in(3);
+    const Texture chosen = odd ? any_up_to(random, Texture::far_scales) : usual;
+    fill(random, band.rows(r, 1), chosen, varied ? random.between(-5, 0) : 0);
+  }
+}
+
+}  // namespace
+
+std::uint64_t Random::bits() {
+  std::uint64_t z = state_ += 0x9E3779B97F4A7C15;
+  z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
+  z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
+  return z ^ (z >> 31);
+}
+
+std::int64_t Random::between(std::int64_t low, std::int64_t high) {
+  return low + static_cast<std::int64_t>(bits() % (high - low + 1));
+}
+
+float Random::normal() {
+  const std::uint64_t word = bits();
+  float sum = 0;  // of four uniform values
+  for (int shift = 0; shift < 64; shift += 16) sum += static_cast<float>((word >> shift) & 0xFFFF);
+  return (sum - 131070.3F) / 37837.2F;
+}
+
+float Random::student() {
+  float squares = 0;
+  for (const float x : {normal(), normal(), normal()}) squares += x * x;
+  return normal() / std::sqrt(squares / 3);
+}
+
+Tensor random_tensor(Random& random, Format format, const Shape& shape, Texture texture,
+                     std::int64_t group) {
+  Tensor result(format, shape, group);
+  for (std::int64_t i = 0; i < shape.matrices; ++i) {
+    for (std::int64_t first = 0; first < shape.rows; first += band_rows) {
+      const std::int64_t rows = std::min(band_rows, shape.rows - first);
+      fill_band(random, result.view().matrix(i).rows(first, rows), texture);
+    }
+  }
+  return result;
+}
+
+Tensor constant_tensor(Format format, const Shape& shape, double element, std::int64_t group) {
+  Tensor result(format, shape, group);
+  const MutableView view = result;
+  const std::uint32_t code = reference::encode(format, element);
+  const std::uint32_t one = is_mx(format) ? 127 : reference::encode(Format::float32, 1);
+  for (std::int64_t row = 0; row < reference::row_count(shape); ++row) {
+    for (std::int64_t k = 0; k < shape.columns; ++k) reference::set_code(view, row, k, code);
+    for (std::int64_t i = 0; i < scales_per_row(format, shape.columns, group); ++i) {
+      reference::set_scale_code(view, row, i, one);
+    }
+  }
+  return result;
+}
+
+}  // namespace tilefold::test
