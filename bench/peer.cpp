@@ -34,8 +34,9 @@ class PeerTensor {
 }  // namespace
 
 const TilefoldPeer& load_peer(const std::string& file) {
-  // An absolute path, since dlopen would look for a bare name in the system's folders.
-  void* library = dlopen(std::filesystem::absolute(file).c_str(), RTLD_NOW | RTLD_LOCAL);
+  // An absolute path, since dlopen would look for a bare name in the system's folders. Lazily,
+  // since a library built without some feature may still refer to it.
+  void* library = dlopen(std::filesystem::absolute(file).c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (library == nullptr) detail::fail("bench: cannot load the peer: ", dlerror());
   const auto entry = reinterpret_cast<decltype(&tilefold_peer)>(dlsym(library, "tilefold_peer"));
   const TilefoldPeer* peer = entry == nullptr ? nullptr : entry();

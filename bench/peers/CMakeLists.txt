@@ -1,0 +1,56 @@
+# Plug-ins for `tilefold bench --peer`. Each is built only if its variable points at a build or an
+# installation that you already have. See docs/benchmarks.md.
+cmake_minimum_required(VERSION 3.22)
+project(tilefold_peers LANGUAGES C CXX)
+
+set(ONEDNN_PREFIX "" CACHE PATH "Installation of oneDNN 3, with the OpenMP runtime")
+set(GGML_BUILD "" CACHE PATH "CMake build folder of llama.cpp")
+set(GGML_AVX2_BUILD "" CACHE PATH "The same, built for AVX2 alone")
+set(IK_BUILD "" CACHE PATH "CMake build folder of ik_llama.cpp")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+function(add_peer name)
+  add_library(${name} MODULE ${ARGN})
+  set_target_properties(${name} PROPERTIES PREFIX "")
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wshadow)
+  target_link_libraries(${name} PRIVATE OpenMP::OpenMP_CXX)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/exports.map)
+endfunction()
+
+# All builds of ggml have the same library names and symbols, so the loader would take the first
+# for the rest. The plug-in therefore holds the build's own object files, and exports none of them.
+function(add_ggml_peer name shown_as build)
+  load_cache(${build} READ_WITH_PREFIX peer_ CMAKE_HOME_DIRECTORY)
+  list(TRANSFORM ARGN REPLACE ".+" "${build}/ggml/src/CMakeFiles/\\0.dir/*.o" OUTPUT_VARIABLE globs)
+  file(GLOB_RECURSE objects ${globs})
+  if(NOT objects)
+    message(FATAL_ERROR "${build} has no object files of ggml: build its target ggml first")
+  endif()
+  add_peer(${name} ggml.cpp ${objects})
+  target_include_directories(${name} SYSTEM PRIVATE ${peer_CMAKE_HOME_DIRECTORY}/ggml/include)
+  target_compile_definitions(${name} PRIVATE TILEFOLD_PEER_NAME="${shown_as}")
+endfunction()
+
+if(ONEDNN_PREFIX)
+  find_library(onednn_library dnnl PATHS ${ONEDNN_PREFIX} PATH_SUFFIXES lib lib64
+               NO_DEFAULT_PATH NO_CACHE REQUIRED)
+  add_peer(onednn onednn.cpp)
+  target_include_directories(onednn SYSTEM PRIVATE ${ONEDNN_PREFIX}/include)
+  target_link_libraries(onednn PRIVATE ${onednn_library})
+endif()
+if(GGML_BUILD)
+  add_ggml_peer(ggml ggml ${GGML_BUILD} ggml-base ggml-cpu)
+endif()
+if(GGML_AVX2_BUILD)
+  add_ggml_peer(ggml-avx2 ggml-avx2 ${GGML_AVX2_BUILD} ggml-base ggml-cpu)
+endif()
+if(IK_BUILD)
+  add_ggml_peer(ik ik_llama.cpp ${IK_BUILD} ggml)
+  target_compile_definitions(ik PRIVATE TILEFOLD_IK)
+endif()
