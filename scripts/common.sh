@@ -1,0 +1,47 @@
+# Shared by the scripts, which source it. Everything here reports on stderr, so that the output of
+# `scripts/run --json` is JSON alone.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${TILEFOLD_VENV:-$root/.venv}
+
+build_packages=(g++ cmake ninja-build libcli11-dev nlohmann-json3-dev)
+test_packages=("${build_packages[@]}" libgtest-dev python3-venv)
+
+# install_packages NAME...: installs those Debian packages that are missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian or Ubuntu. Assuming that it has the equivalents of: $*" >&2
+    return
+  fi
+  local name missing=() as_root=()
+  for name; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] ||
+      missing+=("$name")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}" >&2
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# install_requirements NAME: installs requirements/NAME.txt into .venv, unless that is done already.
+# An environment that TILEFOLD_VENV names is used as it is.
+install_requirements() {
+  local wanted=$root/requirements/$1.txt installed=$venv/$1.installed
+  if [[ -n ${TILEFOLD_VENV:-} ]] || cmp -s "$wanted" "$installed"; then return; fi
+  echo "Installing requirements/$1.txt into $venv" >&2
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv" >&2
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$wanted" >&2
+  cp "$wanted" "$installed"
+}
+
+# sources PATTERN...: the project's files of those names, from the root, one per line.
+sources() {
+  local pattern names=()
+  for pattern; do names+=(-o -name "$pattern"); done
+  (cd "$root" && find . \( -path './build*' -o -path './.*' -o -path ./dist \) -prune -o \
+    -type f \( -false "${names[@]}" \) -printf '%P\n' | sort)
+}
