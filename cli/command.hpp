@@ -13,6 +13,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -38,6 +39,7 @@ struct Arguments {
     bool is_required = false;
     std::string value_name = {};
     std::vector<std::string> choices = {};
+    std::optional<int> least = {};
 
     Option& required() {
       is_required = true;
@@ -46,6 +48,11 @@ struct Arguments {
     /// What --help calls the value, such as FILE.
     Option& shown_as(const std::string& text) {
       value_name = text;
+      return *this;
+    }
+    /// Refuses smaller numbers. A default below it stands for "not given".
+    Option& at_least(int value) {
+      least = value;
       return *this;
     }
     Option& one_of(const std::vector<std::string>& values) {

@@ -1,5 +1,6 @@
 // Parses the command line, runs one subcommand, and turns any failure into one message.
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <cstdio>
 #include <iostream>
 #include <list>
@@ -8,6 +9,7 @@
 
 #include "checkpoint/text.hpp"
 #include "command.hpp"
+#include "output.hpp"
 #include "tilefold/error.hpp"
 #include "tilefold/runtime.hpp"
 
@@ -16,13 +18,32 @@ namespace {
 
 constexpr int failure_status = 2;
 
+/// The parser alone would read 010 as octal, and a number that is too large as the largest.
+template <typename T>
+std::string as_decimal(const std::string& text) {
+  T value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    throw CLI::ValidationError(detail::quote(text) + " is not a whole number in range");
+  }
+  return std::to_string(value);
+}
+
+std::string check_least(const std::string& text, int least) {
+  if (std::strtod(text.c_str(), nullptr) >= least) return "";
+  return "must be at least " + std::to_string(least) + ", not " + detail::quote(text);
+}
+
 template <typename T>
 CLI::Option* add(CLI::App& app, const Arguments::Option& option, T& target) {
   if constexpr (std::is_same_v<T, bool>) {
     return app.add_flag(option.name, target, option.help);
   } else {
     CLI::Option* added = app.add_option(option.name, target, option.help);
-    if (target != T{}) added->capture_default_str();
+    bool has_default = target != T{};
+    if constexpr (std::is_arithmetic_v<T>) has_default &= target >= option.least.value_or(target);
+    if constexpr (std::is_integral_v<T>) added->transform(as_decimal<T>);
+    if (has_default) added->capture_default_str();
     if constexpr (requires { target.emplace_back(); }) added->delimiter(',');
     return added;
   }
@@ -33,7 +54,15 @@ void add(CLI::App& app, const Arguments::Option& option) {
       std::visit([&](auto* target) { return add(app, option, *target); }, option.target);
   added->required(option.is_required);
   if (!option.value_name.empty()) added->type_name(option.value_name);
-  if (!option.choices.empty()) added->check(CLI::IsMember(option.choices));
+  if (!option.choices.empty()) {
+    // The choices go under the description, where they do not crowd the column of names.
+    added->check(CLI::IsMember(option.choices).description(""))->type_name("NAME");
+    added->description(option.help + "\nOne of " + joined(option.choices));
+  }
+  if (option.least) {
+    added->check(
+        [least = *option.least](const std::string& text) { return check_least(text, least); });
+  }
 }
 
 /// One subcommand, with the variables that the parser fills.
@@ -44,7 +73,8 @@ class Invocation {
         command_(subcommand.create()) {
     Arguments arguments;
     command_->declare(arguments);
-    arguments.option("--threads", threads_, "Threads to use (default: TILEFOLD_THREADS, or all)");
+    arguments.option("--threads", threads_, "Threads to use (default: TILEFOLD_THREADS, or all)")
+        .at_least(1);
     arguments.option("--isa", isa_, "Instruction set (default: TILEFOLD_ISA, or the fastest)")
         .shown_as("NAME");
     arguments.option("--json", common_.json, "Print the result as JSON");

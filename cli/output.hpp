@@ -21,6 +21,8 @@ void print_json(const Json& document);
 /// One line of a report: a label in a column of its own, then the text, made printable.
 void print_field(std::string_view label, std::string_view text);
 
+/// As in "a, b, c".
+std::string joined(const std::vector<std::string>& words);
 /// As in "3.14".
 std::string fixed(double value, int decimals);
 /// A share of 1 to three digits, as in "0.812%".

@@ -1,6 +1,8 @@
-// Text that came from a user's file, made fit to show.
+// Text that came from a user's file: looking at it, and making it fit to show.
 #pragma once
 
+#include <algorithm>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
@@ -13,5 +15,13 @@ std::string printable(std::string_view text);
 std::string quote(std::string_view text);
 
 bool is_utf8(std::string_view text);
+
+inline bool is_one_of(std::string_view text, std::initializer_list<std::string_view> choices) {
+  return std::ranges::find(choices, text) != choices.end();
+}
+
+inline bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
 
 }  // namespace tilefold::detail

@@ -1,0 +1,229 @@
+// tilefold run: one expert layer, checked and timed.
+#include <nlohmann/json.hpp>
+
+#include "arrays.hpp"
+#include "bench/workloads.hpp"
+#include "names.hpp"
+#include "output.hpp"
+#include "run_check.hpp"
+
+namespace tilefold::cli {
+namespace {
+
+using detail::fail;
+
+constexpr std::int64_t default_tokens = 128;
+
+struct Speed {
+  bench::Timing timing;
+  bench::Work work;
+  bench::Ceilings ceilings;
+
+  double floor() const { return bench::floor_seconds(work, ceilings); }
+  bool memory_bound() const { return bench::is_memory_bound(work, ceilings); }
+};
+
+/// Each call renames the experts, so that with few tokens the weights still come from memory.
+Speed measure(const Experts& layer, const View& x, const bench::Routes& routes, double seconds) {
+  const std::vector<bench::Routes> rotations = bench::rotations(routes, layer.expert_count());
+  Tensor out(Format::float32, x.shape);
+  std::size_t turn = 0;
+  const auto call = [&] { layer(x, rotations[turn++ % rotations.size()].routing(), out); };
+  const bench::Measurement measured = bench::Probes().race({{call}}, seconds);
+  return {measured.timings.front(), bench::experts_work(layer, routes.routing()),
+          measured.ceilings};
+}
+
+std::int64_t packed_bytes(const Experts& layer) {
+  return static_cast<std::int64_t>(layer.gate_up().size_bytes() + layer.down().size_bytes());
+}
+
+void print_check(const Check& check) {
+  print_field("error", percent(check.error) + " against the float layer, on " +
+                           counted(check.tokens, "token") +
+                           (check.activation_error ? "" : " (the weights are exact)"));
+  if (check.activation_error) {
+    print_field("",
+                percent(*check.activation_error) + " against the same quantized weights in float");
+  }
+  print_field("check", check.fault ? "FAILED: " + *check.fault
+                                   : "passed: agrees with the scalar reference, and a token gives "
+                                     "the same bits alone");
+}
+
+void print_speed(const Speed& speed, std::int64_t tokens) {
+  const double seconds = speed.timing.seconds;
+  const auto giga = [](double rate) { return fixed(rate / 1e9, 0); };
+  print_field("time", fixed(seconds * 1e3, 3) +
+                          " ms: " + fixed(static_cast<double>(tokens) / seconds, 0) +
+                          " tokens/s, " + giga(speed.work.operations / seconds) +
+                          " Gop/s (best tenth of " + std::to_string(speed.timing.samples) +
+                          " calls; the median is " + percent(speed.timing.spread) + " slower)");
+  const std::string ceiling =
+      speed.memory_bound()
+          ? "memory at " + giga(speed.ceilings.bandwidth) + " GB/s"
+          : "a peak of " + giga(bench::peak_rate(speed.work.peak, speed.ceilings)) + " Gop/s";
+  print_field("floor", fixed(speed.floor() * 1e3, 3) + " ms, set by " + ceiling);
+  print_field("speed", percent(speed.floor() / seconds) + " of the floor");
+}
+
+Json to_json(const Subject& subject) {
+  const LayerInfo& info = subject.info;
+  return {{"source", subject.source},
+          {"generated", !subject.layer},
+          {"layer", subject.layer ? Json(*subject.layer) : Json()},
+          {"experts", info.expert_count},
+          {"top_k", info.top_k},
+          {"hidden_size", info.hidden_size},
+          {"intermediate_size", info.intermediate_size},
+          {"format", to_string(info.gate_up_format)},
+          {"down_format", to_string(info.down_format)},
+          {"input_format", to_string(subject.experts.options().input_format)},
+          {"activation", to_string(info.activation.kind)},
+          {"router", subject.generated_router ? "generated" : "checkpoint"},
+          {"packed_bytes", packed_bytes(subject.experts)},
+          {"isa", to_string(isa())},
+          {"threads", threads()}};
+}
+
+Json to_json(const Check& check) {
+  return {{"error", check.error},
+          {"activation_error", check.activation_error.value_or(check.error)},
+          {"checked_tokens", check.tokens},
+          {"fault", check.fault ? Json(*check.fault) : Json()}};
+}
+
+Json to_json(const Speed& speed) {
+  return {{"seconds", speed.timing.seconds},
+          {"spread", speed.timing.spread},
+          {"calls", speed.timing.samples},
+          {"floor_seconds", speed.floor()},
+          {"share_of_floor", speed.floor() / speed.timing.seconds},
+          {"bound", speed.memory_bound() ? "memory" : "compute"},
+          {"peak_ops_per_second", bench::peak_rate(speed.work.peak, speed.ceilings)},
+          {"bytes_per_second", speed.ceilings.bandwidth}};
+}
+
+class Run : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    choice_.declare(arguments);
+    arguments
+        .option("--tokens", tokens_,
+                "Tokens to generate, or to take from --input (default: 128, or all)")
+        .at_least(1);
+    arguments.option("--input", input_, "Floats of [..., hidden], as .npy or safetensors")
+        .shown_as("FILE");
+    arguments.option("--output", output_, "Write the result as float32 .npy or .safetensors")
+        .shown_as("FILE");
+    arguments.option("--seconds", seconds_, "How long to time the layer; 0 leaves timing out")
+        .at_least(0);
+    arguments.footer =
+        "Examples:\n"
+        "  tilefold run                                an MXFP4 layer of gpt-oss-20b's shape\n"
+        "  tilefold run --model qwen3-30b-a3b --format int8 --tokens 1\n"
+        "  tilefold run granite-3.1-1b-a400m --layer 5 --input x.npy --output y.npy\n\n"
+        "The exit status is 2 for bad input, and 1 if the check fails.";
+  }
+
+  int run(const Common& common) override {
+    if (!std::isfinite(seconds_)) fail("--seconds must be finite");
+    if (!output_.empty()) check_output(output_);
+    std::optional<FloatArray> given;
+    if (!input_.empty()) given = read_array(input_);
+    Subject subject = prepare(choice_, common);
+    const std::int64_t hidden = subject.info.hidden_size;
+    const FloatArray input =
+        given ? take_tokens(std::move(*given), hidden) : generate_tokens(hidden);
+    const std::int64_t tokens = std::ssize(input.values) / hidden;
+    if (!common.json) print_subject(subject, tokens);
+
+    const View x(input.values.data(), {tokens, hidden});
+    const std::int64_t slots = tokens * subject.info.top_k;
+    bench::Routes routes{std::vector<std::int32_t>(slots), std::vector<float>(slots),
+                         subject.info.top_k};
+    const Routing routing = subject.router(x, routes.ids, routes.weights);
+    FloatArray output{input.shape, std::vector<float>(input.values.size())};
+    const MutableView y(output.values.data(), x.shape);
+    subject.experts(x, routing, y);
+
+    const Check checked = check(subject, x, routing, y);
+    if (!common.json) print_check(checked);
+    if (!output_.empty() && !checked.fault) write_array(output_, output);
+    std::optional<Speed> speed;
+    if (seconds_ > 0) speed = measure(subject.experts, x, routes, seconds_);
+    report(subject, tokens, checked, speed, common);
+    return checked.fault ? 1 : 0;
+  }
+
+ private:
+  FloatArray generate_tokens(std::int64_t hidden) const {
+    const std::int64_t tokens = tokens_ > 0 ? tokens_ : default_tokens;
+    const Tensor generated = bench::generate_tokens(tokens, hidden);
+    const auto* values = static_cast<const float*>(generated.view().data);
+    return {{tokens, hidden}, {values, values + tokens * hidden}};
+  }
+
+  FloatArray take_tokens(FloatArray array, std::int64_t hidden) const {
+    if (array.shape.empty() || array.shape.back() != hidden || array.values.empty()) {
+      fail(detail::quote(input_), " has the shape ", detail::to_text(array.shape),
+           ", and this layer takes [tokens, ", hidden, "] with at least one token");
+    }
+    const std::int64_t held = std::ssize(array.values) / hidden;
+    if (tokens_ > held) {
+      fail("--tokens is ", tokens_, ", and ", detail::quote(input_), " holds only ", held);
+    }
+    if (tokens_ > 0 && tokens_ < held) {
+      array.shape = {tokens_, hidden};
+      array.values.resize(tokens_ * hidden);
+    }
+    return array;
+  }
+
+  void print_subject(const Subject& subject, std::int64_t tokens) const {
+    print_field("source", subject.layer
+                              ? "layer " + std::to_string(*subject.layer) + " of " + subject.source
+                              : "generated weights in the shape of " + subject.source +
+                                    " (name a CHECKPOINT to run real ones)");
+    print_field("layer", summary(subject.info) + ", " + byte_size(packed_bytes(subject.experts)) +
+                             " packed");
+    print_field("input", counted(tokens, "token") +
+                             (input_.empty() ? ", generated" : " from " + input_) + ", as " +
+                             choice_.input_format);
+    print_field("machine", std::string(to_string(isa())) + ", " + counted(threads(), "thread"));
+  }
+
+  void report(const Subject& subject, std::int64_t tokens, const Check& checked,
+              const std::optional<Speed>& speed, const Common& common) const {
+    std::vector<std::string> notes = subject.info.notes;
+    if (speed && speed->memory_bound() &&
+        subject.experts.gate_up().size_bytes() < bench::beyond_cache_bytes(threads()) / 2) {
+      notes.emplace_back("a layer this small may stay in cache, and can then beat the floor");
+    }
+    const bool written = !output_.empty() && !checked.fault;
+    if (!common.json) {
+      if (speed) print_speed(*speed, tokens);
+      if (written) print_field("output", output_);
+      for (const std::string& note : notes) print_field("note", note);
+      return;
+    }
+    Json document = to_json(subject);
+    document["tokens"] = tokens;
+    document.update(to_json(checked));
+    if (speed) document.update(to_json(*speed));
+    document["output"] = written ? Json(output_) : Json();
+    document["notes"] = notes;
+    print_json(document);
+  }
+
+  LayerChoice choice_;
+  std::int64_t tokens_ = 0;
+  std::string input_;
+  std::string output_;
+  double seconds_ = 1;
+};
+
+const Registration<Run> registration("run", "Run an expert layer, check its result and time it");
+
+}  // namespace
+}  // namespace tilefold::cli

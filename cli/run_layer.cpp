@@ -1,0 +1,146 @@
+#include "run_layer.hpp"
+
+#include "bench/workloads.hpp"
+#include "names.hpp"
+#include "output.hpp"
+#include "support/fail.hpp"
+
+namespace tilefold::cli {
+namespace {
+
+using detail::fail;
+
+Router generate_router(const LayerInfo& info) {
+  constexpr std::uint64_t seed = 7;
+  const Tensor weights = bench::generate(Format::float32, {info.expert_count, info.hidden_size},
+                                         {.scale = bench::weight_scale, .seed = seed});
+  return {weights, {}, {.top_k = info.top_k}};
+}
+
+LoadOptions load_options(const LayerChoice& choice, Format default_format, ProgressBar& bar) {
+  LoadOptions options;
+  options.format = choice.format.empty() ? default_format : parse_format(choice.format);
+  options.group = choice.group;
+  options.input_format = parse_input_format(choice.input_format);
+  if (!choice.scale_rule.empty()) options.scale_rule = parse_scale_rule(choice.scale_rule);
+  options.progress = [&bar](std::int64_t done, std::int64_t total) { bar.update(done, total); };
+  return options;
+}
+
+Subject generate(const LayerChoice& choice, const Common& common) {
+  using bench::Projection;
+  if (choice.layer >= 0 || !choice.stack.empty()) fail("--layer and --stack need a CHECKPOINT");
+  const bench::Model& model =
+      choice.model.empty() ? bench::gpt_oss_20b : bench::find_model(choice.model);
+  ProgressBar bar("generating", common);
+  const LoadOptions options = load_options(choice, Format::mxfp4, bar);
+  const Format format = *options.format;
+  if (options.group != 0 && format != Format::int8) fail("--group goes with --format int8");
+  const ScaleRule rule = options.scale_rule.value_or(ScaleRule::floor);
+
+  LayerInfo info;
+  info.expert_count = model.experts;
+  info.hidden_size = model.hidden;
+  info.intermediate_size = model.intermediate;
+  info.gate_up_format = info.down_format = format;
+  info.top_k = choice.top_k > 0 ? choice.top_k : model.top_k;
+  info.activation =
+      model.name.starts_with("gpt-oss") ? ActivationKind::swiglu_clamped : ActivationKind::swiglu;
+  Router router = generate_router(info);
+
+  const auto floats = [&model](Projection projection, std::int64_t expert) {
+    return bench::generate_expert(model, projection, expert, Format::bfloat16);
+  };
+  std::int64_t done = 0;
+  const auto packed = [&](Projection projection, Gated gated) {
+    Tensor matrix;
+    const auto next = [&](std::int64_t expert) -> View {
+      matrix = quantize(floats(projection, expert), format, options.group, {.scale_rule = rule});
+      options.progress(done += projection == Projection::gate_up ? 2 : 1, 3 * model.experts);
+      return matrix;
+    };
+    return pack(model.experts, next, {gated});
+  };
+  Experts experts{packed(Projection::gate_up, Gated::halves),
+                  packed(Projection::down, Gated::none),
+                  {info.activation, {}, {}, options.input_format, rule}};
+  const auto original = [floats](std::int64_t expert) {
+    return ExpertWeights{
+        floats(Projection::gate_up, expert), floats(Projection::down, expert), {}, {}};
+  };
+  return {std::string(model.name), {}, info, std::move(experts), std::move(router), true, original};
+}
+
+/// Settles `info.top_k`. A layer whose router cannot run gets a generated one.
+Router choose_router(const Checkpoint& checkpoint, std::int64_t layer, std::int64_t top_k,
+                     LayerInfo& info) {
+  constexpr std::int64_t usual_top_k = 2;
+  if (top_k > 0) info.top_k = top_k;
+  if (info.top_k == 0) {
+    info.top_k = usual_top_k;
+    info.notes.emplace_back(
+        "no config.json gives the experts per token, so 2 are chosen (--top-k)");
+  }
+  if (info.has_router) return checkpoint.load_router(layer, info.top_k);
+  info.notes.emplace_back("a generated router stands in, so the output is not the model's");
+  return generate_router(info);
+}
+
+Subject load(const LayerChoice& choice, const Common& common) {
+  if (!choice.model.empty()) fail("--model generates a layer, so it takes no CHECKPOINT");
+  const Checkpoint checkpoint(choice.checkpoint, choice.stack);
+  const std::vector<std::int64_t> layers = checkpoint.layers();
+  const std::int64_t layer = choice.layer >= 0 ? choice.layer : layers.empty() ? 0 : layers.front();
+  LayerInfo info = checkpoint.describe(layer);
+  ProgressBar bar("loading", common);
+  const LoadOptions options = load_options(choice, Format::int8, bar);
+  if (!choice.format.empty() && is_quantized(info.gate_up_format) &&
+      is_quantized(info.down_format) && options.format != info.gate_up_format) {
+    fail("--format ", choice.format, " is for float weights: this layer is ", info.gate_up_format,
+         " already, and is never rounded again");
+  }
+
+  Router router = choose_router(checkpoint, layer, choice.top_k, info);
+  Experts experts = checkpoint.load_experts(layer, options);
+  info.gate_up_format = experts.gate_up().format();
+  info.down_format = experts.down().format();
+  const auto original = [checkpoint, layer](std::int64_t expert) {
+    return checkpoint.read_expert(layer, expert);
+  };
+  return {choice.checkpoint, layer,   info, std::move(experts), std::move(router),
+          !info.has_router,  original};
+}
+
+}  // namespace
+
+void LayerChoice::declare(Arguments& arguments) {
+  std::vector<std::string> formats = names_of(Format::float32, Format::mxfp8_e5m2);
+  std::erase(formats, "int32");
+  std::vector<std::string> models;
+  for (const bench::Model& known : bench::models) models.emplace_back(known.name);
+
+  arguments.option("CHECKPOINT", checkpoint, "A model's folder, or a .safetensors or .gguf file")
+      .shown_as("PATH");
+  arguments.option("--layer", layer, "The layer's number (default: the first)").at_least(0);
+  arguments.option("--stack", stack, "Which stack of layers, such as 'decoder'").shown_as("NAME");
+  arguments.option("--model", model, "With no CHECKPOINT, the shape (default: gpt-oss-20b)")
+      .one_of(models);
+  arguments
+      .option("--format", format, "What float weights become (default: int8; mxfp4 if generated)")
+      .one_of(formats);
+  arguments.option("--group", group, "With int8, the values per scale (default: a row)")
+      .at_least(1);
+  arguments.option("--input-format", input_format, "What the activations become")
+      .one_of(names_of(InputFormat::precise, InputFormat::mxfp8_e5m2));
+  arguments
+      .option("--scale-rule", scale_rule,
+              "How MX scales are chosen (default: the checkpoint's, or floor)")
+      .one_of(names_of(ScaleRule::floor, ScaleRule::even));
+  arguments.option("--top-k", top_k, "Experts per token (default: the model's)").at_least(1);
+}
+
+Subject prepare(const LayerChoice& choice, const Common& common) {
+  return choice.checkpoint.empty() ? generate(choice, common) : load(choice, common);
+}
+
+}  // namespace tilefold::cli

@@ -1,0 +1,44 @@
+// The layer that `tilefold run` runs: loaded from a checkpoint, or generated.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "command.hpp"
+#include "tilefold/checkpoint.hpp"
+
+namespace tilefold::cli {
+
+/// The options that choose it. Empty text and zero stand for a default.
+struct LayerChoice {
+  std::string checkpoint;
+  std::int64_t layer = -1;
+  std::string stack;
+  std::string model;
+  std::string format;
+  std::int64_t group = 0;
+  std::string input_format = "precise";
+  std::string scale_rule;
+  std::int64_t top_k = 0;
+
+  void declare(Arguments& arguments);
+};
+
+struct Subject {
+  /// The checkpoint's path, or the name of the model whose shape was generated.
+  std::string source;
+  /// Absent if generated.
+  std::optional<std::int64_t> layer;
+  /// With the formats in which it runs.
+  LayerInfo info;
+  Experts experts;
+  Router router;
+  bool generated_router = false;
+  /// An expert's weights before any quantizing on load.
+  std::function<ExpertWeights(std::int64_t expert)> original;
+};
+
+Subject prepare(const LayerChoice& choice, const Common& common);
+
+}  // namespace tilefold::cli

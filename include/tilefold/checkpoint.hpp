@@ -1,0 +1,186 @@
+// Expert layers from model files: safetensors, sharded or not, and GGUF. Link tilefold::checkpoint.
+//
+// Opening a checkpoint maps its files and reads only their headers. A layer is then converted and
+// packed a matrix at a time, and the pages that were read are handed back as it goes. Quantized
+// weights are never re-rounded: a scheme that cannot be held exactly is refused by name.
+// docs/checkpoints.md lists the layouts and the limits.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tilefold/experts.hpp"
+
+namespace tilefold {
+
+/// Called on the calling thread with the bytes read so far, and last with `done == total`. It may
+/// throw to cancel the work.
+using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
+
+/// A tensor as its file describes it.
+struct TensorInfo {
+  std::string name;
+  std::string dtype;                ///< In the file's own words, such as "BF16" or "Q4_K".
+  std::vector<std::int64_t> shape;  ///< The slowest dimension first, in GGUF too.
+  std::int64_t size_bytes = 0;
+};
+
+/// A feed-forward layer that can run. A dense MLP is one expert.
+struct LayerInfo {
+  /// What the names of its tensors start with, such as "model.layers.0.mlp".
+  std::string name;
+  std::int64_t expert_count = 0;
+  std::int64_t hidden_size = 0;
+  std::int64_t intermediate_size = 0;
+  Format gate_up_format = Format::float32;
+  Format down_format = Format::float32;
+  Gated gated = Gated::none;
+  Activation activation = {};
+  bool has_bias = false;
+  /// Whether `load_router` can follow the model's routing. If not, a note says why.
+  bool has_router = false;
+  /// The experts per token, or 0 if the checkpoint does not say.
+  std::int64_t top_k = 0;
+  /// What the weights and their scales take in the files.
+  std::int64_t size_bytes = 0;
+  /// What had to be assumed, and what the model has here besides, such as a shared expert.
+  std::vector<std::string> notes;
+};
+
+/// One expert as it is stored: `[2I, H]` in the layer's Gated order, `[H, I]`, and float32 biases.
+struct ExpertWeights {
+  Tensor gate_up;
+  Tensor down;
+  std::optional<Tensor> gate_up_bias;
+  std::optional<Tensor> down_bias;
+};
+
+struct LoadOptions {
+  /// What float weights become; `std::nullopt` keeps them. Quantized weights stay as they are.
+  std::optional<Format> format = Format::int8;
+  /// For floats that become int8: the values that share a scale, or 0 for one scale per row.
+  std::int64_t group = 0;
+  InputFormat input_format = InputFormat::precise;
+  /// For floats that become MX, and for an MX `input_format`. The default is the rule of the tool
+  /// that quantized the checkpoint, and otherwise `floor`.
+  std::optional<ScaleRule> scale_rule = {};
+  /// Replaces the checkpoint's activation.
+  std::optional<Activation> activation = {};
+  /// Loads a range of the experts, by default all from the first. They are numbered from 0.
+  std::int64_t first_expert = 0;
+  std::optional<std::int64_t> expert_count = {};
+  Progress progress = {};
+};
+
+/// Chooses experts: `route` applied to the float32 logits `x @ weights.T + bias`.
+class Router {
+ public:
+  /// `weights` is `[E, H]` in any format, and `bias` floats of `[E]`. The router keeps copies.
+  Router(const View& weights, const std::optional<View>& bias, const RouteOptions& options);
+
+  /// `x` is floats of `[T, H]`. Fills `ids` and `weights`, each of `T * top_k`.
+  Routing operator()(const View& x, std::span<std::int32_t> ids, std::span<float> weights,
+                     const Context& context = {}) const;
+
+  std::int64_t expert_count() const { return weights_.shape().rows; }
+  std::int64_t hidden_size() const { return weights_.shape().columns; }
+  std::int64_t top_k() const { return options_.top_k; }
+  const RouteOptions& options() const { return options_; }
+
+ private:
+  PackedWeights weights_;
+  std::optional<Tensor> bias_;
+  RouteOptions options_;
+};
+
+namespace detail {
+struct Model;
+}
+
+/// Copies share the open files, and threads may share a Checkpoint. What it loads does not refer to
+/// the files. They must not shrink while they are open.
+class Checkpoint {
+ public:
+  /// `path` is a model's folder, a .safetensors or .gguf file, or an index of shards. Where a model
+  /// has several stacks of layers, `stack` is part of the name of one, such as "decoder".
+  explicit Checkpoint(const std::filesystem::path& path, std::string_view stack = {});
+
+  /// "safetensors" or "gguf".
+  std::string_view container() const;
+  /// As in config.json or GGUF's `general.architecture`. Empty if there is none.
+  const std::string& model_type() const;
+  /// The tool that config.json says quantized it, such as "compressed-tensors". May be empty.
+  const std::string& quantization() const;
+  std::vector<std::filesystem::path> files() const;
+  /// Sorted by name.
+  std::vector<TensorInfo> tensors() const;
+
+  /// The names of the stacks, such as "encoder.block". The first is the one in use.
+  std::vector<std::string> stacks() const;
+  /// The numbers of the feed-forward layers, as in the tensors' names, in rising order.
+  std::vector<std::int64_t> layers() const;
+  /// Throws an Error that says why, if the layer cannot run.
+  LayerInfo describe(std::int64_t layer) const;
+
+  Experts load_experts(std::int64_t layer, const LoadOptions& options = {},
+                       const Context& context = {}) const;
+  /// `top_k` replaces the checkpoint's. A dense layer's router gives its one expert the weight 1.
+  Router load_router(std::int64_t layer, std::optional<std::int64_t> top_k = {}) const;
+
+  ExpertWeights read_expert(std::int64_t layer, std::int64_t expert) const;
+  /// The weights of any linear module as they are stored, with their scales. `module` is the name
+  /// without ".weight", such as "model.layers.0.self_attn.q_proj".
+  Tensor read_weights(std::string_view module) const;
+
+ private:
+  std::shared_ptr<const detail::Model> model_;
+};
+
+/// Short for `Checkpoint(path).load_experts(layer, options, context)`.
+Experts load_experts(const std::filesystem::path& path, std::int64_t layer = 0,
+                     const LoadOptions& options = {}, const Context& context = {});
+
+/// What quantizing did to one tensor.
+struct TensorReport {
+  std::string name;
+  std::vector<std::int64_t> shape;
+  /// The norm of the change over the norm of the weights.
+  double error = 0;
+};
+
+struct QuantizeCheckpointOptions {
+  Format format = Format::int8;
+  std::int64_t group = 0;
+  ScaleRule scale_rule = ScaleRule::floor;
+  /// Tensors whose names contain any of these stay floats.
+  std::vector<std::string> keep = {};
+  Progress progress = {};
+  /// Called on the calling thread after each tensor.
+  std::function<void(const TensorReport&)> report = {};
+};
+
+struct QuantizeCheckpointResult {
+  /// "compressed-tensors", or "mxfp4" for the layout that gpt-oss has of its own.
+  std::string layout;
+  std::vector<TensorReport> tensors;
+  std::int64_t input_bytes = 0;
+  std::int64_t output_bytes = 0;
+  std::vector<std::string> notes;
+};
+
+/// Quantizes the feed-forward and attention weights of a float safetensors checkpoint and copies
+/// the rest. `output` is a new or empty folder, or a .safetensors file. It appears whole or not at
+/// all.
+QuantizeCheckpointResult quantize_checkpoint(const std::filesystem::path& input,
+                                             const std::filesystem::path& output,
+                                             const QuantizeCheckpointOptions& options = {},
+                                             const Context& context = {});
+
+}  // namespace tilefold

@@ -1,0 +1,34 @@
+// What `quantize_checkpoint` is going to write, worked out from the headers alone.
+#pragma once
+
+#include "checkpoint/safetensors.hpp"
+#include "checkpoint/weights.hpp"
+#include "tilefold/checkpoint.hpp"
+
+namespace tilefold::detail {
+
+/// One tensor of the input and what it becomes.
+struct Conversion {
+  const StoredTensor* source = nullptr;
+  TensorSpec data;
+  /// Both absent if the tensor is copied.
+  std::optional<StoredWeights> weights = {};
+  std::optional<TensorSpec> scales = {};
+};
+
+struct ConversionPlan {
+  /// Whether the output has gpt-oss's own MXFP4 layout instead of compressed-tensors'.
+  bool gpt_oss = false;
+  std::vector<Conversion> tensors;
+  /// The modules that keep their floats, which a loader must be told.
+  std::vector<std::string> float_modules;
+  std::vector<std::string> notes;
+};
+
+ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptions& options);
+
+/// The text of a config.json with a quantization_config added, and the rest as it was written.
+std::string with_quantization_config(std::string_view config, const ConversionPlan& plan,
+                                     const QuantizeCheckpointOptions& options);
+
+}  // namespace tilefold::detail

@@ -1,0 +1,31 @@
+// GGUF, versions 2 and 3: typed metadata, a list of tensors, and their aligned data.
+#pragma once
+
+#include <map>
+#include <variant>
+
+#include "checkpoint/stored_tensor.hpp"
+
+namespace tilefold::detail {
+
+/// Numbers and booleans as doubles, and strings. An array of numbers stands as its largest, and
+/// other arrays are left out.
+using GgufMetadata = std::map<std::string, std::variant<double, std::string>>;
+
+struct Gguf {
+  GgufMetadata metadata;
+  /// They point into the file. One of an unknown type has no bytes.
+  std::vector<StoredTensor> tensors;
+};
+
+bool is_gguf(Bytes file);
+Gguf parse_gguf(Bytes file);
+
+/// The value of a key, or null if it is absent or of the other type.
+template <typename T>
+const T* find_value(const GgufMetadata& metadata, const std::string& key) {
+  const auto found = metadata.find(key);
+  return found == metadata.end() ? nullptr : std::get_if<T>(&found->second);
+}
+
+}  // namespace tilefold::detail

@@ -1,0 +1,73 @@
+#include "checkpoint/json.hpp"
+
+#include "checkpoint/limits.hpp"
+#include "checkpoint/text.hpp"
+#include "support/fail.hpp"
+
+namespace tilefold::detail {
+namespace {
+
+/// The position of the quote that ends the string at `start`, or one beyond the text.
+std::size_t end_of_string(std::string_view text, std::size_t start) {
+  std::size_t at = start + 1;
+  while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
+  return at;
+}
+
+/// Checks the limits, and returns the text with null for each of Python's extra constants.
+std::string screen(std::string_view text) {
+  std::string screened;
+  std::size_t copied = 0;
+  std::int64_t depth = 0;
+  std::int64_t values = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char next = text[at];
+    if (next == '"') at = end_of_string(text, at);
+    if (next == '\0') fail("not valid JSON: it holds a zero byte");
+    if (next == '{' || next == '[') ++depth;
+    if (next == '}' || next == ']') --depth;
+    if (next == '{' || next == '[' || next == ',') ++values;
+    if (depth > limits::nesting) fail("JSON is nested deeper than the limit of ", limits::nesting);
+    if (values > limits::json_values) {
+      fail("JSON has more values than the limit of ", limits::json_values);
+    }
+    if (next != 'N' && next != 'I' && next != '-') continue;
+    for (const std::string_view constant : {"NaN", "Infinity", "-Infinity"}) {
+      if (!text.substr(at).starts_with(constant)) continue;
+      screened.append(text.substr(copied, at - copied)).append("null");
+      copied = at + constant.size();
+      at = copied - 1;
+      break;
+    }
+  }
+  return screened.append(text.substr(copied));
+}
+
+}  // namespace
+
+Json parse_json_object(std::string_view text) {
+  constexpr std::size_t longest_cause = 200;
+  if (std::ssize(text) > limits::header_bytes) {
+    fail("JSON of ", text.size(), " bytes is over the limit of ", limits::header_bytes);
+  }
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    fail("the file is UTF-16 or UTF-32 text: save it as UTF-8");
+  }
+  Json document;
+  try {
+    document = Json::parse(screen(text));
+  } catch (const Json::exception& error) {
+    const std::string_view cause = error.what();
+    fail("not valid JSON: ", printable(cause.substr(cause.find(' ') + 1, longest_cause)));
+  }
+  if (!document.is_object()) fail("expected a JSON object, found ", document.type_name());
+  return document;
+}
+
+const Json& member(const Json& object, const std::string& key) {
+  static const Json null;
+  const auto found = object.find(key);
+  return found == object.end() ? null : *found;
+}
+
+}  // namespace tilefold::detail

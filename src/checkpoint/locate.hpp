@@ -1,0 +1,31 @@
+// From the path that a user gave to the files of one checkpoint.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "checkpoint/safetensors.hpp"
+
+namespace tilefold::detail {
+
+struct Location {
+  /// Where config.json is looked for.
+  std::filesystem::path folder;
+  std::vector<std::filesystem::path> files;
+  /// Empty unless the files came from an index.
+  ShardIndex index;
+};
+
+Location locate(const std::filesystem::path& path);
+
+/// The entries of a folder, sorted, without the hidden ones.
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
+
+/// Whether there is such an entry, even if it is a broken link.
+bool is_present(const std::filesystem::path& path);
+
+/// As in "model-00002-of-00003.safetensors".
+std::string shard_name(const std::string& stem, std::int64_t number, std::int64_t count,
+                       const std::string& extension);
+
+}  // namespace tilefold::detail

@@ -1,0 +1,58 @@
+// Finds feed-forward layers among the names of the tensors. A name is read from its end, so any
+// prefix will do:
+//
+//   model.layers . 7 . mlp. experts.3. gate_proj .weight
+//   stack        layer      expert     leaf      suffix
+//   '------- block -------'
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/store.hpp"
+
+namespace tilefold::detail {
+
+/// What one family of models calls its projections.
+struct Naming {
+  /// Empty if `up` holds the gate too, or if there is no gate.
+  std::string_view gate;
+  std::string_view up;
+  std::string_view down;
+  bool gated = true;
+};
+
+/// The modules of one feed-forward layer.
+struct Block {
+  /// Empty, or ending in a dot.
+  std::string prefix;
+  /// What the names of the modules start with: `prefix`, with "experts." if the model has that.
+  std::string modules;
+  const Naming* naming = nullptr;
+  /// If each expert has modules of its own, the highest number plus one. Otherwise 0.
+  std::int64_t numbered_experts = 0;
+  /// Whether its names speak of experts, so that it wins over a dense MLP in the same layer.
+  bool routed = false;
+  /// Another MLP in the same layer, such as a shared expert. Empty if there is none.
+  std::string beside = {};
+
+  std::string module(std::string_view leaf, std::int64_t expert) const;
+};
+
+struct Stack {
+  std::string name;
+  std::map<std::int64_t, Block> layers;
+};
+
+/// The stack that most likely is the language model comes first.
+std::vector<Stack> find_stacks(const Store& store);
+
+/// The name of a tensor without its `weight_suffixes`.
+std::string_view module_of(std::string_view name);
+/// The last part of a name.
+std::string_view leaf_of(std::string_view name);
+bool is_feed_forward_leaf(std::string_view leaf);
+
+}  // namespace tilefold::detail

@@ -1,0 +1,213 @@
+// Carries out a ConversionPlan a few rows at a time, so that memory does not grow with the model.
+#include <algorithm>
+#include <cmath>
+
+#include "checkpoint/conversion.hpp"
+#include "checkpoint/locate.hpp"
+#include "checkpoint/meter.hpp"
+
+namespace tilefold {
+namespace detail {
+namespace {
+
+namespace fs = std::filesystem;
+using Shard = std::vector<const Conversion*>;
+
+class ErrorNorm {
+ public:
+  void add(std::span<const float> exact, std::span<const float> rounded) {
+    for (std::size_t i = 0; i < exact.size(); ++i) {
+      const double value = exact[i];
+      change_ += (rounded[i] - value) * (rounded[i] - value);
+      size_ += value * value;
+    }
+  }
+
+  bool finite() const { return std::isfinite(size_); }
+  double relative() const { return size_ == 0 ? 0 : std::sqrt(change_ / size_); }
+
+ private:
+  double change_ = 0;
+  double size_ = 0;
+};
+
+class Converter {
+ public:
+  Converter(const Store& store, const QuantizeCheckpointOptions& options, const Context& context)
+      : store_(store),
+        options_(options),
+        context_(context),
+        plan_(plan_conversion(store, options)),
+        result_{plan_.gpt_oss ? "mxfp4" : "compressed-tensors", {}, input_bytes(), 0, plan_.notes},
+        meter_(options.progress, result_.input_bytes) {}
+
+  QuantizeCheckpointResult to_file(const fs::path& path) {
+    for (const MappedFile& file : store_.files) {
+      std::error_code ignored;
+      if (fs::equivalent(file.path(), path, ignored)) {
+        fail("quantize: the output ", quote(path.string()), " would replace the input");
+      }
+    }
+    Shard all;
+    for (const Conversion& conversion : plan_.tensors) all.push_back(&conversion);
+    write_shard(all, path);
+    result_.notes.emplace_back(
+        "a single file has no config.json, which other tools need and which "
+        "holds the activation and the routing: give a folder to get one");
+    return result_;
+  }
+
+  QuantizeCheckpointResult to_folder(const fs::path& path, bool with_side_files) {
+    AtomicFolder folder(path);
+    write_shards(folder.path());
+    if (with_side_files) copy_side_files(folder.path());
+    write_config(folder.path());
+    folder.commit();
+    return result_;
+  }
+
+ private:
+  std::int64_t input_bytes() const {
+    std::int64_t size = 0;
+    for (const auto& entry : store_.tensors) size += std::ssize(entry.second.bytes);
+    return size;
+  }
+
+  /// One for each of the input's files.
+  void write_shards(const fs::path& folder) {
+    std::map<const MappedFile*, Shard> shards;
+    for (const Conversion& conversion : plan_.tensors) {
+      shards[conversion.source->file].push_back(&conversion);
+    }
+    const std::int64_t count = std::ssize(store_.files);
+    if (count == 1) return write_shard(shards.begin()->second, folder / "model.safetensors");
+    ShardIndex index;
+    std::int64_t number = 0;
+    for (const MappedFile& file : store_.files) {
+      const std::string name = shard_name("model", ++number, count, ".safetensors");
+      write_shard(shards[&file], folder / name);
+      for (const TensorSpec& spec : specs_of(shards[&file])) index[spec.name] = name;
+    }
+    write_file(folder / "model.safetensors.index.json",
+               shard_index_text(index, result_.output_bytes));
+  }
+
+  static std::vector<TensorSpec> specs_of(const Shard& shard) {
+    std::vector<TensorSpec> specs;
+    for (const Conversion* conversion : shard) {
+      specs.push_back(conversion->data);
+      if (conversion->scales) specs.push_back(*conversion->scales);
+    }
+    return specs;
+  }
+
+  void write_shard(const Shard& shard, const fs::path& path) {
+    const std::vector<TensorSpec> specs = specs_of(shard);
+    for (const TensorSpec& spec : specs) result_.output_bytes += spec.size_bytes();
+    SafetensorsWriter writer(path, specs);
+    for (const Conversion* conversion : shard) {
+      if (conversion->weights) {
+        convert(*conversion, writer);
+      } else {
+        copy(*conversion->source, writer);
+      }
+    }
+    writer.commit();
+  }
+
+  void copy(const StoredTensor& tensor, SafetensorsWriter& writer) {
+    constexpr std::size_t chunk = 8 << 20;
+    for (Bytes rest = tensor.bytes; !rest.empty();) {
+      const Bytes part = rest.first(std::min(chunk, rest.size()));
+      writer.append(tensor.name, part);
+      tensor.release(part);
+      meter_.advance(std::ssize(part));
+      rest = rest.subspan(part.size());
+    }
+  }
+
+  void convert(const Conversion& conversion, SafetensorsWriter& writer) {
+    const StoredWeights& weights = *conversion.weights;
+    const Shape& shape = weights.shape;
+    const std::int64_t chunk = weights.rows_per_chunk();
+    Tensor codes(options_.format, {chunk, shape.columns}, options_.group);
+    ErrorNorm error;
+    for (std::int64_t matrix = 0; matrix < shape.matrices; ++matrix) {
+      for (std::int64_t row = 0; row < shape.rows; row += chunk) {
+        const std::int64_t rows = std::min(chunk, shape.rows - row);
+        const MutableView out = codes.view().rows(0, rows);
+        quantize_rows(weights, matrix, row, out, error);
+        const auto bytes = [](const void* start, std::int64_t size) {
+          return Bytes(static_cast<const std::byte*>(start), size);
+        };
+        writer.append(conversion.data.name, bytes(out.data, rows * out.strides.row));
+        writer.append(conversion.scales->name,
+                      bytes(out.scales, rows * out.scale_strides.row * scale_size(out.format)));
+        meter_.advance(rows * shape.columns * element_size(weights.format));
+      }
+    }
+    result_.tensors.push_back({weights.data->name, weights.data->shape, error.relative()});
+    if (options_.report) options_.report(result_.tensors.back());
+  }
+
+  void quantize_rows(const StoredWeights& weights, std::int64_t matrix, std::int64_t row,
+                     const MutableView& out, ErrorNorm& error) {
+    exact_.resize(out.shape.rows * out.shape.columns);
+    rounded_.resize(exact_.size());
+    const MutableView exact(exact_.data(), out.shape);
+    weights.read(matrix, row, exact, options_.scale_rule, context_);
+    quantize(exact, out, {.scale_rule = options_.scale_rule}, context_);
+    dequantize(out, MutableView(rounded_.data(), out.shape), context_);
+    error.add(exact_, rounded_);
+    if (!error.finite()) fail("quantize: ", quote(weights.data->name), " holds Inf or NaN");
+  }
+
+  /// The tokenizer, the license and the like.
+  void copy_side_files(const fs::path& folder) const {
+    for (const fs::path& path : list_folder(store_.folder)) {
+      const std::string name = path.filename().string();
+      const bool wanted = is_one_of(path.extension().string(), {".json", ".txt", ".model", ".jinja",
+                                                                ".tiktoken", ".py", ".md"}) ||
+                          name.starts_with("LICENSE") || name.starts_with("NOTICE");
+      std::error_code error;
+      if (!wanted || name == "config.json" || name.ends_with(".index.json") ||
+          !fs::is_regular_file(path, error)) {
+        continue;
+      }
+      fs::copy_file(path, folder / name, error);
+      if (error) fail("cannot copy ", quote(path.string()), ": ", error.message());
+    }
+  }
+
+  void write_config(const fs::path& folder) const {
+    const fs::path path = store_.folder / "config.json";
+    const std::string text(is_present(path) ? as_text(MappedFile(path).bytes()) : "{}");
+    write_file(folder / "config.json", with_quantization_config(text, plan_, options_));
+  }
+
+  const Store& store_;
+  const QuantizeCheckpointOptions& options_;
+  const Context& context_;
+  ConversionPlan plan_;
+  QuantizeCheckpointResult result_;
+  Meter meter_;
+  std::vector<float> exact_;
+  std::vector<float> rounded_;
+};
+
+}  // namespace
+}  // namespace detail
+
+QuantizeCheckpointResult quantize_checkpoint(const std::filesystem::path& input,
+                                             const std::filesystem::path& output,
+                                             const QuantizeCheckpointOptions& options,
+                                             const Context& context) {
+  if (output.extension() == ".gguf") detail::fail("quantize: writes safetensors, not GGUF");
+  const detail::Store store = detail::open_store(input);
+  detail::Converter converter(store, options, context);
+  if (output.extension() == ".safetensors") return converter.to_file(output);
+  std::error_code ignored;
+  return converter.to_folder(output, std::filesystem::is_directory(input, ignored));
+}
+
+}  // namespace tilefold

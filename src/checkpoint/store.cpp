@@ -1,0 +1,90 @@
+#include "checkpoint/store.hpp"
+
+#include "checkpoint/limits.hpp"
+#include "checkpoint/locate.hpp"
+
+namespace tilefold::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<StoredTensor> read_gguf(Bytes bytes, std::size_t file_count, Store& store) {
+  Gguf gguf = parse_gguf(bytes);
+  const auto* parts = find_value<double>(gguf.metadata, "split.count");
+  if (parts != nullptr && *parts > static_cast<double>(file_count)) {
+    fail("this is one shard of ", *parts, ", and the others are missing: they are found by names ",
+         "such as 'model-00001-of-00002.gguf'");
+  }
+  if (store.files.size() == 1) store.config = config_from_gguf(gguf.metadata);
+  return std::move(gguf.tensors);
+}
+
+void add_file(const fs::path& path, std::size_t file_count, Store& store) {
+  const MappedFile& file = store.files.emplace_back(path);
+  if (store.files.size() == 1) store.gguf = is_gguf(file.bytes());
+  std::vector<StoredTensor> tensors = file.parse([&](Bytes bytes) {
+    return store.gguf ? read_gguf(bytes, file_count, store) : parse_safetensors(bytes);
+  });
+  for (StoredTensor& tensor : tensors) {
+    tensor.file = &file;
+    store.add(std::move(tensor));
+  }
+  file.release(file.bytes());
+}
+
+void read_settings(Store& store) {
+  const fs::path config = store.folder / "config.json";
+  if (is_present(config)) store.config = MappedFile(config).parse(parse_config);
+  const fs::path description = store.folder / "quant_model_description.json";
+  if (is_present(description)) {
+    store.config.tensor_schemes = MappedFile(description).parse(parse_tensor_schemes);
+    store.config.quant_method = "msmodelslim";
+  }
+}
+
+}  // namespace
+
+void Store::add(StoredTensor tensor) {
+  if (std::ssize(tensors) >= limits::tensors) {
+    fail("the checkpoint has more tensors than the limit of ", limits::tensors);
+  }
+  if (const StoredTensor* other = find(tensor.name)) {
+    const auto place = [](const MappedFile* file) {
+      return file == nullptr ? "memory" : quote(file->path().string());
+    };
+    fail("the tensor ", quote(tensor.name), " occurs twice, in ", place(other->file), " and in ",
+         place(tensor.file));
+  }
+  std::string name = tensor.name;
+  tensors.emplace(std::move(name), std::move(tensor));
+}
+
+const StoredTensor* Store::find(std::string_view name) const {
+  const auto found = tensors.find(name);
+  return found == tensors.end() ? nullptr : &found->second;
+}
+
+const StoredTensor* Store::find(const std::string& stem,
+                                std::span<const std::string_view> suffixes) const {
+  for (const std::string_view suffix : suffixes) {
+    if (const StoredTensor* tensor = find(stem + std::string(suffix))) return tensor;
+  }
+  return nullptr;
+}
+
+Store open_store(const fs::path& path) {
+  const Location location = locate(path);
+  Store store;
+  store.folder = location.folder;
+  for (const fs::path& file : location.files) add_file(file, location.files.size(), store);
+  for (const auto& [name, shard] : location.index) {
+    if (store.find(name) == nullptr) {
+      fail("the index is inconsistent: it puts ", quote(name), " in ", quote(shard),
+           ", which does not hold it");
+    }
+  }
+  if (!store.gguf) read_settings(store);
+  return store;
+}
+
+}  // namespace tilefold::detail

@@ -1,0 +1,29 @@
+// All the tensors of a checkpoint by name, whatever files they are in, and the model's settings.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "checkpoint/config.hpp"
+#include "checkpoint/stored_tensor.hpp"
+
+namespace tilefold::detail {
+
+struct Store {
+  std::filesystem::path folder;
+  bool gguf = false;
+  Config config;
+  std::list<MappedFile> files;
+  std::map<std::string, StoredTensor, std::less<>> tensors;
+
+  void add(StoredTensor tensor);
+  /// Null if there is none.
+  const StoredTensor* find(std::string_view name) const;
+  /// The first that exists of `stem` with each of the suffixes.
+  const StoredTensor* find(const std::string& stem,
+                           std::span<const std::string_view> suffixes) const;
+};
+
+Store open_store(const std::filesystem::path& path);
+
+}  // namespace tilefold::detail

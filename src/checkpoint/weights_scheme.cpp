@@ -1,0 +1,189 @@
+// Tells the scheme of a module's weights, and refuses those that would be misread.
+#include <algorithm>
+
+#include "checkpoint/weights.hpp"
+
+namespace tilefold::detail {
+namespace {
+
+constexpr std::string_view scale_suffixes[] = {
+    ".weight_scale", ".weight_scale_inv", ".scale", ".scales", "_scales", "_scale", "_scale_inv"};
+constexpr std::string_view zero_point_suffixes[] = {".weight_zero_point", ".weight_offset"};
+
+/// A tensor beside the weights that gives their scheme away.
+struct Telltale {
+  std::string_view suffix;
+  std::string_view scheme;
+};
+
+constexpr Telltale telltales[] = {
+    {".g_idx", "GPTQ"},
+    {".qweight", "GPTQ or AWQ"},
+    {".weight_global_scale", "NVFP4"},
+    {".weight_scale_2", "NVFP4"},
+    {".weight.absmax", "bitsandbytes"},
+    {".SCB", "bitsandbytes"},
+    {".biases", "MLX affine quantization"},
+    {".bitmask", "a sparse bitmask"},
+    {".weight_g_idx", "reordered groups (weight_g_idx)"},
+    {".pre_quant_scale", "smoothed inputs (pre_quant_scale)"},
+};
+
+[[noreturn]] void refuse(const std::string& module, std::string_view scheme) {
+  fail("unsupported quantization scheme: ", quote(module), " uses ", printable(scheme));
+}
+
+bool all_zero(const StoredTensor& tensor) {
+  if (!float_format(tensor.dtype)) {
+    return std::ranges::all_of(tensor.bytes, [](std::byte byte) { return byte == std::byte{0}; });
+  }
+  std::vector<float> values(tensor.elements());
+  tensor.read_floats(0, values);
+  return std::ranges::all_of(values, [](float value) { return value == 0; });
+}
+
+void refuse_by_settings(const Config& config, const std::string& module, const StoredTensor& data) {
+  if (!config.unsupported_scheme.empty() && !float_format(data.dtype)) {
+    refuse(module, config.unsupported_scheme);
+  }
+  const auto stated = config.tensor_schemes.find(data.name);
+  if (stated != config.tensor_schemes.end() &&
+      !is_one_of(stated->second, {"FLOAT", "W8A8_DYNAMIC", "W8A16"})) {
+    refuse(module, "msModelSlim's " + stated->second);
+  }
+}
+
+void refuse_by_companions(const Store& store, const std::string& module) {
+  for (const Telltale& telltale : telltales) {
+    if (store.find(module + std::string(telltale.suffix)) != nullptr) {
+      refuse(module, telltale.scheme);
+    }
+  }
+  if (const StoredTensor* zero_point = store.find(module, zero_point_suffixes)) {
+    const bool symmetric = all_zero(*zero_point);
+    zero_point->release(zero_point->bytes);
+    if (!symmetric) {
+      refuse(module, "nonzero zero points (" + zero_point->name.substr(module.size() + 1) + ')');
+    }
+  }
+}
+
+Shape shape_of(const StoredTensor& tensor, const Dimensions& sizes) {
+  if (sizes.size() < 2 || sizes.size() > 3 || tensor.elements() == 0) {
+    fail(tensor.label(), " is not a matrix of weights, nor a stack of them");
+  }
+  return sizes.size() == 2 ? Shape{sizes[0], sizes[1]} : Shape{sizes[0], sizes[1], sizes[2]};
+}
+
+[[noreturn]] void fail_scale_shape(const StoredWeights& weights) {
+  fail("the checkpoint is inconsistent: the scales ", weights.scales->label(), " do not fit the ",
+       weights.format, " weights ", weights.data->label());
+}
+
+/// Whether the scales have the shape of the weights, but for `per_row` in place of K.
+bool has_scales_per_row(const StoredWeights& weights, std::int64_t per_row) {
+  Dimensions expected = {weights.shape.rows, per_row};
+  if (weights.shape.rank == 3) expected.insert(expected.begin(), weights.shape.matrices);
+  if (weights.scales->shape == expected) return true;
+  expected.pop_back();
+  return per_row == 1 && weights.scales->shape == expected;
+}
+
+StoredWeights int8_weights(const Config& config, const StoredTensor& data,
+                           const StoredTensor& scales) {
+  StoredWeights weights{&data, &scales, Format::int8, shape_of(data, data.shape)};
+  if (scales.elements() == weights.shape.matrices || has_scales_per_row(weights, 1)) return weights;
+  const std::int64_t k = weights.shape.columns;
+  // The last group may be short, and then only the settings can tell the size.
+  for (const std::int64_t group : config.group_sizes) {
+    if (has_scales_per_row(weights, scales_per_row(Format::int8, k, group))) weights.group = group;
+  }
+  const std::int64_t groups = scales.shape.empty() ? 0 : scales.shape.back();
+  if (weights.group == 0 && groups > 0 && k % groups == 0 && has_scales_per_row(weights, groups)) {
+    weights.group = k / groups;
+  }
+  if (weights.group == 0) fail_scale_shape(weights);
+  return weights;
+}
+
+StoredWeights mxfp4_weights(const StoredTensor& data, const StoredTensor& scales) {
+  Dimensions sizes = data.shape;
+  // gpt-oss gives each block's bytes a dimension of their own.
+  if (sizes.size() > 2 && sizes.size() == scales.shape.size() + 1 && sizes.back() == mx_block / 2) {
+    sizes.pop_back();
+    sizes.back() *= mx_block / 2;
+  }
+  Shape shape = shape_of(data, sizes);
+  if (data.dtype != "F4") shape.columns *= 2;
+  if (shape.columns % 2 != 0) fail("the rows of ", data.label(), " are not whole bytes");
+  const StoredWeights weights{&data, &scales, Format::mxfp4, shape};
+  if (!has_scales_per_row(weights, scales_per_row(weights.format, shape.columns))) {
+    fail_scale_shape(weights);
+  }
+  return weights;
+}
+
+StoredWeights mxfp8_weights(const std::string& module, const StoredTensor& data,
+                            const StoredTensor& scales, bool mx_scales) {
+  constexpr std::int64_t block = 128;
+  const Format format = data.dtype == "F8_E4M3" ? Format::mxfp8_e4m3 : Format::mxfp8_e5m2;
+  const StoredWeights weights{&data, &scales, format, shape_of(data, data.shape)};
+  const Shape& shape = weights.shape;
+  if (mx_scales && has_scales_per_row(weights, scales_per_row(format, shape.columns))) {
+    return weights;
+  }
+  const auto blocks = [](std::int64_t size) { return (size + block - 1) / block; };
+  if (scales.shape.size() == data.shape.size() &&
+      scales.elements() == shape.matrices * blocks(shape.rows) * blocks(shape.columns)) {
+    refuse(module, "FP8 in 128x128 blocks");
+  }
+  if (!mx_scales) refuse(module, "FP8 with float scales");
+  fail_scale_shape(weights);
+}
+
+StoredWeights scaled_weights(const Store& store, const std::string& module,
+                             const StoredTensor& data, const StoredTensor& scales) {
+  const bool mx_scales = is_one_of(scales.dtype, {"U8", "F8_E8M0"});
+  if (data.dtype == "I8" && float_format(scales.dtype)) {
+    return int8_weights(store.config, data, scales);
+  }
+  if (is_one_of(data.dtype, {"U8", "I8", "F4"}) && mx_scales) return mxfp4_weights(data, scales);
+  if (is_one_of(data.dtype, {"F8_E4M3", "F8_E5M2"})) {
+    return mxfp8_weights(module, data, scales, mx_scales);
+  }
+  if (scales.dtype == "F8_E4M3") refuse(module, "NVFP4");
+  if (data.dtype == "I32") refuse(module, "integers packed in int32 (pack-quantized, as W4A16)");
+  refuse(module, data.dtype + " weights with " + scales.dtype + " scales");
+}
+
+StoredWeights unscaled_weights(const Store& store, const std::string& module,
+                               const StoredTensor& data) {
+  if (const std::optional<Format> format = float_format(data.dtype)) {
+    return {&data, nullptr, *format, shape_of(data, data.shape)};
+  }
+  if (!store.gguf) {
+    if (data.dtype == "F64") fail(data.label(), " is float64, which is not supported");
+    fail(data.label(), " is quantized, but its scales are missing");
+  }
+  if (data.dtype == "MXFP4") return {&data, nullptr, Format::mxfp4, shape_of(data, data.shape)};
+  if (data.dtype == "Q8_0") return {&data, nullptr, Format::int8, shape_of(data, data.shape), 32};
+  refuse(module, "GGUF's " + data.dtype + "; MXFP4, Q8_0, BF16, F16 and F32 are supported");
+}
+
+}  // namespace
+
+StoredWeights find_weights(const Store& store, const std::string& module) {
+  const StoredTensor* data = store.find(module, weight_suffixes);
+  if (data == nullptr) fail("the weights of ", quote(module), " are missing from the checkpoint");
+  refuse_by_settings(store.config, module, *data);
+  refuse_by_companions(store, module);
+  const StoredTensor* scales = store.find(module, scale_suffixes);
+  const StoredWeights weights = scales == nullptr ? unscaled_weights(store, module, *data)
+                                                  : scaled_weights(store, module, *data, *scales);
+  if (store.find(module + ".input_scale") != nullptr) {
+    refuse(module, "static activation scales (input_scale)");
+  }
+  return weights;
+}
+
+}  // namespace tilefold::detail
