@@ -1,5 +1,12 @@
 add_library(tilefold
+  formats/mx_row.cpp
+  formats/packer.cpp
+  formats/weights.cpp
   ops/names.cpp
+  plan/hardware.cpp
+  plan/planner.cpp
+  plan/schedule.cpp
+  support/pages.cpp
 )
 add_library(tilefold::tilefold ALIAS tilefold)
 target_compile_features(tilefold PUBLIC cxx_std_20)

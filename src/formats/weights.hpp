@@ -1,0 +1,161 @@
+// The packed layout, the same for every instruction set.
+//
+// A matrix is cut along N into panels of 32 columns, each contiguous. Along K a panel is a run of
+// word rows: one 32-bit word per column, holding as many consecutive values as fit. A word is what
+// one lane of a dot-product instruction consumes.
+//
+//   int8       four values, each plus 128, because the instruction wants one unsigned operand
+//   mxfp4      eight values: the first four in the low nibbles, the others in the high nibbles
+//   the rest   the values as they are
+//
+// In the MX formats, each pair of blocks follows a cache line with their 2 x 32 scale bytes.
+//
+// An MXFP4 panel is folded if it can be (see mx_row.hpp). Its scale bytes then hold a shift of 0 to
+// 3 in bits 4 and 5, so that shift and nibble together index one table of 64 int8 values. The few
+// values too large for that table are stored as zero and listed as corrections.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "support/arithmetic.hpp"
+#include "support/pages.hpp"
+#include "tilefold/pack.hpp"
+
+namespace tilefold::detail {
+
+using Word = std::uint32_t;
+
+inline constexpr Index panel_width = 32;
+inline constexpr Index half_panel = panel_width / 2;
+inline constexpr Index word_row_bytes = panel_width * sizeof(Word);
+inline constexpr int weight_offset = 128;
+inline constexpr int max_table_shift = 3;
+
+constexpr Index values_per_word(Format format) {
+  return format == Format::mxfp4 ? 8 : 4 / element_size(format);
+}
+
+/// The kernels enter and leave a panel at multiples of this along K.
+constexpr Index k_step(Format format) { return is_mx(format) ? mx_block : values_per_word(format); }
+
+/// A value of a folded panel that the table cannot hold, in its column's unit.
+struct Correction {
+  std::int32_t k;
+  std::int16_t column;
+  std::int16_t value;
+};
+
+/// What packing found out about a panel.
+struct PanelNotes {
+  bool folded = false;
+  /// A bit for each column that the float tiles cannot take: it holds Inf, NaN or an extreme scale.
+  std::uint32_t extreme_columns = 0;
+  /// In order of k.
+  std::vector<Correction> corrections;
+};
+
+/// Where things are within a panel.
+struct PanelLayout {
+  Format format = Format::int8;
+  Index bytes = 0;
+  Index first_word = 0;
+  Index first_scale = 0;
+  Index block_bytes = 0;  ///< Of the words of 32 values.
+  Index word_stride = 0;  ///< Bytes from one pair of blocks to the next.
+  Index scale_stride = 0;
+
+  PanelLayout() = default;
+  PanelLayout(Format its_format, Index k, const Tuning& tuning);
+
+  Index block_offset(Index block) const {
+    return first_word + (block >> 1) * word_stride + (block & 1) * block_bytes;
+  }
+  Index scale_offset(Index block) const {
+    return first_scale + (block >> 1) * scale_stride + (block & 1) * panel_width;
+  }
+  /// Of the word row that holds `k`.
+  Index word_offset(Index k) const {
+    return block_offset(k >> 5) + ((k & 31) * block_bytes >> 5 & -word_row_bytes);
+  }
+};
+
+struct Panel {
+  const PanelLayout* layout;
+  const std::byte* bytes;
+  const PanelNotes* notes;
+  /// `[groups][32]`: the scales of int8, or the units of folded MXFP4.
+  const float* scales;
+
+  const std::byte* words(Index k) const { return bytes + layout->word_offset(k); }
+  const std::byte* block_words(Index block) const { return bytes + layout->block_offset(block); }
+  const std::uint8_t* scale_bytes(Index block) const {
+    return reinterpret_cast<const std::uint8_t*>(bytes + layout->scale_offset(block));
+  }
+};
+
+/// The rows of the unpacked weights that fill the two halves of a panel.
+struct PanelColumns {
+  Range low;
+  Range high;
+
+  bool is_contiguous() const { return high.empty() || high.begin == low.begin + half_panel; }
+};
+
+/// The order of N columns in panels. Under Gated::halves, a panel holds 16 columns of the gate
+/// beside the same 16 of up.
+struct ColumnOrder {
+  Index n = 0;
+  bool paired = false;
+
+  Index panels() const { return divide_up(n, panel_width); }
+
+  PanelColumns columns(Index panel) const {
+    if (!paired) {
+      return {Range{0, n}.chunk(2 * panel, half_panel),
+              Range{0, n}.chunk(2 * panel + 1, half_panel)};
+    }
+    return {Range{0, n / 2}.chunk(panel, half_panel), Range{n / 2, n}.chunk(panel, half_panel)};
+  }
+
+  /// Where a column stands, counting through all the panels.
+  Index position(Index column) const {
+    if (!paired) return column;
+    const bool up = column >= n / 2;
+    const Index within = up ? column - n / 2 : column;
+    return within / half_panel * panel_width + (up ? half_panel : 0) + within % half_panel;
+  }
+};
+
+struct Weights {
+  /// Allocates. `pack_panel` fills in the panels, and `summarize` follows.
+  Weights(Format its_format, const Shape& its_shape, Index its_group, Gated its_gated,
+          const Tuning& tuning);
+
+  void summarize();
+  std::size_t size_bytes() const;
+
+  Panel panel(Index matrix, Index index) const {
+    const Index i = matrix * order.panels() + index;
+    return {&layout, storage.data() + i * layout.bytes, &notes[i], scales.data() + i * scale_count};
+  }
+
+  Format format;
+  Shape shape;
+  Index group;
+  Gated gated;
+  ColumnOrder order;
+  PanelLayout layout;
+  Index scale_count;  ///< Floats in `scales` for each panel.
+  Pages storage;
+  std::vector<float> scales;
+  std::vector<PanelNotes> notes;
+  bool all_folded = true;
+  bool has_corrections = false;
+};
+
+/// The exact values of one column of a panel, from 0 to `k`, without the scales of int8.
+void unpack_column(const Panel& panel, Index column, Index k, double* values);
+
+}  // namespace tilefold::detail

@@ -1,0 +1,83 @@
+// Which arithmetic a call takes: the table in docs/numerics.md.
+#pragma once
+
+#include "support/arithmetic.hpp"
+#include "tilefold/matmul.hpp"
+
+namespace tilefold::detail {
+
+/// The kinds of product. The two on integers are named after their weights.
+enum class Engine : std::uint8_t { int8, mxfp4, bfloat16, float32 };
+
+struct Path {
+  Engine engine = Engine::int8;
+  /// The format of the activations once floats have been converted.
+  Format a = Format::int8;
+  /// Whether they are int8 with some wider values.
+  bool precise = false;
+  Index a_group = 0;
+  Format w = Format::int8;
+  Index w_group = 0;
+
+  constexpr Path() = default;
+
+  constexpr Path(Format a_format, Index its_a_group, InputFormat input, Format w_format,
+                 Index its_w_group)
+      : a(is_float(a_format) ? converted(input, w_format) : a_format),
+        precise(is_float(a_format) && input == InputFormat::precise && a == Format::int8),
+        a_group(a_format == Format::int8 ? its_a_group : 0),
+        w(w_format),
+        w_group(w_format == Format::int8 ? its_w_group : 0) {
+    if (is_integer(a) && is_integer(w)) {
+      engine = w == Format::int8 ? Engine::int8 : Engine::mxfp4;
+    } else {
+      engine = is_wide(w) ? Engine::float32 : Engine::bfloat16;
+    }
+  }
+
+  constexpr bool on_integers() const { return engine <= Engine::mxfp4; }
+  constexpr bool grouped() const { return a_group > 0 || w_group > 0; }
+  /// Whether the sums are defined in float64, block by block.
+  constexpr bool exact_mx() const { return on_integers() && (is_mx(a) || is_mx(w)); }
+  /// Whether there is one int32 sum for all of K, for an int32 bias or output to use.
+  constexpr bool has_raw_sums() const {
+    return on_integers() && !exact_mx() && !grouped() && !precise;
+  }
+
+  /// How many values along K share both scales, or 0 for all of them.
+  constexpr Index segment() const {
+    Index size = exact_mx() ? mx_block : 0;
+    for (const Index group : {a_group, w_group}) {
+      if (group > 0 && (size == 0 || group < size)) size = group;
+    }
+    return size;
+  }
+
+ private:
+  static constexpr bool is_integer(Format format) {
+    return format == Format::int8 || format == Format::mxfp4;
+  }
+  static constexpr bool is_wide(Format format) {
+    return format == Format::float16 || format == Format::float32;
+  }
+
+  static constexpr Format converted(InputFormat input, Format weights) {
+    switch (input) {
+      case InputFormat::precise:
+        if (is_integer(weights)) return Format::int8;
+        return is_wide(weights) ? Format::float32 : Format::bfloat16;
+      case InputFormat::per_token:
+        return Format::int8;
+      case InputFormat::mxfp4:
+        return Format::mxfp4;
+      case InputFormat::mxfp8_e4m3:
+        return Format::mxfp8_e4m3;
+      case InputFormat::mxfp8_e5m2:
+        return Format::mxfp8_e5m2;
+      default:
+        return Format::bfloat16;
+    }
+  }
+};
+
+}  // namespace tilefold::detail

@@ -1,0 +1,100 @@
+#include "plan/planner.hpp"
+
+#include <algorithm>
+
+#include "formats/weights.hpp"
+
+namespace tilefold::detail {
+namespace {
+
+/// Past this height, fetching and expanding the weights again for the next block costs under 1%.
+constexpr Index tallest_block = 256;
+/// Below this height it would cost more than a tenth.
+constexpr Index shortest_block = 48;
+/// Bytes per cycle that the shared cache can feed a tile without slowing it.
+constexpr Index shared_cache_rate = 3;
+/// A worker's share should consist of at least this many panels, so that shares come out even.
+constexpr Index panels_per_share = 16;
+/// A tile is worth this much, so that claiming it costs little and stealing it evens out the end.
+constexpr double tile_cycles = 100'000;
+/// Waking a worker and waiting for it takes about half of this.
+constexpr double worker_cycles = 8'000;
+/// With this many strips each, workers that take whole strips finish close together.
+constexpr Index strips_per_worker = 8;
+/// What a panel costs besides its products: a call, and the epilogue of a row.
+constexpr double call_cycles = 60;
+constexpr double row_cycles = 16;
+
+/// The values of K whose weights, at `words` per 32 values and column, fill half of L1.
+Index chunk_for(Index words, const Caches& caches) {
+  const Index blocks = caches.l1 / 2 / (std::max<Index>(words, 1) * word_row_bytes);
+  return std::max<Index>(round_down(blocks, 2), 2) * mx_block;
+}
+
+}  // namespace
+
+PanelCost::PanelCost(const Dimensions& size, Index rows, const Hardware& hardware)
+    : compute(double(rows) *
+              (double(size.k * panel_width) / double(hardware.tile.rate) + row_cycles)),
+      memory(double(size.k * word_row_bytes) / double(values_per_word(size.weights)) /
+             hardware.bandwidth_per_worker()) {}
+
+double PanelCost::cycles() const {
+  return std::max(compute, memory) + std::min(compute, memory) / 4 + call_cycles;
+}
+
+Blocking plan_blocks(const Dimensions& size, const Hardware& hardware) {
+  const TileShape& tile = hardware.tile;
+  const Caches& caches = hardware.caches;
+  Blocking plan{tallest_block, chunk_for(tile.expanded_words, caches),
+                chunk_for(mx_block / values_per_word(size.weights), caches),
+                "taller blocks would save no more work on the weights"};
+  const auto limit = [&plan](Index rows, const char* reason) {
+    rows = std::max(rows, shortest_block);
+    if (rows >= plan.block_rows) return;
+    plan.block_rows = rows;
+    plan.reason = reason;
+  };
+
+  const Index word_bytes = tile.a_words * Index{sizeof(Word)};
+  const Index row_bytes = std::max<Index>(divide_up(size.k, mx_block), 1) * word_bytes;
+  if (word_bytes * tile.rate <= shared_cache_rate * mx_block * panel_width) {
+    limit(std::max(caches.l2, caches.l3 / hardware.workers / 2) / 2 / row_bytes,
+          "the staged rows of A fit this worker's part of the shared cache, which keeps up");
+  } else {
+    limit(caches.l2 / 2 / row_bytes, "the staged rows of A fill half of L2");
+  }
+  if (hardware.workers > 1) {
+    const double row_panels = double(size.m) * double(divide_up(size.n, panel_width));
+    limit(Index(std::min<double>(row_panels / double(hardware.workers * panels_per_share),
+                                 tallest_block)),
+          "shorter blocks share the work evenly");
+  }
+  plan.block_rows = round_up(plan.block_rows, tile.rows);
+  if (size.m <= plan.block_rows) {
+    plan.block_rows = std::max<Index>(size.m, 1);
+    plan.reason = "all the rows fit one block";
+  }
+  return plan;
+}
+
+Grid plan_grid(const Dimensions& size, Index rows, const Blocking& blocking,
+               const Hardware& hardware) {
+  Grid grid{rows, blocking.block_rows, divide_up(size.n, panel_width)};
+  if (rows == 0 || grid.panels == 0) return grid;
+  const double cycles = PanelCost(size, divide_up(rows, grid.strips()), hardware).cycles();
+  grid.cost = Index(cycles);
+  grid.tile_panels = std::clamp<Index>(Index(tile_cycles / cycles), 1, grid.panels);
+  return grid;
+}
+
+Index plan_workers(double cycles, Index available) {
+  return Index(std::clamp(cycles / worker_cycles, 1.0, double(available)));
+}
+
+bool plan_whole_strips(Index strips, Index workers, RowSchedule wish) {
+  if (wish != RowSchedule::automatic) return wish == RowSchedule::row_blocks;
+  return workers == 1 || strips >= strips_per_worker * workers;
+}
+
+}  // namespace tilefold::detail

@@ -1,0 +1,52 @@
+// Block sizes and policies, as pure functions of shapes and a Hardware. There are no tables of
+// shapes, and nothing is timed. Costs are in cycles of one core.
+#pragma once
+
+#include "plan/hardware.hpp"
+#include "plan/schedule.hpp"
+
+namespace tilefold::detail {
+
+/// A matmul as the planner sees it. `m` counts the rows of all the groups.
+struct Dimensions {
+  Index m = 0;
+  Index n = 0;
+  Index k = 0;
+  Format weights = Format::int8;
+};
+
+/// What one panel of `rows` rows would take if only arithmetic, or only memory, limited it.
+struct PanelCost {
+  double compute;
+  double memory;
+
+  PanelCost(const Dimensions& size, Index rows, const Hardware& hardware);
+
+  /// The two overlap, though not perfectly.
+  double cycles() const;
+};
+
+/// What the workspace depends on, so it follows from shapes alone and not from a group list.
+struct Blocking {
+  /// The most rows of A that a worker keeps staged.
+  Index block_rows = 1;
+  /// How far along K a block goes at a time, when it expands the weights and when it does not.
+  Index expanded_chunk = 0;
+  Index packed_chunk = 0;
+  /// Why `block_rows` is what it is.
+  const char* reason = "";
+};
+
+Blocking plan_blocks(const Dimensions& size, const Hardware& hardware);
+
+/// The Grid of a group of `rows` rows.
+Grid plan_grid(const Dimensions& size, Index rows, const Blocking& blocking,
+               const Hardware& hardware);
+
+/// How many of the hardware's workers are worth waking for `cycles` of work.
+Index plan_workers(double cycles, Index available);
+
+/// Whether each worker should finish whole rows, when the output needs them.
+bool plan_whole_strips(Index strips, Index workers, RowSchedule wish);
+
+}  // namespace tilefold::detail
