@@ -33,7 +33,7 @@ std::size_t index_in(std::vector<std::string>& names, const std::string& name) {
 // The roofline. Both axes are in decades.
 
 bool is_on_roofline(const Table& table, const Result& result) {
-  return table.has_floor && result.listed && result.work.operations > 0 && !result.fault;
+  return table.shown == Shown::on_roofline && result.work.operations > 0 && !result.fault;
 }
 
 Point roofline_point(const Result& result) {
@@ -124,12 +124,10 @@ double draw_share_scale(Svg& svg, const Axis& x, double y, const std::string& ti
   return y + 46;
 }
 
-/// Returns the x of its end. A bar is cut off a little past the floor.
-double draw_bar(Svg& svg, const Axis& x, double y, double height, double share,
-                const std::string& colour) {
-  const double end = x(std::min(share, 1.1));
-  svg.box({x.from, y}, {end - x.from, height}, colour);
-  return end;
+/// A bar is cut off a little past the floor.
+void draw_bar(Svg& svg, const Axis& x, double y, double height, double share,
+              const std::string& colour) {
+  svg.box({x.from, y}, {x(std::min(share, 1.04)) - x.from, height}, colour);
 }
 
 bool is_sound_peer(const Rival& rival) { return rival.is_peer && !rival.fault; }
@@ -137,7 +135,7 @@ bool is_sound_peer(const Rival& rival) { return rival.is_peer && !rival.fault; }
 std::string draw_peers(const Report& report) {
   constexpr double bar = 13;
   constexpr double gap = 8;
-  const Axis x{0, 1, 250, 720};
+  const Axis x{0, 1, 276, 690};
   const auto bars_of = [](const Result& result) {
     const auto peers = std::ranges::count_if(result.rivals, is_sound_peer);
     return peers == 0 || result.fault ? 0.0 : static_cast<double>(peers + 1);
@@ -157,17 +155,18 @@ std::string draw_peers(const Report& report) {
       if (bars_of(result) == 0) continue;
       svg.text({x.from - 10, y + bars_of(result) * bar / 2}, result.name, "ink", Align::end);
       const auto draw = [&](const std::string& name, double lead, const std::string& remark) {
-        const double end = draw_bar(svg, x, y, bar - 2, result.floor_share() / lead,
-                                    Svg::series(index_in(names, name)));
+        draw_bar(svg, x, y, bar - 2, result.floor_share() / lead,
+                 Svg::series(index_in(names, name)));
         const double ms = result.timing.seconds * lead * 1e3;
-        svg.text({end + 6, y + 5}, decimal(ms, ms < 10 ? 2 : 1) + " ms" + remark,
-                 remark.empty() ? "ink small strong" : "muted small");
+        const char* style = remark.empty() ? "ink small strong" : "muted small";
+        svg.text({x.to + 76, y + 5}, decimal(ms, ms < 10 ? 2 : 1) + " ms", style, Align::end);
+        svg.text({right_edge, y + 5}, remark, style, Align::end);
         y += bar;
       };
       draw(names.front(), 1, "");
       for (const Rival& rival : result.rivals) {
         const double lead = result.lead_over(rival);
-        if (is_sound_peer(rival)) draw(rival.name, lead, ", " + decimal(lead, 2) + "× our time");
+        if (is_sound_peer(rival)) draw(rival.name, lead, decimal(lead, 2) + "× ours");
       }
       y += gap;
     }
@@ -180,7 +179,7 @@ std::string draw_peers(const Report& report) {
 std::string draw_ladders(const Report& report) {
   if (report.ladders.empty()) return {};
   constexpr double row = 24;
-  const Axis x{0, 1, 190, 580};
+  const Axis x{0, 1, 190, 560};
   Svg svg("The optimizations, one at a time",
           "Share of the machine's limit, geometric mean over the shapes. " + machine_text(report));
   double y = Svg::top;
@@ -190,10 +189,10 @@ std::string draw_ladders(const Report& report) {
       const Gain gain = gain_of(ladder, rung);
       const bool gains = gain.speedup > 1 + gain.noise;
       svg.text({x.from - 10, y + 9}, ladder.rungs[rung].name, "ink", Align::end);
-      const double end = draw_bar(svg, x, y, 18, gain.floor_share, Svg::series(gains ? 0 : 2));
-      svg.text({end + 6, y + 9}, whole_percent(gain.floor_share));
+      draw_bar(svg, x, y, 18, gain.floor_share, Svg::series(gains ? 0 : 2));
+      svg.text({x.to + 52, y + 9}, whole_percent(gain.floor_share), "ink", Align::end);
       if (rung == 0) continue;
-      svg.text({x.to + 50, y + 9}, decimal(gain.speedup, 2) + "×, " + gain.verdict(),
+      svg.text({x.to + 72, y + 9}, decimal(gain.speedup, 2) + "×, " + gain.verdict(),
                gains ? "ink strong" : "muted");
     }
   }

@@ -2,6 +2,7 @@
 // present it.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -46,11 +47,16 @@ struct Result {
   double lead_over(const Rival& rival) const { return rival.timing.seconds / timing.seconds; }
 };
 
+/// How far a table's results are held to the floor.
+enum class Shown : std::uint8_t { without_floor, with_floor, on_roofline };
+
 struct Table {
   std::string title;
   std::string goal = {};  ///< Any target that is not a share of the floor.
+  Shown shown = Shown::on_roofline;
   std::vector<Result> results = {};
-  bool has_floor = true;
+
+  bool has_floor() const { return shown != Shown::without_floor; }
 };
 
 /// One more optimization switched on, with a result for each shape of its ladder.

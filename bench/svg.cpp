@@ -6,15 +6,15 @@
 namespace tilefold::bench {
 namespace {
 
-constexpr std::size_t series_colours = 8;
+constexpr std::size_t series_colours = 10;
 
 constexpr std::string_view style_sheet = R"(<style>
 text{font:13px system-ui,-apple-system,"Segoe UI",Helvetica,Arial,sans-serif}
 .title{font-size:18px;font-weight:600}.strong{font-weight:600}.small{font-size:11px}
 .card{fill:#fff;stroke:#d0d7de}.ink{fill:#1f2328}.muted{fill:#636c76}.faint{fill:#e6eaef}
 .grid{stroke:#e6eaef}.roof{stroke:#1f2328;stroke-width:2}.dashed{stroke:#636c76;stroke-dasharray:5 4}
-.s0{fill:#1f77d0}.s1{fill:#e8912d}.s2{fill:#8b949e}.s3{fill:#2da37a}
-.s4{fill:#b368c9}.s5{fill:#d9534f}.s6{fill:#56b4e9}.s7{fill:#a8842c}
+.s0{fill:#1f77d0}.s1{fill:#e8912d}.s2{fill:#8b949e}.s3{fill:#2da37a}.s4{fill:#b368c9}
+.s5{fill:#d9534f}.s6{fill:#56b4e9}.s7{fill:#8c6239}.s8{fill:#f08cc0}.s9{fill:#b5c22e}
 @media(prefers-color-scheme:dark){
 .card{fill:#0d1117;stroke:#30363d}.ink{fill:#e6edf3}.muted{fill:#9198a1}.faint{fill:#262c36}
 .grid{stroke:#262c36}.roof{stroke:#e6edf3}.dashed{stroke:#9198a1}.s0{fill:#4493f8}}

@@ -87,10 +87,10 @@ void add_means(Grid& grid, const Table& table) {
       if (!rival.fault) leads[ratio_column(rival)].push_back(result.lead_over(rival));
     }
   }
-  if (!table.has_floor && leads.empty()) return;
+  if (!table.has_floor() && leads.empty()) return;
   grid.add_row();
   grid.set("case", "geometric mean of " + std::to_string(table.results.size()));
-  if (table.has_floor) grid.set("floor/time", whole_percent(geometric_mean(shares)));
+  if (table.has_floor()) grid.set("floor/time", whole_percent(geometric_mean(shares)));
   for (const auto& [column, values] : leads) grid.set(column, decimal(geometric_mean(values), 2));
 }
 
@@ -131,7 +131,7 @@ std::string to_text(const Ceilings& ceilings) {
 std::string to_text(const Table& table) {
   Grid grid;
   for (const Result& result : table.results) {
-    if (result.listed || result.fault) add_result(grid, result, table.has_floor);
+    if (result.listed || result.fault) add_result(grid, result, table.has_floor());
   }
   if (table.results.size() > 1) add_means(grid, table);
   const std::string goal = table.goal.empty() ? "" : "  target: " + table.goal + "\n";

@@ -76,8 +76,7 @@ void run_pack(Runner& runner) {
   const MatmulShape shape{3, 8 * gpt_oss_20b.intermediate, gpt_oss_20b.hidden};
   Table table{"Packing on one thread, into new memory",
               "MXFP4 at 1 GB/s and 1.1 times the checkpoint's size; int8 1.05 times",
-              {},
-              false};
+              Shown::without_floor};
   for (const auto& [format, data] : cases) {
     const std::string name = std::string(to_string(format)) + "/" + std::string(to_string(data));
     if (!runner.wants(name)) continue;

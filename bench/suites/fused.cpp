@@ -114,7 +114,8 @@ void add_model(Runner& runner, Table& table, const Model& model) {
 }  // namespace
 
 void run_fused(Runner& runner) {
-  Table table{"Fused grouped matmul, SwiGLU and int8 output", "never slower than its parts"};
+  Table table{"Fused grouped matmul, SwiGLU and int8 output", "never slower than its parts",
+              Shown::with_floor};
   for (const Model& model : {gpt_oss_20b, qwen3_30b}) add_model(runner, table, model);
   runner.add(table);
 }

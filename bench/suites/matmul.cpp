@@ -76,8 +76,7 @@ void empty_parallel_region(int threads) {
 }  // namespace
 
 void run_w8a8(Runner& runner) {
-  Table table{"W8A8, int8 in (\"floats\" adds the quantizing of bfloat16 activations)",
-              "geometric mean 1.05 times oneDNN, no shape under 0.97"};
+  Table table{"W8A8", "geometric mean 1.05 times oneDNN, no shape under 0.97"};
   for (const MatmulShape& shape : w8a8_shapes) {
     const MatmulCase spec{.shape = shape, .activations = Format::int8};
     add_case(runner, table, spec, false, [&](Matmul& problem) {
@@ -89,7 +88,7 @@ void run_w8a8(Runner& runner) {
         return problem.check();
       };
       Result result = measure_with_peers(runner, label(spec), problem, problem.a(),
-                                         {{{"floats"}, from_floats, check}});
+                                         {{{"from floats"}, from_floats, check}});
       problem.out().poison();
       problem.run(context);
       return result;
@@ -115,12 +114,11 @@ void run_mxfp4_random(Runner& runner) {
 }
 
 void run_mxfp8(Runner& runner) {
-  run_mx_shapes(runner, "MXFP8 x MXFP8, against the bfloat16 peak",
-                {{}, Format::mxfp8_e4m3, InputFormat::mxfp8_e4m3}, 0.85);
+  run_mx_shapes(runner, "MXFP8 x MXFP8", {{}, Format::mxfp8_e4m3, InputFormat::mxfp8_e4m3}, 0.85);
 }
 
 void run_a16(Runner& runner) {
-  Table table{"bfloat16 activations, against the bfloat16 peak"};
+  Table table{"bfloat16 activations"};
   for (const Format weights : {Format::mxfp4, Format::int8, Format::bfloat16}) {
     for (const std::int64_t m : {1, 16, 128, 1024}) {
       add_case(runner, table, {{m, 4096, 4096}, weights, InputFormat::bfloat16});
@@ -134,7 +132,7 @@ void run_threads(Runner& runner) {
                                   {{2048, 4096, 4096}},
                                   {{2048, 4096, 4096}, Format::mxfp4, InputFormat::mxfp4},
                                   {{512, 4096, 4096}, Format::mxfp8_e4m3, InputFormat::mxfp8_e4m3}};
-  Table table{"All threads against one", "1.9 times with two threads"};
+  Table table{"All threads against one", "1.9 times with two threads", Shown::with_floor};
   Context alone = runner.context();
   alone.threads = 1;
   for (const MatmulCase& spec : cases) {
@@ -151,7 +149,7 @@ void run_threads(Runner& runner) {
 }
 
 void run_tiny(Runner& runner) {
-  Table table{"Tiny calls, from floats", "under 5 empty OpenMP regions", {}, false};
+  Table table{"Tiny calls, from floats", "under 5 empty OpenMP regions", Shown::without_floor};
   const Entrant region{{"region"}, [&] { empty_parallel_region(runner.context().threads); }};
   for (const Format weights : {Format::int8, Format::mxfp4}) {
     for (const MatmulShape& shape : {MatmulShape{1, 32, 32}, MatmulShape{4, 64, 64}}) {

@@ -90,7 +90,7 @@ void measure(Runner& runner, const std::string& name, Sweep& sweep,
   runner.add(Table{"Sweep " + name + ": the worst of " + std::to_string(order.size()) + " points",
                    "none more than " + whole_percent(allowed_excess) +
                        " above its neighbours' trend; found " + std::to_string(over),
-                   sweep.results});
+                   Shown::with_floor, sweep.results});
 }
 
 /// Every point must give the first rows of the largest, which is held to the reference.
