@@ -1,5 +1,6 @@
 #include "arrays.hpp"
 
+#include "checkpoint/locate.hpp"
 #include "checkpoint/safetensors.hpp"
 
 namespace tilefold::cli {
@@ -8,7 +9,7 @@ namespace {
 using detail::fail;
 
 FloatArray parse_only_tensor(detail::Bytes file) {
-  const std::vector<detail::StoredTensor> tensors = detail::parse_safetensors(file);
+  const std::vector<detail::StoredTensor> tensors = detail::parse_safetensors(file).tensors;
   if (tensors.size() != 1) fail("the file must hold one tensor, and it holds ", tensors.size());
   const detail::StoredTensor& tensor = tensors.front();
   if (!detail::float_format(tensor.dtype) && tensor.dtype != "F64") {
@@ -31,7 +32,11 @@ FloatArray read_array(const std::string& path) {
   });
 }
 
-void check_output(const std::string& path) { const detail::AtomicFile trial(path); }
+void check_output(const std::string& path, const std::string& checkpoint) {
+  const detail::AtomicFile trial(path);
+  if (checkpoint.empty()) return;
+  for (const auto& file : detail::locate(checkpoint).files) detail::check_distinct(file, path);
+}
 
 void write_array(const std::string& path, const FloatArray& array) {
   const detail::Bytes bytes = std::as_bytes(std::span(array.values));

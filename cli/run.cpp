@@ -128,7 +128,7 @@ class Run : public Command {
 
   int run(const Common& common) override {
     if (!std::isfinite(seconds_)) fail("--seconds must be finite");
-    if (!output_.empty()) check_output(output_);
+    if (!output_.empty()) check_output(output_, choice_.checkpoint);
     std::optional<FloatArray> given;
     if (!input_.empty()) given = read_array(input_);
     Subject subject = prepare(choice_, common);

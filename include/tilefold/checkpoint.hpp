@@ -74,6 +74,7 @@ struct LoadOptions {
   /// Replaces the checkpoint's activation.
   std::optional<Activation> activation = {};
   /// Loads a range of the experts, by default all from the first. They are numbered from 0.
+  /// The count may be 0.
   std::int64_t first_expert = 0;
   std::optional<std::int64_t> expert_count = {};
   Progress progress = {};

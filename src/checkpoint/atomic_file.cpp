@@ -31,6 +31,13 @@ fs::path temporary_beside(const fs::path& destination) {
   return destination.parent_path() / (stem + ".partial-" + std::to_string(std::random_device()()));
 }
 
+bool is_mount_point(const fs::path& folder) {
+  struct stat inner = {};
+  struct stat outer = {};
+  return stat(folder.c_str(), &inner) == 0 && stat(folder.parent_path().c_str(), &outer) == 0 &&
+         inner.st_dev != outer.st_dev;
+}
+
 }  // namespace
 
 AtomicFile::AtomicFile(fs::path destination)
@@ -75,6 +82,13 @@ void write_file(const fs::path& destination, std::string_view text) {
   file.commit();
 }
 
+void check_distinct(const fs::path& input, const fs::path& destination) {
+  std::error_code ignored;
+  if (fs::equivalent(input, destination, ignored)) {
+    cannot_write(destination, "it would replace the checkpoint that is being read");
+  }
+}
+
 AtomicFolder::AtomicFolder(const fs::path& destination) {
   std::error_code error;
   destination_ = fs::weakly_canonical(fs::absolute(destination, error), error);
@@ -83,6 +97,9 @@ AtomicFolder::AtomicFolder(const fs::path& destination) {
   if (fs::exists(destination_, error) &&
       !(fs::is_directory(destination_, error) && fs::is_empty(destination_, error))) {
     cannot_write(destination, "it exists, and is not an empty folder");
+  }
+  if (is_mount_point(destination_)) {
+    cannot_write(destination, "it is a mount point, which cannot be replaced: name a folder in it");
   }
   temporary_ = temporary_beside(destination_);
   if (!fs::create_directories(temporary_, error)) cannot_write(destination, error.message());

@@ -34,7 +34,10 @@ class AtomicFile {
 
 void write_file(const std::filesystem::path& destination, std::string_view text);
 
-/// The same for a folder of files, whose destination must be absent or empty.
+/// Throws if writing `destination` would replace `input`.
+void check_distinct(const std::filesystem::path& input, const std::filesystem::path& destination);
+
+/// Like AtomicFile, for a folder of files, whose destination must be absent or empty.
 class AtomicFolder {
  public:
   explicit AtomicFolder(const std::filesystem::path& destination);

@@ -4,6 +4,7 @@
 
 #include "checkpoint/layer.hpp"
 #include "checkpoint/meter.hpp"
+#include "support/arithmetic.hpp"
 
 namespace tilefold {
 namespace detail {
@@ -42,27 +43,20 @@ void choose_stack(std::vector<Stack>& stacks, std::string_view wanted) {
   std::rotate(stacks.begin(), chosen, chosen + 1);
 }
 
-struct Range {
-  std::int64_t first;
-  std::int64_t count;
-};
-
 Range expert_range(const LayerInfo& info, std::int64_t first, std::optional<std::int64_t> count) {
-  if (first < 0 || first >= info.expert_count) {
+  if (first < 0 || first > info.expert_count - (count == 0 ? 0 : 1)) {
     fail(quote(info.name), " has no expert ", first, "; it has ", info.expert_count);
   }
   const std::int64_t rest = info.expert_count - first;
-  if (count && (*count < 1 || *count > rest)) {
-    fail("load_experts: expert_count is ", *count, ", and must be from 1 to ", rest);
+  if (count && (*count < 0 || *count > rest)) {
+    fail("load_experts: expert_count is ", *count, ", and must be from 0 to ", rest);
   }
-  return {first, count.value_or(rest)};
+  return {first, first + count.value_or(rest)};
 }
 
 void check_options(const LoadOptions& options, const LayerInfo& info) {
   if (options.format == Format::int32) fail("load_experts: weights cannot be int32");
-  if (options.group < 0 || (options.group > 0 && options.format != Format::int8)) {
-    fail("load_experts: group is ", options.group, ", but it must be positive and goes with int8");
-  }
+  check_group_option("load_experts", options.format, options.group);
   if (is_gated(info.activation.kind) != (info.gated != Gated::none)) {
     fail("load_experts: the activation ", info.activation.kind, " does not suit ", quote(info.name),
          ", which has ", info.gated == Gated::none ? "no gate" : "a gate");
@@ -138,24 +132,28 @@ Experts Checkpoint::load_experts(std::int64_t layer, const LoadOptions& options,
   const auto bytes_per_expert = [&](const detail::Projection& projection) {
     return projection.size_bytes() / info.expert_count;
   };
-  detail::Meter meter(options.progress, range.count * (bytes_per_expert(stored.gate_up) +
-                                                       bytes_per_expert(stored.down)));
+  detail::Meter meter(options.progress, range.size() * (bytes_per_expert(stored.gate_up) +
+                                                        bytes_per_expert(stored.down)));
 
   const auto load = [&](const detail::Projection& projection, Gated gated) {
     const std::int64_t step = bytes_per_expert(projection);
     Tensor matrix = detail::matrix_for(projection, options.format, options.group);
+    if (range.empty()) {
+      const Shape none = {0, matrix.shape().rows, matrix.shape().columns};
+      return pack(Tensor(matrix.format(), none, matrix.group()), {gated}, context);
+    }
     const auto next = [&](std::int64_t index) -> View {
-      projection.read(range.first + index, matrix, rule, context);
+      projection.read(range.begin + index, matrix, rule, context);
       meter.advance(step);
       return matrix;
     };
-    return pack(range.count, next, {gated}, context);
+    return pack(range.size(), next, {gated}, context);
   };
   // The larger matrix is staged while less is packed.
   PackedWeights gate_up = load(stored.gate_up, info.gated);
   PackedWeights down = load(stored.down, Gated::none);
-  const std::optional<Tensor> gate_up_bias = stored.gate_up.read_bias(range.first, range.count);
-  const std::optional<Tensor> down_bias = stored.down.read_bias(range.first, range.count);
+  const std::optional<Tensor> gate_up_bias = stored.gate_up.read_bias(range.begin, range.size());
+  const std::optional<Tensor> down_bias = stored.down.read_bias(range.begin, range.size());
   return {std::move(gate_up),
           std::move(down),
           {info.activation, detail::view_of(gate_up_bias), detail::view_of(down_bias),

@@ -1,6 +1,7 @@
 #include "checkpoint/config.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "checkpoint/json.hpp"
@@ -59,6 +60,12 @@ std::string routing_difference(const std::string& model_type, const std::string&
   return "";
 }
 
+bool routes_by_softmax(std::string_view model_type) {
+  return model_type.starts_with("granitemoe") ||
+         is_one_of(model_type,
+                   {"mixtral", "llama", "olmoe", "qwen2_moe", "qwen2moe", "qwen3_moe", "qwen3moe"});
+}
+
 std::string activation_of(const Settings& settings) {
   const std::string t5 = settings.text({"feed_forward_proj"});
   const std::string name = settings.text({"dense_act_fn", "hidden_activation", "hidden_act"});
@@ -85,7 +92,7 @@ void read_quantization(const Json& quantization, Config& config) {
   }
   for (const Json& group : member(quantization, "config_groups")) {
     const double size = Settings(member(group, "weights")).number({"group_size"});
-    if (size >= 1 && size <= max_k) config.group_sizes.push_back(static_cast<std::int64_t>(size));
+    if (size >= 1 && size <= max_k) config.group_sizes.insert(static_cast<std::int64_t>(size));
   }
 }
 
@@ -107,6 +114,7 @@ Config parse_config(Bytes file) {
   const bool raw_by_default = is_one_of(
       config.model_type, {"qwen2_moe", "qwen3_moe", "olmoe", "flex_olmo", "deepseek_v2", "jamba"});
   config.normalize = settings.flag({"norm_topk_prob"}, !raw_by_default);
+  config.known_routing = routes_by_softmax(config.model_type);
   config.unsupported_routing = routing_difference(
       config.model_type, settings.text({"scoring_func", "score_func"}),
       settings.number({"routed_scaling_factor", "route_scale"}), settings.number({"n_group"}));
@@ -139,6 +147,7 @@ Config config_from_gguf(const GgufMetadata& metadata) {
       is_one_of(type, {"qwen2moe", "olmoe", "deepseek", "deepseek2", "jamba"});
   config.normalize = number("expert_weights_norm", raw_by_default ? 0 : 1) != 0;
   const double gating = number("expert_gating_func");
+  config.known_routing = routes_by_softmax(config.model_type);
   config.unsupported_routing =
       routing_difference(type,
                          gating <= 1   ? ""

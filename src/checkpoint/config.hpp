@@ -3,9 +3,8 @@
 #pragma once
 
 #include <map>
-#include <optional>
+#include <set>
 #include <string>
-#include <vector>
 
 #include "checkpoint/gguf.hpp"
 #include "tilefold/quantize.hpp"
@@ -23,13 +22,15 @@ struct Config {
   std::int64_t expert_count = 0;
   std::int64_t top_k = 0;
   bool normalize = true;
+  /// Whether the type of model is one that is known to route by a top-k softmax.
+  bool known_routing = false;
   /// How the routing differs from a top-k softmax.
   std::string unsupported_routing;
 
   std::string quant_method;
   /// The name of a scheme whose tensors must not be taken at face value.
   std::string unsupported_scheme;
-  std::vector<std::int64_t> group_sizes;
+  std::set<std::int64_t> group_sizes;
   ScaleRule scale_rule = ScaleRule::floor;
   /// msModelSlim's scheme for each tensor.
   std::map<std::string, std::string> tensor_schemes;

@@ -12,9 +12,7 @@ void check_options(const QuantizeCheckpointOptions& options) {
   if (!is_quantized(options.format)) {
     fail("quantize: the format must be int8 or an MX format, not ", options.format);
   }
-  if (options.group < 0 || (options.group > 0 && options.format != Format::int8)) {
-    fail("quantize: group is ", options.group, ", but it must be positive and goes with int8");
-  }
+  check_group_option("quantize", options.format, options.group);
 }
 
 /// What only whole layers can tell about their tensors.

@@ -1,6 +1,7 @@
 #include "checkpoint/gguf.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "checkpoint/limits.hpp"
@@ -30,6 +31,7 @@ constexpr TensorType tensor_types[] = {
     {35, "TQ2_0", 256, 66},   {39, "MXFP4", 32, 17},    {40, "NVFP4", 64, 36},
     {41, "Q1_0", 128, 18}};
 
+// NOLINTNEXTLINE(performance-enum-size): its size in the file
 enum class ValueType : std::uint32_t {
   uint8,
   int8,
@@ -143,6 +145,7 @@ GgufMetadata read_metadata(Cursor& cursor, std::uint64_t count) {
   GgufMetadata metadata;
   for (std::uint64_t i = 0; i < count; ++i) {
     const std::string key(cursor.read_string());
+    if (metadata.contains(key)) fail("the GGUF metadata has the key ", quote(key), " twice");
     const auto type = cursor.read<ValueType>();
     if (type == ValueType::string) {
       metadata[key] = std::string(cursor.read_string());
@@ -156,23 +159,23 @@ GgufMetadata read_metadata(Cursor& cursor, std::uint64_t count) {
 }
 
 std::uint64_t alignment_of(const GgufMetadata& metadata) {
+  if (!metadata.contains("general.alignment")) return 32;
+  // The specification asks for a multiple of 8 and ggml for a power of two, so both exist.
   const auto* stated = find_value<double>(metadata, "general.alignment");
-  if (stated == nullptr) return 32;
-  if (!(*stated >= 1 && *stated <= 0x1p30) ||
-      !std::has_single_bit(static_cast<std::uint64_t>(*stated))) {
-    fail("general.alignment is ", *stated, ", which is not a power of two up to 2^30");
+  if (stated == nullptr || !(*stated >= 1 && *stated <= 0x1p30) || *stated != std::floor(*stated)) {
+    fail("general.alignment must be a whole number from 1 to 2^30");
   }
   return static_cast<std::uint64_t>(*stated);
 }
 
-struct Entry {
+struct GgufEntry {
   StoredTensor tensor;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
 };
 
-Entry read_entry(Cursor& cursor) {
-  Entry entry;
+GgufEntry read_entry(Cursor& cursor) {
+  GgufEntry entry;
   StoredTensor& tensor = entry.tensor;
   tensor.name = cursor.read_string();
   tensor.shape.resize(cursor.read_count<std::uint32_t>("dimensions", limits::rank));
@@ -198,10 +201,10 @@ Entry read_entry(Cursor& cursor) {
 }
 
 /// Sorts the entries, and returns the size of the data that they span.
-std::uint64_t check_offsets(std::vector<Entry>& entries, std::uint64_t alignment) {
-  std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.offset, e.size); });
+std::uint64_t check_offsets(std::vector<GgufEntry>& entries, std::uint64_t alignment) {
+  std::ranges::sort(entries, {}, [](const GgufEntry& e) { return std::pair(e.offset, e.size); });
   std::uint64_t end = 0;
-  for (const Entry& entry : entries) {
+  for (const GgufEntry& entry : entries) {
     if (entry.offset < end || entry.offset % alignment != 0) {
       fail("the header is inconsistent: ", quote(entry.tensor.name),
            entry.offset < end ? " overlaps another tensor" : " is not aligned as the file says");
@@ -223,14 +226,14 @@ Gguf parse_gguf(Bytes file) {
   const std::uint64_t tensor_count = cursor.read_count("tensors", limits::tensors);
   const std::uint64_t key_count = cursor.read_count("metadata keys", limits::gguf_keys);
   Gguf gguf{read_metadata(cursor, key_count), {}};
-  std::vector<Entry> entries;
+  std::vector<GgufEntry> entries;
   while (entries.size() < tensor_count) entries.push_back(read_entry(cursor));
 
   const std::uint64_t alignment = alignment_of(gguf.metadata);
   const std::uint64_t start = (cursor.position() + alignment - 1) / alignment * alignment;
   const std::uint64_t size = start + check_offsets(entries, alignment);
   if (!entries.empty() && size > file.size()) fail_truncated(file.size(), size);
-  for (Entry& entry : entries) {
+  for (GgufEntry& entry : entries) {
     entry.tensor.bytes = file.subspan(start + entry.offset, entry.size);
     gguf.tensors.push_back(std::move(entry.tensor));
   }

@@ -14,9 +14,16 @@ std::size_t end_of_string(std::string_view text, std::size_t start) {
   return at;
 }
 
-/// Checks the limits, and returns the text with null for each of Python's extra constants.
-std::string screen(std::string_view text) {
-  std::string screened;
+struct Screened {
+  /// With null for each of Python's extra constants.
+  std::string text;
+  /// Of the outermost object.
+  std::size_t keys = 0;
+};
+
+/// Checks the limits.
+Screened screen(std::string_view text) {
+  Screened screened;
   std::size_t copied = 0;
   std::int64_t depth = 0;
   std::int64_t values = 0;
@@ -27,6 +34,7 @@ std::string screen(std::string_view text) {
     if (next == '{' || next == '[') ++depth;
     if (next == '}' || next == ']') --depth;
     if (next == '{' || next == '[' || next == ',') ++values;
+    if (next == ':' && depth == 1) ++screened.keys;
     if (depth > limits::nesting) fail("JSON is nested deeper than the limit of ", limits::nesting);
     if (values > limits::json_values) {
       fail("JSON has more values than the limit of ", limits::json_values);
@@ -34,18 +42,19 @@ std::string screen(std::string_view text) {
     if (next != 'N' && next != 'I' && next != '-') continue;
     for (const std::string_view constant : {"NaN", "Infinity", "-Infinity"}) {
       if (!text.substr(at).starts_with(constant)) continue;
-      screened.append(text.substr(copied, at - copied)).append("null");
+      screened.text.append(text.substr(copied, at - copied)).append("null");
       copied = at + constant.size();
       at = copied - 1;
       break;
     }
   }
-  return screened.append(text.substr(copied));
+  screened.text.append(text.substr(copied));
+  return screened;
 }
 
 }  // namespace
 
-Json parse_json_object(std::string_view text) {
+Json parse_json_object(std::string_view text, RepeatedKeys repeated) {
   constexpr std::size_t longest_cause = 200;
   if (std::ssize(text) > limits::header_bytes) {
     fail("JSON of ", text.size(), " bytes is over the limit of ", limits::header_bytes);
@@ -53,14 +62,18 @@ Json parse_json_object(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail("the file is UTF-16 or UTF-32 text: save it as UTF-8");
   }
+  const Screened screened = screen(text);
   Json document;
   try {
-    document = Json::parse(screen(text));
+    document = Json::parse(screened.text);
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
     fail("not valid JSON: ", printable(cause.substr(cause.find(' ') + 1, longest_cause)));
   }
   if (!document.is_object()) fail("expected a JSON object, found ", document.type_name());
+  if (repeated == RepeatedKeys::refused && document.size() != screened.keys) {
+    fail("the header is inconsistent: a name occurs twice");
+  }
   return document;
 }
 

@@ -105,6 +105,9 @@ void resolve_routing(const Store& store, const Block& block, Layer& layer) {
   }
   try {
     layer.router = find_router(store, block, info);
+    if (!is_gpt_oss(store, block) && !store.config.known_routing) {
+      info.notes.emplace_back("the routing is taken to be a top-k softmax, as in most models");
+    }
   } catch (const Error& error) {
     layer.router.refusal = std::string("the router cannot run: ") + error.what();
     info.has_router = false;

@@ -111,6 +111,12 @@ Location from_loose_files(const fs::path& folder, const Paths& files) {
        is_present(folder / "snapshots") ? "; name a folder in its snapshots" : "");
 }
 
+/// A vision encoder or a draft model that goes with the model beside it.
+bool is_gguf_sidecar(const fs::path& file) {
+  const std::string name = file.filename().string();
+  return name.ends_with(".gguf") && (contains(name, "mmproj") || name.starts_with("mtp-"));
+}
+
 Location from_folder(const fs::path& folder) {
   // The order of preference is that of transformers.
   if (is_present(folder / "model.safetensors")) return from_file(folder / "model.safetensors");
@@ -122,7 +128,8 @@ Location from_folder(const fs::path& folder) {
   if (indexes.size() > 1) fail_ambiguous(indexes[0], indexes[1]);
   if (!indexes.empty()) return from_index(indexes[0]);
   for (const char* ending : {".safetensors", ".gguf"}) {
-    const Paths files = ending_in(entries, ending);
+    Paths files = ending_in(entries, ending);
+    std::erase_if(files, is_gguf_sidecar);
     if (!files.empty()) return from_loose_files(folder, files);
   }
   fail_no_weights(folder, entries);

@@ -100,12 +100,10 @@ void merge(Block& kept, Block found) {
   if (found.naming != nullptr) kept.beside = found.module(found.naming->up, 0);
 }
 
-auto rank(const Stack& stack) {
+auto preference(const Stack& stack) {
   const std::string& name = stack.name;
   const bool language = !contains(name, "vis") && !contains(name, "audio") && name != "v.blk";
-  const bool routed =
-      std::ranges::any_of(stack.layers, [](const auto& layer) { return layer.second.routed; });
-  return std::tuple(language, routed, contains(name, "enc"), stack.layers.size());
+  return std::tuple(language, stack.routed, contains(name, "enc"), stack.layers.size());
 }
 
 }  // namespace
@@ -133,9 +131,11 @@ std::vector<Stack> find_stacks(const Store& store) {
   std::vector<Stack> stacks;
   for (auto& [name, layers] : found) {
     std::erase_if(layers, [](const auto& layer) { return layer.second.naming == nullptr; });
-    if (!layers.empty()) stacks.push_back({std::string(name), std::move(layers)});
+    const bool routed =
+        std::ranges::any_of(layers, [](const auto& layer) { return layer.second.routed; });
+    if (!layers.empty()) stacks.push_back({std::string(name), std::move(layers), routed});
   }
-  std::ranges::stable_sort(stacks, std::greater(), rank);
+  std::ranges::stable_sort(stacks, std::greater(), preference);
   return stacks;
 }
 

@@ -44,6 +44,8 @@ struct Block {
 struct Stack {
   std::string name;
   std::map<std::int64_t, Block> layers;
+  /// Whether any of its layers is.
+  bool routed = false;
 };
 
 /// The stack that most likely is the language model comes first.

@@ -14,7 +14,7 @@ std::string_view skip(std::string_view text, std::string_view characters) {
   return text.substr(std::min(text.find_first_not_of(characters), text.size()));
 }
 
-std::string_view header_of(Bytes file) {
+std::string_view npy_header_of(Bytes file) {
   constexpr std::size_t length_at = magic.size() + 2;
   if (file.size() < length_at) fail_truncated(file.size(), length_at);
   const auto version = static_cast<int>(file[magic.size()]);
@@ -82,11 +82,11 @@ bool is_npy(Bytes file) { return as_text(file).starts_with(magic); }
 
 FloatArray parse_npy(Bytes file) {
   if (!is_npy(file)) fail("this is not a .npy file");
-  const std::string_view header = header_of(file);
+  const std::string_view header = npy_header_of(file);
   std::string_view type = value_of(header, "descr");
   type = type.substr(0, type.find_first_of("'\""));
   const std::size_t width = width_of(type);
-  StoredTensor stored{"array", "F" + std::to_string(width * 8), {}, {}};
+  StoredTensor stored{"array", 'F' + std::to_string(width * 8), {}, {}};
   stored.shape = parse_shape(value_of(header, "shape"));
 
   const std::size_t start = header.data() + header.size() - as_text(file).data();

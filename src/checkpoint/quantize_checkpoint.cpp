@@ -42,18 +42,13 @@ class Converter {
         meter_(options.progress, result_.input_bytes) {}
 
   QuantizeCheckpointResult to_file(const fs::path& path) {
-    for (const MappedFile& file : store_.files) {
-      std::error_code ignored;
-      if (fs::equivalent(file.path(), path, ignored)) {
-        fail("quantize: the output ", quote(path.string()), " would replace the input");
-      }
-    }
+    for (const MappedFile& file : store_.files) check_distinct(file.path(), path);
     Shard all;
     for (const Conversion& conversion : plan_.tensors) all.push_back(&conversion);
-    write_shard(all, path);
+    write_shard(all, path, config_text());
     result_.notes.emplace_back(
-        "a single file has no config.json, which other tools need and which "
-        "holds the activation and the routing: give a folder to get one");
+        "other tools need a config.json, which a single file holds only in its metadata: give a "
+        "folder to get one");
     return result_;
   }
 
@@ -61,7 +56,7 @@ class Converter {
     AtomicFolder folder(path);
     write_shards(folder.path());
     if (with_side_files) copy_side_files(folder.path());
-    write_config(folder.path());
+    write_file(folder.path() / "config.json", config_text());
     folder.commit();
     return result_;
   }
@@ -101,10 +96,10 @@ class Converter {
     return specs;
   }
 
-  void write_shard(const Shard& shard, const fs::path& path) {
+  void write_shard(const Shard& shard, const fs::path& path, std::string_view config = {}) {
     const std::vector<TensorSpec> specs = specs_of(shard);
     for (const TensorSpec& spec : specs) result_.output_bytes += spec.size_bytes();
-    SafetensorsWriter writer(path, specs);
+    SafetensorsWriter writer(path, specs, config);
     for (const Conversion* conversion : shard) {
       if (conversion->weights) {
         convert(*conversion, writer);
@@ -179,10 +174,9 @@ class Converter {
     }
   }
 
-  void write_config(const fs::path& folder) const {
-    const fs::path path = store_.folder / "config.json";
-    const std::string text(is_present(path) ? as_text(MappedFile(path).bytes()) : "{}");
-    write_file(folder / "config.json", with_quantization_config(text, plan_, options_));
+  std::string config_text() const {
+    const std::string& original = store_.config_text;
+    return with_quantization_config(original.empty() ? "{}" : original, plan_, options_);
   }
 
   const Store& store_;

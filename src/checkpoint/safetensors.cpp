@@ -11,6 +11,7 @@ namespace tilefold::detail {
 namespace {
 
 constexpr std::size_t length_bytes = 8;
+constexpr const char* config_key = "tilefold.config";
 
 /// 0 for a type from a later version of the format: such a tensor can be listed but not used.
 std::int64_t element_bits(std::string_view dtype) {
@@ -108,9 +109,9 @@ bool is_safetensors(Bytes file) {
   return as_text(file).find_first_of("{ \t\r\n", length_bytes) == length_bytes;
 }
 
-std::vector<StoredTensor> parse_safetensors(Bytes file) {
+Safetensors parse_safetensors(Bytes file) {
   const std::string_view header_text = header_of(file);
-  const Json header = parse_json_object(header_text);
+  const Json header = parse_json_object(header_text, RepeatedKeys::refused);
   std::vector<Entry> entries;
   for (const auto& item : header.items()) {
     if (item.key() != "__metadata__") entries.push_back(parse_entry(item.key(), item.value()));
@@ -122,12 +123,14 @@ std::vector<StoredTensor> parse_safetensors(Bytes file) {
   if (size < file.size()) {
     fail("the file is inconsistent: it has ", file.size(), " bytes, and its header says ", size);
   }
-  std::vector<StoredTensor> tensors;
+  Safetensors result;
+  const Json& config = member(member(header, "__metadata__"), config_key);
+  if (config.is_string()) result.config = config.get<std::string>();
   for (Entry& entry : entries) {
     entry.tensor.bytes = file.subspan(start + entry.begin, entry.end - entry.begin);
-    tensors.push_back(std::move(entry.tensor));
+    result.tensors.push_back(std::move(entry.tensor));
   }
-  return tensors;
+  return result;
 }
 
 ShardIndex parse_shard_index(Bytes file) {
@@ -159,12 +162,13 @@ std::int64_t TensorSpec::size_bytes() const {
 }
 
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
-                                     std::vector<TensorSpec> tensors)
+                                     std::vector<TensorSpec> tensors, std::string_view config)
     : file_(path) {
   // With the widest types first, each tensor is aligned without a gap.
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const TensorSpec& tensor) { return element_bits(tensor.dtype); });
   Json header = {{"__metadata__", {{"format", "pt"}}}};
+  if (!config.empty()) header["__metadata__"][config_key] = config;
   std::int64_t offset = 0;
   for (const TensorSpec& tensor : tensors) {
     if (header.contains(tensor.name)) fail("cannot write ", quote(tensor.name), " twice");

@@ -12,8 +12,14 @@ namespace tilefold::detail {
 /// The format has no signature, so this only sees whether JSON could follow the length.
 bool is_safetensors(Bytes file);
 
-/// The tensors in the order of their data, which they point to.
-std::vector<StoredTensor> parse_safetensors(Bytes file);
+struct Safetensors {
+  /// In the order of their data, which they point to.
+  std::vector<StoredTensor> tensors;
+  /// The text of a config.json, which SafetensorsWriter can keep in the metadata. Usually empty.
+  std::string config;
+};
+
+Safetensors parse_safetensors(Bytes file);
 
 /// From the name of each tensor to that of its shard, which stays inside the index's folder.
 using ShardIndex = std::map<std::string, std::string>;
@@ -32,7 +38,8 @@ struct TensorSpec {
 /// its type. The destination changes only at `commit`.
 class SafetensorsWriter {
  public:
-  SafetensorsWriter(const std::filesystem::path& path, std::vector<TensorSpec> tensors);
+  SafetensorsWriter(const std::filesystem::path& path, std::vector<TensorSpec> tensors,
+                    std::string_view config = {});
 
   /// Adds the next bytes of one tensor. Tensors may take turns.
   void append(const std::string& name, Bytes bytes);

@@ -19,12 +19,28 @@ std::vector<StoredTensor> read_gguf(Bytes bytes, std::size_t file_count, Store& 
   return std::move(gguf.tensors);
 }
 
-void add_file(const fs::path& path, std::size_t file_count, Store& store) {
+void read_config(Bytes bytes, Store& store) {
+  store.config = parse_config(bytes);
+  store.config_text = as_text(bytes);
+}
+
+std::vector<StoredTensor> read_safetensors(Bytes bytes, Store& store) {
+  Safetensors contents = parse_safetensors(bytes);
+  if (!contents.config.empty()) read_config(std::as_bytes(std::span(contents.config)), store);
+  return std::move(contents.tensors);
+}
+
+void add_file(const fs::path& path, const Location& location, Store& store) {
   const MappedFile& file = store.files.emplace_back(path);
   if (store.files.size() == 1) store.gguf = is_gguf(file.bytes());
   std::vector<StoredTensor> tensors = file.parse([&](Bytes bytes) {
-    return store.gguf ? read_gguf(bytes, file_count, store) : parse_safetensors(bytes);
+    return store.gguf ? read_gguf(bytes, location.files.size(), store)
+                      : read_safetensors(bytes, store);
   });
+  // So that an index cannot have one file parsed again under thousands of names.
+  if (tensors.empty() && !location.index.empty()) {
+    fail("the index is inconsistent: its shard ", quote(path.string()), " holds no tensor");
+  }
   for (StoredTensor& tensor : tensors) {
     tensor.file = &file;
     store.add(std::move(tensor));
@@ -34,7 +50,9 @@ void add_file(const fs::path& path, std::size_t file_count, Store& store) {
 
 void read_settings(Store& store) {
   const fs::path config = store.folder / "config.json";
-  if (is_present(config)) store.config = MappedFile(config).parse(parse_config);
+  if (store.config_text.empty() && is_present(config)) {
+    MappedFile(config).parse([&](Bytes bytes) { read_config(bytes, store); });
+  }
   const fs::path description = store.folder / "quant_model_description.json";
   if (is_present(description)) {
     store.config.tensor_schemes = MappedFile(description).parse(parse_tensor_schemes);
@@ -76,7 +94,7 @@ Store open_store(const fs::path& path) {
   const Location location = locate(path);
   Store store;
   store.folder = location.folder;
-  for (const fs::path& file : location.files) add_file(file, location.files.size(), store);
+  for (const fs::path& file : location.files) add_file(file, location, store);
   for (const auto& [name, shard] : location.index) {
     if (store.find(name) == nullptr) {
       fail("the index is inconsistent: it puts ", quote(name), " in ", quote(shard),

@@ -13,6 +13,8 @@ struct Store {
   std::filesystem::path folder;
   bool gguf = false;
   Config config;
+  /// What `config` was parsed from. Empty for GGUF, and if there is no config.json.
+  std::string config_text;
   std::list<MappedFile> files;
   std::map<std::string, StoredTensor, std::less<>> tensors;
 

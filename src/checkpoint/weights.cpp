@@ -2,6 +2,7 @@
 #include "checkpoint/weights.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace tilefold::detail {
@@ -123,6 +124,12 @@ void StoredWeights::read(std::int64_t matrix, std::int64_t first, const MutableV
   for (std::int64_t row = 0; row < out.shape.rows; row += chunk) {
     const MutableView rows = out.rows(row, std::min(chunk, out.shape.rows - row));
     read_chunk(*this, matrix, first + row, rows, rule, context);
+  }
+}
+
+void check_group_option(std::string_view caller, std::optional<Format> format, std::int64_t group) {
+  if (group < 0 || (group > 0 && format != Format::int8)) {
+    fail(caller, ": group is ", group, ", but it must be positive and goes with int8");
   }
 }
 

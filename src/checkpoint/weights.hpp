@@ -35,6 +35,9 @@ struct StoredWeights {
 /// Throws if the weights are missing or inconsistent, or in a scheme that is not supported.
 StoredWeights find_weights(const Store& store, const std::string& module);
 
+/// Checks the `group` that floats are to be quantized with.
+void check_group_option(std::string_view caller, std::optional<Format> format, std::int64_t group);
+
 /// All the matrices, in the format that they have.
 Tensor read_all(const StoredWeights& weights);
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "checkpoint/weights.hpp"
+#include "support/arithmetic.hpp"
 
 namespace tilefold::detail {
 namespace {
@@ -94,19 +95,22 @@ StoredWeights int8_weights(const Config& config, const StoredTensor& data,
   StoredWeights weights{&data, &scales, Format::int8, shape_of(data, data.shape)};
   if (scales.elements() == weights.shape.matrices || has_scales_per_row(weights, 1)) return weights;
   const std::int64_t k = weights.shape.columns;
-  // The last group may be short, and then only the settings can tell the size.
-  for (const std::int64_t group : config.group_sizes) {
-    if (has_scales_per_row(weights, scales_per_row(Format::int8, k, group))) weights.group = group;
-  }
   const std::int64_t groups = scales.shape.empty() ? 0 : scales.shape.back();
-  if (weights.group == 0 && groups > 0 && k % groups == 0 && has_scales_per_row(weights, groups)) {
+  if (groups == 0 || !has_scales_per_row(weights, groups)) fail_scale_shape(weights);
+  // The last group may be short, and then only the settings can tell the size.
+  const auto stated = config.group_sizes.lower_bound(divide_up(k, groups));
+  if (stated != config.group_sizes.end() && divide_up(k, *stated) == groups) {
+    weights.group = *stated;
+  } else if (k % groups == 0) {
     weights.group = k / groups;
+  } else {
+    fail_scale_shape(weights);
   }
-  if (weights.group == 0) fail_scale_shape(weights);
   return weights;
 }
 
-StoredWeights mxfp4_weights(const StoredTensor& data, const StoredTensor& scales) {
+StoredWeights mxfp4_weights(const std::string& module, const StoredTensor& data,
+                            const StoredTensor& scales) {
   Dimensions sizes = data.shape;
   // gpt-oss gives each block's bytes a dimension of their own.
   if (sizes.size() > 2 && sizes.size() == scales.shape.size() + 1 && sizes.back() == mx_block / 2) {
@@ -117,10 +121,12 @@ StoredWeights mxfp4_weights(const StoredTensor& data, const StoredTensor& scales
   if (data.dtype != "F4") shape.columns *= 2;
   if (shape.columns % 2 != 0) fail("the rows of ", data.label(), " are not whole bytes");
   const StoredWeights weights{&data, &scales, Format::mxfp4, shape};
-  if (!has_scales_per_row(weights, scales_per_row(weights.format, shape.columns))) {
-    fail_scale_shape(weights);
-  }
-  return weights;
+  const auto fits_bits = [&](std::int64_t bits) {
+    return has_scales_per_row(weights, divide_up(shape.columns * 4, bits * mx_block));
+  };
+  if (fits_bits(4)) return weights;
+  if (fits_bits(6) && data.dtype == "U8") refuse(module, "MXFP6");
+  fail_scale_shape(weights);
 }
 
 StoredWeights mxfp8_weights(const std::string& module, const StoredTensor& data,
@@ -132,9 +138,9 @@ StoredWeights mxfp8_weights(const std::string& module, const StoredTensor& data,
   if (mx_scales && has_scales_per_row(weights, scales_per_row(format, shape.columns))) {
     return weights;
   }
-  const auto blocks = [](std::int64_t size) { return (size + block - 1) / block; };
   if (scales.shape.size() == data.shape.size() &&
-      scales.elements() == shape.matrices * blocks(shape.rows) * blocks(shape.columns)) {
+      scales.elements() ==
+          shape.matrices * divide_up(shape.rows, block) * divide_up(shape.columns, block)) {
     refuse(module, "FP8 in 128x128 blocks");
   }
   if (!mx_scales) refuse(module, "FP8 with float scales");
@@ -147,7 +153,8 @@ StoredWeights scaled_weights(const Store& store, const std::string& module,
   if (data.dtype == "I8" && float_format(scales.dtype)) {
     return int8_weights(store.config, data, scales);
   }
-  if (is_one_of(data.dtype, {"U8", "I8", "F4"}) && mx_scales) return mxfp4_weights(data, scales);
+  if (is_one_of(data.dtype, {"U8", "I8", "F4"}) && mx_scales)
+    return mxfp4_weights(module, data, scales);
   if (is_one_of(data.dtype, {"F8_E4M3", "F8_E5M2"})) {
     return mxfp8_weights(module, data, scales, mx_scales);
   }
