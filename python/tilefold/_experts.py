@@ -1,0 +1,193 @@
+"""Mixture-of-experts layers and their routing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilefold import _activation, _arrays, _dispatch, _native
+from tilefold._activation import Activation
+from tilefold._arrays import Array
+from tilefold._native import Context, Error, PackedWeights
+from tilefold._operands import Input, Output, lower, optional, packed
+from tilefold._quantize import pack
+from tilefold._quantized import Quantized
+
+
+class Experts:
+    """A layer of E experts, with hidden size H and intermediate size I. Threads may share it.
+
+    Args:
+        gate_up: `[E, 2I, H]`, or `[E, I, H]` if the activation is not gated. Weights that are not
+            yet packed are taken to have gate in the first half and up in the second.
+        down: `[E, H, I]`. Weights of two dimensions are one expert.
+        activation: A name or an Activation.
+        gate_up_bias: `[E, 2I]` floats, which the layer copies.
+        down_bias: `[E, H]` floats, likewise.
+        input_format: What becomes of the activations before each multiplication, as for `matmul`.
+        scale_rule: For an MX `input_format`.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "Experts":
+        on_gpu = _dispatch.on_gpu(args[0] if args else kwargs.get("gate_up"))
+        layer: Experts = (
+            _dispatch.gpu_operator("Experts")(*args, **kwargs) if on_gpu else super().__new__(cls)
+        )
+        return layer
+
+    def __init__(
+        self,
+        gate_up: PackedWeights | Quantized | Array,
+        down: PackedWeights | Quantized | Array,
+        activation: str | Activation | None = "swiglu",
+        gate_up_bias: Array | None = None,
+        down_bias: Array | None = None,
+        *,
+        input_format: str = "precise",
+        scale_rule: str = "floor",
+    ) -> None:
+        function = _activation.lower(activation)
+        if not isinstance(gate_up, PackedWeights):
+            gate_up = pack(gate_up, gated="halves" if function.is_gated else None)
+        self._native = _native.Experts(
+            gate_up,
+            packed(down if isinstance(down, PackedWeights) else pack(down), "Experts: down"),
+            function,
+            optional(gate_up_bias, "Experts: gate_up_bias"),
+            optional(down_bias, "Experts: down_bias"),
+            input_format,
+            scale_rule,
+        )
+
+    def __call__(
+        self,
+        x: Array,
+        expert_ids: Array,
+        expert_weights: Array,
+        *,
+        out: Array | None = None,
+        threads: int = 0,
+    ) -> Array:
+        """The weighted sum of each token's experts, with the shape and type of `x`.
+
+        Args:
+            x: Floats of `[..., H]`.
+            expert_ids: Integers of `[..., top_k]`. An id of -1 or E skips its slot.
+            expert_weights: Floats of `[..., top_k]`.
+            out: An array of any float type to fill and return. It may be `x`.
+            threads: The threads for this call. 0 means `tilefold.threads()`.
+        """
+        tokens = lower(x, "Experts: x", flat=True)
+        ids, weights = lower_routing("Experts", tokens.shape, expert_ids, expert_weights)
+        format = tokens.format if out is None else None
+        output = Output("Experts", tokens.like, tokens.shape, format, out=out, flat=True)
+        self._native(tokens.operand, ids, weights, ids.shape[-1], output.operand, Context(threads))
+        return output.result()
+
+    @property
+    def expert_count(self) -> int:
+        """E."""
+        return self._native.expert_count
+
+    @property
+    def hidden_size(self) -> int:
+        """H."""
+        return self._native.hidden_size
+
+    @property
+    def intermediate_size(self) -> int:
+        """I."""
+        return self._native.intermediate_size
+
+    @property
+    def gate_up(self) -> PackedWeights:
+        """The first multiplication's weights."""
+        return self._native.gate_up
+
+    @property
+    def down(self) -> PackedWeights:
+        """The second multiplication's weights."""
+        return self._native.down
+
+    @property
+    def activation(self) -> Activation:
+        """What runs between the two multiplications."""
+        return _activation.lift(self._native.activation)
+
+    @property
+    def input_format(self) -> str:
+        """What becomes of the activations before each multiplication."""
+        return self._native.input_format
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the packed weights."""
+        return self.gate_up.nbytes + self.down.nbytes
+
+    def __deepcopy__(self, memo: object) -> "Experts":
+        return self
+
+    def __reduce__(self) -> Any:
+        return self.gate_up.__reduce__()
+
+    def __copy__(self) -> "Experts":
+        return self
+
+    def __repr__(self) -> str:
+        return (
+            f"Experts(expert_count={self.expert_count}, hidden_size={self.hidden_size}, "
+            f"intermediate_size={self.intermediate_size}, format={self.gate_up.format!r}, "
+            f"activation={self.activation.name!r}, input_format={self.input_format!r})"
+        )
+
+
+def wrap_experts(layer: _native.Experts) -> Experts:
+    """A layer that C++ has made."""
+    experts = object.__new__(Experts)
+    experts._native = layer
+    return experts
+
+
+def lower_routing(
+    operator: str, shape: tuple[int, ...], expert_ids: Array, expert_weights: Array
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """The routing of tokens of `shape`, as contiguous arrays."""
+    ids = _arrays.integers(expert_ids, f"{operator}: expert_ids")
+    weights = _arrays.floats(expert_weights, f"{operator}: expert_weights")
+    if ids.ndim != len(shape) or ids.shape[:-1] != shape[:-1] or weights.shape != ids.shape:
+        raise Error(
+            f"{operator}: x of {shape} needs expert_ids and expert_weights with one row of top_k "
+            f"for each token, not {ids.shape} and {weights.shape}"
+        )
+    return ids, weights
+
+
+def choose(
+    rows: Input, top_k: int, fill: Callable[[NDArray[np.int32], NDArray[np.float32]], None]
+) -> tuple[Array, Array]:
+    """The ids and weights that `fill` writes for `rows`."""
+    shape = (*rows.shape[:-1], top_k)
+    ids, weights = _arrays.empty(shape, "int32"), _arrays.empty(shape, "float32")
+    fill(ids, weights)
+    return (
+        _arrays.hand_back(ids, "int32", rows.like),
+        _arrays.hand_back(weights, "float32", rows.like),
+    )
+
+
+@_dispatch.dispatched
+def route(logits: Array, top_k: int, *, normalize: bool = True) -> tuple[Array, Array]:
+    """Chooses the `top_k` largest of `[..., E]` logits, in falling order, ties to the lower id.
+
+    Returns int32 ids and float32 weights of `[..., top_k]`. With `normalize` a token's weights are
+    a softmax over its chosen logits, and otherwise they are taken from the softmax over all E.
+    """
+    rows = lower(logits, "route: logits", flat=True)
+    if not 1 <= top_k <= rows.shape[-1]:
+        raise Error(f"route: top_k is {top_k}, but the logits are of {rows.shape[-1]} experts")
+    return choose(
+        rows,
+        top_k,
+        lambda ids, weights: _native.route(rows.operand, ids, weights, top_k, normalize),
+    )

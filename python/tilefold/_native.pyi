@@ -1,0 +1,174 @@
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+version: str
+
+class Error(ValueError): ...
+
+def threads() -> int: ...
+def set_threads(count: int) -> None: ...
+def isa() -> str: ...
+def set_isa(name: str) -> None: ...
+def supported_isas() -> list[str]: ...
+def release_workspace() -> None: ...
+
+class Context:
+    def __init__(self, threads: int = 0) -> None: ...
+
+class Operand: ...
+
+def borrow(capsule: object, /) -> tuple[NDArray[Any], tuple[int, int, int]]: ...
+def lend(bits: NDArray[Any], code: int, /) -> object: ...
+def row_sizes(format: str, columns: int, group: int, /) -> tuple[int, int]: ...
+def operand(
+    format: str,
+    data: NDArray[Any],
+    scales: NDArray[Any] | None,
+    columns: int,
+    group: int,
+    writable: bool,
+) -> Operand: ...
+def quantize(
+    x: Operand, out: Operand, scale_rule: str, smooth_scales: Operand | None, context: Context
+) -> None: ...
+def dequantize(q: Operand, out: Operand, context: Context, /) -> None: ...
+
+class PackedWeights:
+    @property
+    def format(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def group(self) -> int | None: ...
+    @property
+    def gated(self) -> str | None: ...
+    @property
+    def nbytes(self) -> int: ...
+
+def pack(weights: Operand, gated: str, context: Context, /) -> PackedWeights: ...
+def pack_each(matrices: Sequence[Operand], gated: str, context: Context, /) -> PackedWeights: ...
+
+class Activation:
+    name: str
+    is_gated: bool
+    alpha: float
+    limit: float
+    def __init__(self, name: str, alpha: float, limit: float, /) -> None: ...
+
+class Options:
+    def __init__(
+        self,
+        input_format: str,
+        scale_rule: str,
+        bias: Operand | None,
+        activation: Activation,
+        residual: Operand | None,
+    ) -> None: ...
+
+def matmul(
+    a: Operand, w: PackedWeights, out: Operand, options: Options, context: Context, /
+) -> None: ...
+def matmul_list(
+    problems: Sequence[tuple[Operand, PackedWeights, Operand, Options]], context: Context, /
+) -> None: ...
+def grouped_matmul(
+    a: Operand,
+    w: PackedWeights,
+    kind: str,
+    groups: NDArray[np.int64],
+    out: Operand,
+    options: Options,
+    context: Context,
+    /,
+) -> None: ...
+
+grouped_matmul_k = grouped_matmul
+
+class Experts:
+    gate_up: PackedWeights
+    down: PackedWeights
+    expert_count: int
+    hidden_size: int
+    intermediate_size: int
+    activation: Activation
+    input_format: str
+    def __init__(
+        self,
+        gate_up: PackedWeights,
+        down: PackedWeights,
+        activation: Activation,
+        gate_up_bias: Operand | None,
+        down_bias: Operand | None,
+        input_format: str,
+        scale_rule: str,
+    ) -> None: ...
+    def __call__(
+        self,
+        x: Operand,
+        ids: NDArray[np.int64],
+        weights: NDArray[np.float32],
+        top_k: int,
+        out: Operand,
+        context: Context,
+        /,
+    ) -> None: ...
+
+def route(
+    logits: Operand,
+    ids: NDArray[np.int32],
+    weights: NDArray[np.float32],
+    top_k: int,
+    normalize: bool,
+    /,
+) -> None: ...
+
+class Router:
+    expert_count: int
+    top_k: int
+    def __call__(
+        self, x: Operand, ids: NDArray[np.int32], weights: NDArray[np.float32], context: Context, /
+    ) -> None: ...
+
+class Checkpoint:
+    container: str
+    model_type: str
+    quantization: str
+    files: list[Path]
+    stacks: list[str]
+    layers: list[int]
+    def __init__(self, path: Path, stack: str, /) -> None: ...
+    def tensors(self) -> list[tuple[str, str, tuple[int, ...], int]]: ...
+    def describe(self, layer: int, /) -> dict[str, Any]: ...
+    def load_experts(
+        self,
+        layer: int,
+        format: str | None,
+        group: int,
+        input_format: str,
+        scale_rule: str | None,
+        activation: Activation | None,
+        first_expert: int,
+        expert_count: int | None,
+        progress: Callable[[int, int], object],
+        context: Context,
+    ) -> Experts: ...
+    def load_router(self, layer: int, top_k: int | None) -> Router: ...
+    def read_weights(
+        self, module: str, /
+    ) -> tuple[str, tuple[int, ...], int, NDArray[np.uint8], NDArray[np.uint8]]: ...
+
+def quantize_checkpoint(
+    input: Path,
+    output: Path,
+    format: str,
+    group: int,
+    scale_rule: str,
+    keep: Sequence[str],
+    progress: Callable[[int, int], object],
+    context: Context,
+    /,
+) -> tuple[str, dict[str, float], int, int, tuple[str, ...]]: ...

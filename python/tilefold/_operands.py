@@ -1,0 +1,177 @@
+"""Lowers an operator's arguments to what the extensions take, and makes room for its result.
+
+`name` is always what an error calls the argument, such as "matmul: bias". An operand has at most
+three dimensions, so more are merged into rows; `flat` merges all the leading ones in any case.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilefold import _activation, _arrays, _native
+from tilefold._activation import Activation
+from tilefold._arrays import Array
+from tilefold._native import Error, PackedWeights
+from tilefold._quantized import STORAGE, Quantized, native_group, storage_shapes
+
+PLAIN_FORMATS = ("float32", "bfloat16", "float16", "int32")
+
+
+class Input(NamedTuple):
+    """An argument: its operand, its format and shape, and the array that results should be like."""
+
+    operand: _native.Operand
+    format: str
+    shape: tuple[int, ...]
+    like: Array
+
+
+def _as_rows(array: NDArray[Any], name: str, writable: bool) -> NDArray[Any]:
+    rows = array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
+    if writable and array.size and not np.may_share_memory(rows, array):
+        raise Error(f"{name} has strides that do not let its leading dimensions merge into rows")
+    return rows
+
+
+def _operand(
+    format: str,
+    data: NDArray[Any],
+    scales: NDArray[Any] | None,
+    columns: int,
+    group: int,
+    name: str,
+    flat: bool,
+    writable: bool,
+) -> _native.Operand:
+    if scales is not None and scales.ndim < data.ndim:
+        scales = scales[..., None]
+    if data.ndim > 3 or (flat and data.ndim != 2):
+        data = _as_rows(data, name, writable)
+        scales = None if scales is None else _as_rows(scales, name, writable)
+    return _native.operand(format, data, scales, columns, group, writable)
+
+
+def lower(value: Array | Quantized, name: str, flat: bool = False, writable: bool = False) -> Input:
+    """An array or a Quantized as an operand."""
+    scales, group = None, 0
+    if isinstance(value, Quantized):
+        like, format, shape = value.data, value.format, value.shape
+        data = _arrays.borrow(value.data, name, writable).bits
+        scales = _arrays.borrow(value.scales, name, writable).bits
+        group = native_group(format, value.group, name)
+    else:
+        data, format = _arrays.borrow(value, name, writable)
+        like, shape = value, data.shape
+        if format not in PLAIN_FORMATS:
+            quantized = any(format in types for types, _ in STORAGE.values())
+            advice = "wrap it in tilefold.Quantized" if quantized else "convert it first"
+            raise Error(f"{name} is {format}, not one of {', '.join(PLAIN_FORMATS)}: {advice}")
+        if not shape:
+            raise Error(f"{name} must have at least one dimension")
+    operand = _operand(format, data, scales, shape[-1], group, name, flat, writable)
+    return Input(operand, format, shape, like)
+
+
+def optional(value: Array | None, name: str) -> _native.Operand | None:
+    """The operand of an argument that may be left out."""
+    return None if value is None else lower(value, name).operand
+
+
+def packed(weights: object, name: str) -> PackedWeights:
+    """`weights`, having checked that they are packed."""
+    if not isinstance(weights, PackedWeights):
+        kind = type(weights).__name__
+        raise Error(f"{name} must come from tilefold.pack on the same device, not be a {kind}")
+    return weights
+
+
+class Output:
+    """Where an operator writes: the caller's `out`, or new arrays of the same kind as `like`."""
+
+    def __init__(
+        self,
+        operator: str,
+        like: Array,
+        shape: tuple[int, ...],
+        format: str | None,
+        group: int | None = None,
+        out: Array | Quantized | None = None,
+        flat: bool = False,
+    ) -> None:
+        name = f"{operator}: out"
+        if out is not None:
+            given = lower(out, name, flat, writable=True)
+            if given.shape != shape:
+                raise Error(f"{name} has shape {given.shape}, but the result has {shape}")
+            if format not in (None, given.format):
+                raise Error(f"{name} is {given.format}, but {format} was asked for")
+            if group not in (None, getattr(out, "group", None)):
+                raise Error(f"{name} does not have the group size {group} that was asked for")
+            self.operand, self._result = given.operand, lambda: out
+            return
+
+        format = "float32" if format is None else format
+        size = native_group(format, group, f"{operator}: the group size")
+        data_shape, scales_shape = storage_shapes(format, shape, size)
+        if format in PLAIN_FORMATS:
+            data, scales = _arrays.empty(shape, format), None
+            self._result = lambda: _arrays.hand_back(data, format, like)
+        else:
+            (data_type, *_), (scales_type, *_) = STORAGE[format]
+            data = _arrays.empty(data_shape, data_type)
+            scales = factors = _arrays.empty(scales_shape, scales_type)
+            self._result = lambda: Quantized(
+                _arrays.hand_back(data, data_type, like),
+                _arrays.hand_back(factors, scales_type, like),
+                format,
+                group=group,
+                k=shape[-1],
+            )
+        self.operand = _operand(format, data, scales, shape[-1], size, name, flat, writable=True)
+
+    def result(self) -> Any:
+        """What the operator returns, once it has written."""
+        return self._result()
+
+
+def result_columns(w: PackedWeights, activation: str | Activation | None) -> int:
+    """N, or half of it after a gated activation."""
+    return w.shape[-2] // (2 if _activation.lower(activation).is_gated else 1)
+
+
+def matmul_options(
+    operator: str,
+    shape: tuple[int, ...],
+    *,
+    bias: Array | None = None,
+    activation: str | Activation | None = None,
+    residual: Array | None = None,
+    input_format: str = "precise",
+    scale_rule: str = "floor",
+    flat: bool = False,
+) -> _native.Options:
+    """The epilogue of a multiplication whose result has `shape`."""
+    added = None
+    if residual is not None:
+        added, _, given, _ = lower(residual, f"{operator}: residual", flat)
+        if given != shape:
+            raise Error(f"{operator}: residual has shape {given}, but the result has {shape}")
+    bias_operand = optional(bias, f"{operator}: bias")
+    return _native.Options(
+        input_format, scale_rule, bias_operand, _activation.lower(activation), added
+    )
+
+
+def group_list(operator: str, **lists: object) -> tuple[str, NDArray[np.int64]]:
+    """The one of `counts=`, `ends=` and `pairs=` that was given: its name and its numbers."""
+    given = [kind for kind, values in lists.items() if values is not None]
+    if len(given) != 1:
+        raise Error(f"{operator}: give exactly one of {', '.join(f'{kind}=' for kind in lists)}")
+    (kind,) = given
+    values = _arrays.integers(lists[kind], f"{operator}: {kind}")
+    row, wanted = ((2,), "(expert, count) pairs") if kind == "pairs" else ((), "integers")
+    if values.ndim == 0 or (values.size and values.shape[1:] != row):
+        raise Error(f"{operator}: {kind} must be a list of {wanted}, not of shape {values.shape}")
+    return kind, values

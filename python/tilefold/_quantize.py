@@ -1,0 +1,78 @@
+"""Quantizing, dequantizing and packing."""
+
+from collections.abc import Sequence
+
+from tilefold import _native
+from tilefold._arrays import Array
+from tilefold._dispatch import dispatched
+from tilefold._native import Context, Error, PackedWeights
+from tilefold._operands import Output, lower, optional
+from tilefold._quantized import STORAGE, Quantized
+
+
+@dispatched
+def quantize(
+    x: Array,
+    format: str,
+    *,
+    group: int | None = None,
+    scale_rule: str = "floor",
+    smooth_scales: Array | None = None,
+    out: Quantized | None = None,
+    threads: int = 0,
+) -> Quantized:
+    """Quantizes floats of `[..., K]` along K.
+
+    Args:
+        format: `int8`, `mxfp4`, `mxfp8_e4m3` or `mxfp8_e5m2`.
+        group: For int8, the values that share a scale. The default is a whole row.
+        scale_rule: How an MX scale follows from its block: `floor`, `ceil`, `rceil` or `even`.
+        smooth_scales: `[K]` floats that multiply the columns first, as in SmoothQuant.
+        out: A Quantized to fill and return.
+        threads: The threads for this call. 0 means `tilefold.threads()`.
+    """
+    if format not in STORAGE:
+        raise Error(f"quantize: format is {format!r}; expected one of {', '.join(STORAGE)}")
+    source = lower(x, "quantize: x")
+    output = Output("quantize", source.like, source.shape, format, group, out)
+    smooth = optional(smooth_scales, "quantize: smooth_scales")
+    _native.quantize(source.operand, output.operand, scale_rule, smooth, Context(threads))
+    result: Quantized = output.result()
+    return result
+
+
+@dispatched
+def dequantize(
+    q: Quantized, out_format: str | None = None, *, out: Array | None = None, threads: int = 0
+) -> Array:
+    """The values that `q` stands for, as float32, as `out_format`, or in `out`."""
+    source = lower(q, "dequantize: q")
+    output = Output("dequantize", source.like, source.shape, out_format, out=out)
+    _native.dequantize(source.operand, output.operand, Context(threads))
+    return output.result()
+
+
+@dispatched
+def pack(
+    weights: Quantized | Array | Sequence[Quantized | Array],
+    *,
+    gated: str | None = None,
+    threads: int = 0,
+) -> PackedWeights:
+    """Rearranges weights for the kernels, once. No value changes.
+
+    Args:
+        weights: `[N, K]`, or `[E, N, K]` for groups, or a list of E matrices; quantized or floats,
+            with any strides. The result does not refer to them.
+        gated: Where a gated activation finds gate and up among the N rows: `halves`, or
+            `interleaved` for even and odd rows. Left out, it means halves, a little more slowly.
+        threads: The threads for this call. 0 means `tilefold.threads()`.
+    """
+    layout = "none" if gated is None else gated
+    if isinstance(weights, list | tuple):
+        matrices = [lower(each, f"pack: weights[{i}]").operand for i, each in enumerate(weights)]
+        return _native.pack_each(matrices, layout, Context(threads))
+    source = lower(weights, "pack: weights")
+    if len(source.shape) not in (2, 3):
+        raise Error(f"pack: weights must be [N, K] or [E, N, K], not {source.shape}")
+    return _native.pack(source.operand, layout, Context(threads))

@@ -1,0 +1,139 @@
+"""Quantized arrays."""
+
+import operator
+from typing import Any
+
+from tilefold import _arrays, _native
+from tilefold._arrays import Array
+from tilefold._native import Error
+
+MX_BLOCK = 32
+_E8M0 = ("uint8", "float8_e8m0fnu")
+#: For each quantized format, the types that its data and its scales may have. The first is ours.
+STORAGE = {
+    "int8": (("int8",), ("float32",)),
+    "mxfp4": (("uint8", "float4_e2m1fn_x2"), _E8M0),
+    "mxfp8_e4m3": (("uint8", "float8_e4m3fn"), _E8M0),
+    "mxfp8_e5m2": (("uint8", "float8_e5m2"), _E8M0),
+}
+
+
+def native_group(format: str, group: int | None, name: str) -> int:
+    """A group size as C++ takes it: 0 unless it is an int8 group."""
+    if group is None or (format.startswith("mx") and group == MX_BLOCK):
+        return 0
+    if format != "int8":
+        raise Error(f"{name} is {group}, but only int8 has a choice of group size, not {format}")
+    if not 0 < operator.index(group) < 2**63:
+        raise Error(f"{name} must be positive, or None for one scale per row, not {group}")
+    return int(group)
+
+
+def storage_shapes(
+    format: str, shape: tuple[int, ...], group: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shapes of the data and of the scales. `group` is from `native_group`."""
+    rows = shape[:-1]
+    elements, scales = _native.row_sizes(format, shape[-1], group)
+    return (*rows, elements), rows if format == "int8" and not group else (*rows, scales)
+
+
+class Quantized:
+    """Quantized values of shape `[..., K]`: a pair of arrays, which are wrapped and never copied.
+
+    ============  ===========================  ============================================
+    format        data                         scales
+    ============  ===========================  ============================================
+    int8          int8 `[..., K]`              float32 `[...]`, or `[..., ceil(K / group)]`
+    mxfp4         uint8 `[..., ceil(K / 2)]`   uint8 `[..., ceil(K / 32)]`
+    mxfp8_*       uint8 `[..., K]`             uint8 `[..., ceil(K / 32)]`
+    ============  ===========================  ============================================
+
+    The matching float8 and packed float4 types will do for uint8, and `[..., 1]` for `[...]`.
+    mxfp4 has the even element in the low nibble, and needs `k` when K is odd.
+    """
+
+    __slots__ = ("_data", "_format", "_group", "_scales", "_shape")
+
+    def __init__(
+        self,
+        data: Array,
+        scales: Array,
+        format: str,
+        *,
+        group: int | None = None,
+        k: int | None = None,
+    ) -> None:
+        if format not in STORAGE:
+            raise Error(f"Quantized: format is {format!r}; expected one of {', '.join(STORAGE)}")
+        data_shape = _checked_shape(data, "data", format, STORAGE[format][0])
+        scales_shape = _checked_shape(scales, "scales", format, STORAGE[format][1])
+        if not data_shape:
+            raise Error("Quantized: data must have at least one dimension")
+        if k is None:
+            k = data_shape[-1] * (2 if format == "mxfp4" else 1)
+        elif not 0 <= operator.index(k) < 2**63:
+            raise Error(f"Quantized: k is {k}, which is out of range")
+        self._data, self._scales, self._format = data, scales, format
+        self._group = native_group(format, group, "Quantized: group")
+        self._shape = (*data_shape[:-1], int(k))
+
+        wanted_data, wanted_scales = storage_shapes(format, self._shape, self._group)
+        if wanted_scales == data_shape[:-1] and scales_shape == (*wanted_scales, 1):
+            scales_shape = wanted_scales
+        if (data_shape, scales_shape) != (wanted_data, wanted_scales):
+            raise Error(
+                f"Quantized: {format} values of shape {self._shape} with group={self.group} need "
+                f"data of {wanted_data} and scales of {wanted_scales}, "
+                f"not {data_shape} and {scales_shape}"
+            )
+
+    @property
+    def data(self) -> Array:
+        """The elements."""
+        return self._data
+
+    @property
+    def scales(self) -> Array:
+        """float32 factors for int8, and E8M0 bytes, which stand for `2 ** (byte - 127)`, for MX."""
+        return self._scales
+
+    @property
+    def format(self) -> str:
+        """`int8`, `mxfp4`, `mxfp8_e4m3` or `mxfp8_e5m2`."""
+        return self._format
+
+    @property
+    def group(self) -> int | None:
+        """The values that share a scale, or None for a whole row."""
+        return (self._group or None) if self._format == "int8" else MX_BLOCK
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the values, which for mxfp4 is not that of `data`."""
+        return self._shape
+
+    def dequantize(self, out_format: str | None = None, *, out: Array | None = None) -> Array:
+        """The values, `element * scale`, as float32 or as `out_format`."""
+        from tilefold._quantize import dequantize
+
+        return dequantize(self, out_format, out=out)
+
+    def __getitem__(self, index: Any) -> "Quantized":
+        """Indexes the leading dimensions. Rows stay whole."""
+        parts = index if isinstance(index, tuple) else (index,)
+        if len(parts) >= len(self._shape) or any(part is Ellipsis for part in parts):
+            raise Error(f"Quantized: only the leading dimensions of {self._shape} can be indexed")
+        data, scales = self._data[(*parts, ...)], self._scales[(*parts, ...)]
+        return Quantized(data, scales, self._format, group=self.group, k=self._shape[-1])
+
+    def __repr__(self) -> str:
+        return f"Quantized(format={self._format!r}, shape={self._shape}, group={self.group})"
+
+
+def _checked_shape(array: Array, part: str, format: str, types: tuple[str, ...]) -> tuple[int, ...]:
+    dtype, shape = _arrays.describe(array, f"Quantized: {part}")
+    if dtype not in types:
+        hint = ", with two values to a byte" if dtype == "float4_e2m1fn" else ""
+        raise Error(f"Quantized: {format} {part} must be {' or '.join(types)}{hint}, not {dtype}")
+    return shape
