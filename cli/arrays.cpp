@@ -11,13 +11,7 @@ using detail::fail;
 FloatArray parse_only_tensor(detail::Bytes file) {
   const std::vector<detail::StoredTensor> tensors = detail::parse_safetensors(file).tensors;
   if (tensors.size() != 1) fail("the file must hold one tensor, and it holds ", tensors.size());
-  const detail::StoredTensor& tensor = tensors.front();
-  if (!detail::float_format(tensor.dtype) && tensor.dtype != "F64") {
-    fail(tensor.label(), " must be BF16, F16, F32 or F64");
-  }
-  FloatArray array{tensor.shape, std::vector<float>(tensor.elements())};
-  tensor.read_floats(0, array.values);
-  return array;
+  return tensors.front().to_floats();
 }
 
 }  // namespace

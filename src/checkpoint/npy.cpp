@@ -49,60 +49,61 @@ Dimensions parse_shape(std::string_view text) {
   return shape;
 }
 
-std::size_t width_of(std::string_view type) {
-  for (const std::string_view known : {"<f2", "<f4", "<f8", ">f2", ">f4", ">f8"}) {
-    if (type == known) return type.back() - '0';
+/// The name in safetensors of a type such as "<f4".
+std::string npy_dtype(std::string_view type) {
+  constexpr std::pair<std::string_view, const char*> known[] = {
+      {"f2", "F16"}, {"f4", "F32"}, {"f8", "F64"}, {"V2", "BF16"}, {"b1", "BOOL"},
+      {"i1", "I8"},  {"i2", "I16"}, {"i4", "I32"}, {"i8", "I64"},  {"u1", "U8"},
+      {"u2", "U16"}, {"u4", "U32"}, {"u8", "U64"}};
+  for (const auto& [code, dtype] : known) {
+    if (type.find_first_of("<>|") == 0 && type.substr(1) == code) return dtype;
   }
-  fail("the array has the type ", quote(type), ", and must be float16, float32 or float64");
+  fail("the array has the type ", quote(type), ", which is not a plain float or integer");
 }
 
-std::vector<std::byte> swap_bytes(Bytes bytes, std::size_t width) {
-  std::vector<std::byte> swapped(bytes.size());
-  for (std::size_t i = 0; i < bytes.size(); ++i) swapped[i] = bytes[i ^ (width - 1)];
-  return swapped;
-}
-
-std::vector<float> from_fortran_order(const FloatArray& array) {
-  std::vector<float> values(array.values.size());
-  for (std::int64_t from = 0; from < std::ssize(values); ++from) {
-    std::int64_t rest = from;
-    std::int64_t to = 0;
-    for (const std::int64_t size : array.shape) {
-      to = to * size + rest % size;
-      rest /= size;
-    }
-    values[to] = array.values[from];
+/// The place in C order of an element's place in Fortran order.
+std::int64_t from_fortran_order(std::int64_t index, const Dimensions& shape) {
+  std::int64_t place = 0;
+  for (const std::int64_t size : shape) {
+    place = place * size + index % size;
+    index /= size;
   }
-  return values;
+  return place;
 }
 
 }  // namespace
 
 bool is_npy(Bytes file) { return as_text(file).starts_with(magic); }
 
-FloatArray parse_npy(Bytes file) {
+NpyTensor parse_npy_tensor(Bytes file) {
   if (!is_npy(file)) fail("this is not a .npy file");
   const std::string_view header = npy_header_of(file);
   std::string_view type = value_of(header, "descr");
   type = type.substr(0, type.find_first_of("'\""));
-  const std::size_t width = width_of(type);
-  StoredTensor stored{"array", 'F' + std::to_string(width * 8), {}, {}};
-  stored.shape = parse_shape(value_of(header, "shape"));
-
+  StoredTensor tensor{"array", npy_dtype(type), {}, {}};
+  tensor.shape = parse_shape(value_of(header, "shape"));
+  const std::int64_t count = tensor.elements();
+  const std::size_t width = type.back() - '0';
   const std::size_t start = header.data() + header.size() - as_text(file).data();
-  const std::size_t size = stored.elements() * width;
+  const std::size_t size = count * width;
   if (start + size > file.size()) fail_truncated(file.size(), start + size);
-  stored.bytes = file.subspan(start, size);
-  std::vector<std::byte> swapped;
-  if (type.front() == '>') stored.bytes = swapped = swap_bytes(stored.bytes, width);
+  tensor.bytes = file.subspan(start, size);
 
-  FloatArray array{stored.shape, std::vector<float>(stored.elements())};
-  stored.read_floats(0, array.values);
-  if (value_of(header, "fortran_order").starts_with("True")) {
-    array.values = from_fortran_order(array);
+  const bool fortran = value_of(header, "fortran_order").starts_with("True");
+  const std::size_t swap = type.front() == '>' ? width - 1 : 0;
+  if (!fortran && swap == 0) return {std::move(tensor), nullptr};
+  auto storage = std::make_unique<std::byte[]>(size);
+  for (std::int64_t from = 0; from < count; ++from) {
+    const std::int64_t to = fortran ? from_fortran_order(from, tensor.shape) : from;
+    for (std::size_t i = 0; i < width; ++i) {
+      storage[to * width + i] = tensor.bytes[from * width + (i ^ swap)];
+    }
   }
-  return array;
+  tensor.bytes = {storage.get(), size};
+  return {std::move(tensor), std::move(storage)};
 }
+
+FloatArray parse_npy(Bytes file) { return parse_npy_tensor(file).tensor.to_floats(); }
 
 std::string npy_header(const Dimensions& shape) {
   constexpr std::size_t alignment = 64;

@@ -64,4 +64,13 @@ void StoredTensor::read_floats(std::int64_t first, std::span<float> out) const {
   }
 }
 
+FloatArray StoredTensor::to_floats() const {
+  if (!float_format(dtype) && dtype != "F64") {
+    fail(label(), " must be bfloat16, float16, float32 or float64");
+  }
+  FloatArray array{shape, std::vector<float>(elements())};
+  read_floats(0, array.values);
+  return array;
+}
+
 }  // namespace tilefold::detail

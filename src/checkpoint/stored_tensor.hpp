@@ -29,6 +29,12 @@ std::optional<Format> float_format(std::string_view dtype);
 
 [[noreturn]] void fail_truncated(std::size_t has, std::uint64_t needs);
 
+/// A dense array in C order.
+struct FloatArray {
+  Dimensions shape;
+  std::vector<float> values;
+};
+
 struct StoredTensor {
   std::string name;
   std::string dtype;
@@ -42,6 +48,8 @@ struct StoredTensor {
   std::string label() const;
   /// Converts the elements from `first` on. The type is F64 or has a `float_format`.
   void read_floats(std::int64_t first, std::span<float> out) const;
+  /// All the elements. Throws unless they are floats.
+  FloatArray to_floats() const;
   void release(Bytes part) const {
     if (file != nullptr) file->release(part);
   }

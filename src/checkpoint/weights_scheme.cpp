@@ -38,9 +38,7 @@ bool all_zero(const StoredTensor& tensor) {
   if (!float_format(tensor.dtype)) {
     return std::ranges::all_of(tensor.bytes, [](std::byte byte) { return byte == std::byte{0}; });
   }
-  std::vector<float> values(tensor.elements());
-  tensor.read_floats(0, values);
-  return std::ranges::all_of(values, [](float value) { return value == 0; });
+  return std::ranges::all_of(tensor.to_floats().values, [](float value) { return value == 0; });
 }
 
 void refuse_by_settings(const Config& config, const std::string& module, const StoredTensor& data) {
