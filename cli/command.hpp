@@ -5,7 +5,7 @@
 //     int run(const Common& common) override { ...; return 0; }
 //     std::string name_ = "world";
 //   };
-//   const Registration<Greet> registration("greet", "Say hello");
+//   const Registration<Greet> greet_command("greet", "Say hello");
 //
 // The parser stays behind Arguments, so that only main.cpp pays for compiling it. A command reports
 // bad input by throwing: main prints the one message and exits with 2.

@@ -196,7 +196,7 @@ class Info : public Command {
   bool tensors_ = false;
 };
 
-const Registration<Info> registration("info", "Show this machine, or what a checkpoint holds");
+const Registration<Info> info_command("info", "Show this machine, or what a checkpoint holds");
 
 }  // namespace
 }  // namespace tilefold::cli

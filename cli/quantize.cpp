@@ -105,7 +105,7 @@ class Quantize : public Command {
   QuantizeCheckpointOptions options_;
 };
 
-const Registration<Quantize> registration("quantize", "Quantize a float checkpoint");
+const Registration<Quantize> quantize_command("quantize", "Quantize a float checkpoint");
 
 }  // namespace
 }  // namespace tilefold::cli

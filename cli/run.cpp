@@ -1,4 +1,6 @@
 // tilefold run: one expert layer, checked and timed.
+#include <cmath>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "arrays.hpp"
@@ -13,6 +15,26 @@ namespace {
 using detail::fail;
 
 constexpr std::int64_t default_tokens = 128;
+constexpr std::int64_t max_tokens = std::int64_t{1} << 31;
+
+/// What it took to get the layer ready.
+struct LoadCost {
+  double seconds = 0;
+  /// The most memory that the process has held, mapped files included. 0 if the system has no
+  /// /proc.
+  std::int64_t peak_bytes = 0;
+
+  static LoadCost since(std::chrono::steady_clock::time_point start) {
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    // getrusage would count the parent process too.
+    std::ifstream status("/proc/self/status");
+    std::int64_t kibibytes = 0;
+    for (std::string word; status >> word;) {
+      if (word == "VmHWM:") status >> kibibytes;
+    }
+    return {elapsed.count(), kibibytes * 1024};
+  }
+};
 
 struct Speed {
   bench::Timing timing;
@@ -128,10 +150,13 @@ class Run : public Command {
 
   int run(const Common& common) override {
     if (!std::isfinite(seconds_)) fail("--seconds must be finite");
+    if (tokens_ > max_tokens) fail("--tokens must be at most ", max_tokens);
     if (!output_.empty()) check_output(output_, choice_.checkpoint);
     std::optional<FloatArray> given;
     if (!input_.empty()) given = read_array(input_);
+    const auto start = std::chrono::steady_clock::now();
     Subject subject = prepare(choice_, common);
+    load_ = LoadCost::since(start);
     const std::int64_t hidden = subject.info.hidden_size;
     const FloatArray input =
         given ? take_tokens(std::move(*given), hidden) : generate_tokens(hidden);
@@ -187,6 +212,8 @@ class Run : public Command {
                                     " (name a CHECKPOINT to run real ones)");
     print_field("layer", summary(subject.info) + ", " + byte_size(packed_bytes(subject.experts)) +
                              " packed");
+    print_field("loaded", "in " + fixed(load_.seconds, 2) + " s, with at most " +
+                              byte_size(load_.peak_bytes) + " in memory");
     print_field("input", counted(tokens, "token") +
                              (input_.empty() ? ", generated" : " from " + input_) + ", as " +
                              choice_.input_format);
@@ -208,6 +235,8 @@ class Run : public Command {
       return;
     }
     Json document = to_json(subject);
+    document["load_seconds"] = load_.seconds;
+    document["load_peak_bytes"] = load_.peak_bytes;
     document["tokens"] = tokens;
     document.update(to_json(checked));
     if (speed) document.update(to_json(*speed));
@@ -221,9 +250,10 @@ class Run : public Command {
   std::string input_;
   std::string output_;
   double seconds_ = 1;
+  LoadCost load_;
 };
 
-const Registration<Run> registration("run", "Run an expert layer, check its result and time it");
+const Registration<Run> run_command("run", "Run an expert layer, check its result and time it");
 
 }  // namespace
 }  // namespace tilefold::cli
