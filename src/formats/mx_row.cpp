@@ -1,19 +1,11 @@
 #include "formats/mx_row.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "formats/access.hpp"
 #include "formats/codec.hpp"
 
 namespace tilefold::detail {
-namespace {
-
-/// With both units within 2^48 of 1, an int32 sum times the two is a normal float32, so scaling
-/// the rounded sum equals rounding the scaled sum.
-constexpr int max_unit_exponent = 47;
-
-}  // namespace
 
 MxRow::MxRow(Arena& arena, Format format, Index columns)
     : format_(format),
@@ -63,15 +55,11 @@ std::optional<int> MxRow::fold_base(int max_shift) {
     }
   }
   if (lowest == nan_scale) lowest = highest = scale_bias;
-  if (highest - lowest > max_shift || std::abs(lowest - scale_bias) > max_unit_exponent) {
-    return std::nullopt;
-  }
+  if (!can_fold(lowest, highest, max_shift)) return std::nullopt;
   for (Index block = 0; has_zero_block && block < blocks_; ++block) {
     if (is_zero(block)) scales_[block] = lowest;
   }
   return lowest;
 }
-
-float fold_unit(int byte) { return decode_scale(byte) * 0.5F; }
 
 }  // namespace tilefold::detail

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "formats/codec.hpp"
 #include "support/arena.hpp"
 #include "tilefold/tensor.hpp"
 
@@ -33,9 +34,9 @@ class MxRow {
   /// Blocks of zeros, whose scales mean nothing, are given that byte.
   std::optional<int> fold_base(int max_shift);
 
- private:
   bool is_zero(Index block) const;
 
+ private:
   Format format_ = Format::mxfp4;
   Index blocks_ = 0;
   std::uint8_t* codes_ = nullptr;
@@ -43,6 +44,15 @@ class MxRow {
 };
 
 /// The value of the integer 1 in an MXFP4 block with this scale byte.
-float fold_unit(int byte);
+constexpr float fold_unit(int byte) { return decode_scale(byte) * 0.5F; }
+
+/// Whether a row whose nonzero blocks have these scale bytes folds onto `lowest`.
+constexpr bool can_fold(int lowest, int highest, int max_shift) {
+  // With both units within 2^48 of 1, an int32 sum times the two is a normal float32, so scaling
+  // the rounded sum equals rounding the scaled sum.
+  constexpr int max_unit_exponent = 47;
+  return highest - lowest <= max_shift && lowest >= scale_bias - max_unit_exponent &&
+         lowest <= scale_bias + max_unit_exponent;
+}
 
 }  // namespace tilefold::detail
