@@ -23,8 +23,8 @@ add_library(tilefold_bench STATIC
 )
 target_include_directories(tilefold_bench PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilefold_bench
-  PUBLIC tilefold
-  PRIVATE tilefold_internals tilefold_checkpoint tilefold_reference nlohmann_json::nlohmann_json
+  PUBLIC tilefold tilefold_internals
+  PRIVATE tilefold_checkpoint tilefold_reference nlohmann_json::nlohmann_json
           OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Only the generator and the probes do heavy work. The rest compiles much faster at -O1.

@@ -4,12 +4,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
-#include <span>
+#include <optional>
 #include <vector>
 
 #include "bench/timing.hpp"
+#include "support/pages.hpp"
 #include "tilefold/runtime.hpp"
 
 namespace tilefold::bench {
@@ -19,6 +18,9 @@ struct Ceilings {
   double int8 = 0;
   double bfloat16 = 0;   ///< The float32 peak on an instruction set without bfloat16 products.
   double bandwidth = 0;  ///< Bytes read from memory.
+  /// Integer products with 16-bit sums, which small operands such as MXFP4's allow. It is 0 on an
+  /// instruction set where they are no faster.
+  double narrow = 0;
 };
 
 enum class Peak : std::uint8_t { int8, bfloat16 };
@@ -28,12 +30,15 @@ struct Work {
   double operations = 0;
   double bytes = 0;
   Peak peak = Peak::int8;
+  bool fits_narrow = false;  ///< Whether a kernel could run it at the narrow peak.
 };
 
 double peak_rate(Peak peak, const Ceilings& ceilings);
 
 /// max(operations / peak rate, bytes / bandwidth).
 double floor_seconds(const Work& work, const Ceilings& ceilings);
+/// The same with the narrow peak, where there is one and the work fits it.
+std::optional<double> narrow_floor_seconds(const Work& work, const Ceilings& ceilings);
 bool is_memory_bound(const Work& work, const Ceilings& ceilings);
 
 /// A size well beyond what the caches of `threads` cores hold.
@@ -58,10 +63,6 @@ class Probes {
   Ceilings measure();
 
  private:
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
-  };
-
   Measurement race(std::vector<Contender> contenders, double seconds, std::size_t probe_samples);
   void read_next_slice();
 
@@ -69,7 +70,7 @@ class Probes {
   int threads_;
   std::size_t slices_;  // per thread
   std::size_t next_slice_ = 0;
-  std::unique_ptr<std::byte, Free> memory_;
+  detail::Pages memory_;
 };
 
 }  // namespace tilefold::bench

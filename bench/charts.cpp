@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <set>
+#include <sstream>
 
 #include "bench/svg.hpp"
 #include "bench/text.hpp"
@@ -36,42 +39,63 @@ bool is_on_roofline(const Table& table, const Result& result) {
   return table.shown == Shown::on_roofline && result.work.operations > 0 && !result.fault;
 }
 
+double highest_peak(const Ceilings& ceilings) {
+  return std::max({ceilings.int8, ceilings.narrow, ceilings.bfloat16});
+}
+
 Point roofline_point(const Result& result) {
   return {std::log10(result.work.operations / result.work.bytes),
           std::log10(result.work.operations / result.timing.seconds / 1e9)};
 }
 
-void draw_decades(Svg& svg, const Axis& x, const Axis& y) {
-  const auto number = [](int decade) {
-    return decimal(std::pow(10, decade), std::max(0, -decade));
-  };
-  for (auto decade = static_cast<int>(std::ceil(x.low)); decade <= x.high; ++decade) {
-    svg.line({x(decade), y.from}, {x(decade), y.to}, "grid");
-    svg.text({x(decade), y.from + 14}, number(decade), "muted", Align::middle);
+/// The numbers 1, 2, 5, 10, 20 and so on whose logarithms lie on the axis.
+std::vector<double> round_numbers(const Axis& axis, std::initializer_list<double> leading) {
+  std::vector<double> numbers;
+  for (auto decade = static_cast<int>(std::floor(axis.low)); decade <= axis.high; ++decade) {
+    for (const double digit : leading) {
+      const double place = decade + std::log10(digit);
+      if (place >= axis.low && place <= axis.high) numbers.push_back(digit * std::pow(10, decade));
+    }
   }
-  for (auto decade = static_cast<int>(std::ceil(y.low)); decade <= y.high; ++decade) {
-    svg.line({x.from, y(decade)}, {x.to, y(decade)}, "grid");
-    svg.text({x.from - 8, y(decade)}, number(decade), "muted", Align::end);
+  return numbers;
+}
+
+void draw_log_grid(Svg& svg, const Axis& x, const Axis& y) {
+  const auto name = [](double number) { return decimal(number, number < 1 ? 1 : 0); };
+  for (const double number : round_numbers(x, {1})) {
+    const double at = x(std::log10(number));
+    svg.line({at, y.from}, {at, y.to}, "grid");
+    svg.text({at, y.from + 14}, name(number), "muted", Align::middle);
   }
-  svg.text({Svg::margin, y.to}, "Gop/s", "muted");
+  for (const double number : round_numbers(y, {1, 2, 5})) {
+    const double at = y(std::log10(number));
+    svg.line({x.from, at}, {x.to, at}, "grid");
+    svg.text({x.from - 8, at}, name(number), "muted", Align::end);
+  }
+  svg.line({x.from, y.from}, {x.to, y.from}, "axis");
+  svg.text({x.from - 8, y.to - 12}, "Gop/s", "muted", Align::end);
   svg.text({(x.from + x.to) / 2, y.from + 34}, "operations per byte of weights", "muted",
            Align::middle);
 }
 
+/// The flat roofs are named in the margin, where no mark can hide them.
 void draw_roofs(Svg& svg, const Ceilings& ceilings, const Axis& x, const Axis& y) {
   const double slope = std::log10(ceilings.bandwidth / 1e9);
-  const double int8 = std::log10(ceilings.int8 / 1e9);
-  const double bfloat16 = std::log10(ceilings.bfloat16 / 1e9);
-  svg.line({x(x.low), y(slope + x.low)}, {x(int8 - slope), y(int8)}, "roof");
-  svg.line({x(int8 - slope), y(int8)}, {x.to, y(int8)}, "roof");
-  svg.line({x(bfloat16 - slope), y(bfloat16)}, {x.to, y(bfloat16)}, "dashed");
-  svg.text({x.to, y(int8) - 12}, "int8 " + decimal(ceilings.int8 / 1e9, 0) + " Gop/s", "ink",
-           Align::end);
-  svg.text({x.to, y(bfloat16) + 22}, "bfloat16 " + decimal(ceilings.bfloat16 / 1e9, 0) + " Gop/s",
-           "muted", Align::end);
-  const double middle = (x.low + 2 * (int8 - slope)) / 3;
+  const double top = std::log10(highest_peak(ceilings) / 1e9);
+  const double start = std::max(x.low, y.low - slope);
+  svg.line({x(start), y(slope + start)}, {x(top - slope), y(top)}, "roof");
+  const double middle = (start + top - slope) / 2;
   svg.text({x(middle) - 12, y(slope + middle) - 6},
-           "memory " + decimal(ceilings.bandwidth / 1e9, 0) + " GB/s", "ink", Align::end);
+           "memory, " + decimal(ceilings.bandwidth / 1e9, 0) + " GB/s", "ink", Align::end);
+  const auto draw_flat = [&](const std::string& name, double rate, const char* style) {
+    if (rate == 0) return;
+    const double level = std::log10(rate / 1e9);
+    svg.line({x(level - slope), y(level)}, {x.to, y(level)}, style);
+    svg.text({x.to + 8, y(level)}, name + ", " + decimal(rate / 1e9, 0));
+  };
+  draw_flat("16-bit sums", ceilings.narrow, "dashed");
+  draw_flat("int8", ceilings.int8, "roof");
+  draw_flat("bfloat16", ceilings.bfloat16, "dashed");
 }
 
 std::string draw_roofline(const Report& report) {
@@ -93,16 +117,17 @@ std::string draw_roofline(const Report& report) {
 
   const Ceilings& ceilings = report.ceilings;
   const double ridge = std::log10(ceilings.int8 / ceilings.bandwidth);
-  Axis x{std::min(0.0, ridge - 1), ridge + 1, 76, right_edge};
-  Axis y{std::log10(ceilings.bandwidth / 1e9) + x.low, std::log10(ceilings.int8 / 1e9) + 0.2, 440,
-         Svg::top + 12};
+  Axis x{std::min(0.0, ridge - 1), ridge + 1, 68, right_edge - 116};
+  Axis y{std::log10(ceilings.bandwidth / 1e9) + x.low,
+         std::log10(highest_peak(ceilings) / 1e9) + 0.1, 440, Svg::top + 24};
   for (const Mark& mark : marks) {
     x.high = std::max(x.high, mark.at.x + 0.2);
     x.low = std::min(x.low, mark.at.x - 0.1);
     y.low = std::min(y.low, mark.at.y - 0.1);
   }
-  Svg svg("Roofline", machine_text(report));
-  draw_decades(svg, x, y);
+  Svg svg("Roofline",
+          "Each mark is one case, under the best ceilings of the run. " + machine_text(report));
+  draw_log_grid(svg, x, y);
   draw_roofs(svg, ceilings, x, y);
   for (const Mark& mark : marks) {
     svg.dot({x(mark.at.x), y(mark.at.y)}, Svg::series(mark.series), mark.tooltip);
@@ -112,91 +137,157 @@ std::string draw_roofline(const Report& report) {
 
 // Bars of floor / time, for the peers and for the ladder.
 
-/// Starts a group of bars with its title and a scale. Returns the y of the first bar.
-double draw_share_scale(Svg& svg, const Axis& x, double y, const std::string& title,
-                        double height) {
-  svg.text({Svg::margin, y + 16}, title, "ink strong");
-  for (const double share : {0.0, 0.25, 0.5, 0.75, 1.0}) {
-    svg.text({x(share), y + 34}, share == 1 ? "floor" : whole_percent(share), "muted small",
-             Align::middle);
-    svg.line({x(share), y + 42}, {x(share), y + 44 + height}, share == 1 ? "dashed" : "grid");
-  }
-  return y + 46;
-}
-
-/// A bar is cut off a little past the floor.
-void draw_bar(Svg& svg, const Axis& x, double y, double height, double share,
-              const std::string& colour) {
-  svg.box({x.from, y}, {x(std::min(share, 1.04)) - x.from, height}, colour);
+/// The ticks of a scale of shares that reaches the floor and `largest`.
+std::vector<double> share_ticks(double largest) {
+  const double step = 0.25 * std::ceil(std::max(largest, 1.0) / 1.25);
+  std::vector<double> ticks = {0};
+  while (ticks.back() + step <= std::max(largest, 1.0)) ticks.push_back(ticks.back() + step);
+  return ticks;
 }
 
 bool is_sound_peer(const Rival& rival) { return rival.is_peer && !rival.fault; }
 
-std::string draw_peers(const Report& report) {
-  constexpr double bar = 13;
-  constexpr double gap = 8;
-  const Axis x{0, 1, 276, 690};
-  const auto bars_of = [](const Result& result) {
-    const auto peers = std::ranges::count_if(result.rivals, is_sound_peer);
-    return peers == 0 || result.fault ? 0.0 : static_cast<double>(peers + 1);
-  };
-  Svg svg("Tilefold and its peers",
-          "Share of the machine's limit; longer is faster. " + machine_text(report));
-  std::vector<std::string> names = {"Tilefold"};
-  double y = Svg::top + 20;
+/// Results that stand side by side, each as a group of columns.
+struct Panel {
+  std::string subject;
+  std::string title;
+  std::vector<const Result*> results = {};
+};
+
+std::vector<Panel> panels_of(const Report& report) {
+  constexpr std::size_t most_groups = 9;
+  std::vector<Panel> panels;
   for (const Table& table : report.tables) {
-    double height = 0;
+    const std::size_t earlier = panels.size();
     for (const Result& result : table.results) {
-      if (bars_of(result) > 0) height += bars_of(result) * bar + gap;
-    }
-    if (height == 0) continue;
-    y = draw_share_scale(svg, x, y, table.title, height);
-    for (const Result& result : table.results) {
-      if (bars_of(result) == 0) continue;
-      svg.text({x.from - 10, y + bars_of(result) * bar / 2}, result.name, "ink", Align::end);
-      const auto draw = [&](const std::string& name, double lead, const std::string& remark) {
-        draw_bar(svg, x, y, bar - 2, result.floor_share() / lead,
-                 Svg::series(index_in(names, name)));
-        const double ms = result.timing.seconds * lead * 1e3;
-        const char* style = remark.empty() ? "ink small strong" : "muted small";
-        svg.text({x.to + 76, y + 5}, decimal(ms, ms < 10 ? 2 : 1) + " ms", style, Align::end);
-        svg.text({right_edge, y + 5}, remark, style, Align::end);
-        y += bar;
-      };
-      draw(names.front(), 1, "");
-      for (const Rival& rival : result.rivals) {
-        const double lead = result.lead_over(rival);
-        if (is_sound_peer(rival)) draw(rival.name, lead, decimal(lead, 2) + "× ours");
+      if (result.fault || std::ranges::none_of(result.rivals, is_sound_peer)) continue;
+      if (panels.size() == earlier || panels.back().subject != result.subject ||
+          panels.back().results.size() == most_groups) {
+        panels.push_back({result.subject, table.title});
       }
-      y += gap;
+      panels.back().results.push_back(&result);
     }
   }
-  if (names.size() == 1) return {};
+  return panels;
+}
+
+/// Our column and the peers', each under its time, and below them our lead over the fastest peer.
+void draw_group(Svg& svg, const Result& result, double middle, double room, const Axis& y,
+                std::vector<std::string>& names) {
+  const auto columns = static_cast<double>(std::ranges::count_if(result.rivals, is_sound_peer) + 1);
+  const double pitch = std::min(40.0, room * 0.88 / columns);
+  double left = middle - pitch * columns / 2;
+  const auto draw = [&](const std::string& name, double lead, const char* style) {
+    const double top = y(result.floor_share() / lead);
+    const double ms = result.timing.seconds * lead * 1e3;
+    svg.box({left + 1, top}, {pitch - 2, y.from - top}, Svg::series(index_in(names, name)));
+    svg.label({left + pitch / 2, top - 9}, decimal(ms, ms < 0.995 ? 2 : ms < 9.95 ? 1 : 0), style);
+    left += pitch;
+  };
+  draw(names.front(), 1, "ink small strong");
+  double least_lead = std::numeric_limits<double>::infinity();
+  for (const Rival& rival : result.rivals) {
+    if (!is_sound_peer(rival)) continue;
+    draw(rival.name, result.lead_over(rival), "muted small");
+    least_lead = std::min(least_lead, result.lead_over(rival));
+  }
+  svg.text({middle, y.from + 15}, decimal(least_lead, 2) + "×",
+           least_lead >= 1 ? "s0 strong" : "muted strong", Align::middle);
+  std::istringstream caption(result.caption.empty() ? result.name : result.caption);
+  std::string line;
+  for (const auto& [below, style] : {std::pair{33, "ink"}, std::pair{49, "muted small"}}) {
+    if (std::getline(caption, line, '/'))
+      svg.text({middle, y.from + below}, line, style, Align::middle);
+  }
+}
+
+/// Returns the y below the panel.
+double draw_panel(Svg& svg, const Panel& panel, double top, std::vector<std::string>& names) {
+  constexpr double left = 68;
+  double largest = 1;
+  for (const Result* result : panel.results) {
+    largest = std::max(largest, result->floor_share());
+    for (const Rival& rival : result->rivals) {
+      if (!is_sound_peer(rival)) continue;
+      largest = std::max(largest, result->floor_share() / result->lead_over(rival));
+    }
+  }
+  const Axis y{0, largest, top + 168, top + 48};
+  svg.text({Svg::margin, top + 16}, panel.title, "ink strong");
+  svg.text({right_edge, top + 16}, panel.subject, "ink strong", Align::end);
+  for (const double share : share_ticks(largest)) {
+    svg.line({left, y(share)}, {right_edge, y(share)}, share == 1 ? "dashed" : "grid");
+    svg.text({left - 8, y(share)}, whole_percent(share), "muted small", Align::end);
+  }
+  const double room = (right_edge - left) / static_cast<double>(panel.results.size());
+  double middle = left + room / 2;
+  for (const Result* result : panel.results) {
+    draw_group(svg, *result, middle, room, y, names);
+    middle += room;
+  }
+  svg.line({left, y.from}, {right_edge, y.from}, "axis");
+  return y.from + 64;
+}
+
+std::string draw_peers(const Report& report) {
+  const std::vector<Panel> panels = panels_of(report);
+  if (panels.empty()) return {};
+  Svg svg("Tilefold and its peers",
+          "Speed as a share of the machine's limit; taller is faster. " + machine_text(report));
+  std::vector<std::string> names = {"Tilefold"};
+  std::set<std::string> caveats;
+  double y = Svg::top + 26;
+  for (const Panel& panel : panels) {
+    y = draw_panel(svg, panel, y, names);
+    for (const Result* result : panel.results) {
+      for (const Rival& rival : result->rivals) {
+        if (!rival.caveat.empty()) caveats.insert(rival.name + " " + rival.caveat + ".");
+      }
+    }
+  }
   svg.legend(Svg::top, names);
-  return svg.finish(y + 12);
+  svg.text({Svg::margin, y += 8},
+           "Above each column is its time in milliseconds. Below each group is the fastest peer's "
+           "time over Tilefold's.",
+           "muted small");
+  for (const std::string& caveat : caveats) svg.text({Svg::margin, y += 16}, caveat, "muted small");
+  return svg.finish(y + 22);
+}
+
+/// Returns the y below the ladder.
+double draw_ladder(Svg& svg, const Ladder& ladder, double y) {
+  constexpr double row = 24;
+  Axis x{0, 1, 190, 560};
+  for (std::size_t rung = 0; rung < ladder.rungs.size(); ++rung) {
+    x.high = std::max(x.high, gain_of(ladder, rung).floor_share);
+  }
+  svg.text({Svg::margin, y + 16}, ladder.title, "ink strong");
+  y += 46;
+  const double bottom = y + row * static_cast<double>(ladder.rungs.size()) - 2;
+  for (const double share : share_ticks(x.high)) {
+    svg.text({x(share), y - 13}, whole_percent(share), "muted small", Align::middle);
+    svg.line({x(share), y - 4}, {x(share), bottom}, share == 1 ? "dashed" : "grid");
+  }
+  for (std::size_t rung = 0; rung < ladder.rungs.size(); ++rung, y += row) {
+    const Gain gain = gain_of(ladder, rung);
+    const bool gains = gain.speedup > 1 + gain.noise;
+    svg.text({x.from - 10, y + 9}, ladder.rungs[rung].name, "ink", Align::end);
+    svg.box({x.from, y}, {x(gain.floor_share) - x.from, 18}, gains ? "s0" : "faint");
+    svg.text({x.to + 52, y + 9}, whole_percent(gain.floor_share), "ink", Align::end);
+    if (rung == 0) continue;
+    svg.text({x.to + 72, y + 9}, decimal(gain.speedup, 2) + "×, " + gain.verdict(),
+             gains ? "ink strong" : "muted");
+  }
+  return y;
 }
 
 std::string draw_ladders(const Report& report) {
   if (report.ladders.empty()) return {};
-  constexpr double row = 24;
-  const Axis x{0, 1, 190, 560};
   Svg svg("The optimizations, one at a time",
           "Share of the machine's limit, geometric mean over the shapes. " + machine_text(report));
   double y = Svg::top;
-  for (const Ladder& ladder : report.ladders) {
-    y = draw_share_scale(svg, x, y, ladder.title, row * static_cast<double>(ladder.rungs.size()));
-    for (std::size_t rung = 0; rung < ladder.rungs.size(); ++rung, y += row) {
-      const Gain gain = gain_of(ladder, rung);
-      const bool gains = gain.speedup > 1 + gain.noise;
-      svg.text({x.from - 10, y + 9}, ladder.rungs[rung].name, "ink", Align::end);
-      draw_bar(svg, x, y, 18, gain.floor_share, Svg::series(gains ? 0 : 2));
-      svg.text({x.to + 52, y + 9}, whole_percent(gain.floor_share), "ink", Align::end);
-      if (rung == 0) continue;
-      svg.text({x.to + 72, y + 9}, decimal(gain.speedup, 2) + "×, " + gain.verdict(),
-               gains ? "ink strong" : "muted");
-    }
-  }
-  return svg.finish(y + 16);
+  for (const Ladder& ladder : report.ladders) y = draw_ladder(svg, ladder, y) + 6;
+  return svg.finish(y + 12);
 }
 
 // The timeline.

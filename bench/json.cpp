@@ -7,9 +7,13 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+Json unless_zero(double value) { return value > 0 ? Json(value) : Json(); }
+
 Json json_of(const Ceilings& ceilings) {
-  return {
-      {"int8", ceilings.int8}, {"bfloat16", ceilings.bfloat16}, {"bandwidth", ceilings.bandwidth}};
+  return {{"int8", ceilings.int8},
+          {"narrow", unless_zero(ceilings.narrow)},
+          {"bfloat16", ceilings.bfloat16},
+          {"bandwidth", ceilings.bandwidth}};
 }
 
 /// What our results and our rivals' have in common.
@@ -29,13 +33,16 @@ Json json_of(const Result& result) {
   json["bound"] = is_memory_bound(result.work, result.ceilings) ? "memory" : "compute";
   json["floor_seconds"] = floor_seconds(result.work, result.ceilings);
   json["floor_share"] = result.floor_share();
-  json["target_floor_share"] = result.target > 0 ? Json(result.target) : Json();
+  json["target_floor_share"] = unless_zero(result.target);
+  json["narrow_floor_share"] = unless_zero(result.narrow_floor_share().value_or(0));
   json["figures"] = Json::object();
   for (const Figure& figure : result.figures) json["figures"][figure.name] = figure.value;
   json["rivals"] = Json::array();
   for (const Rival& rival : result.rivals) {
     Json entry = timed_json(rival.name, rival.timing, rival.fault);
     entry["time_over_ours"] = result.lead_over(rival);
+    entry["target_time_over_ours"] = unless_zero(rival.target);
+    entry["caveat"] = rival.caveat.empty() ? Json() : Json(rival.caveat);
     entry["peer_path"] = rival.is_peer ? Json(rival.path) : Json();
     json["rivals"].push_back(entry);
   }

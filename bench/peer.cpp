@@ -72,16 +72,19 @@ std::vector<float> PeerWeights::row(std::int64_t index) const {
   return values;
 }
 
-std::optional<std::string> peer_mismatch(std::span<const float> expected,
-                                         std::span<const float> got) {
+double relative_error(std::span<const float> expected, std::span<const float> got) {
   double error = 0;
   double size = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     error += std::pow(double{got[i]} - expected[i], 2);
     size += std::pow(double{expected[i]}, 2);
   }
-  if (error <= size * peer_tolerance * peer_tolerance) return {};
-  return "relative error " + std::to_string(std::sqrt(error / size));
+  return error == 0 ? 0 : std::sqrt(error / size);
+}
+
+std::optional<std::string> peer_fault(double error) {
+  if (error <= peer_tolerance) return {};
+  return "relative error " + std::to_string(error);
 }
 
 }  // namespace tilefold::bench

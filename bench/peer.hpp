@@ -24,6 +24,7 @@ class PeerWeights {
   static std::vector<PeerWeights> load(std::span<const TilefoldPeer* const> peers,
                                        const View& weights, const std::optional<View>& down = {});
 
+  const TilefoldPeer& library() const { return *peer_; }
   std::string name() const;
 
   /// Returns a description of the code that will run, unless the peer declines.
@@ -40,9 +41,11 @@ class PeerWeights {
   std::int64_t columns_;
 };
 
+/// The RMS of the difference over that of `expected`.
+double relative_error(std::span<const float> expected, std::span<const float> got);
+
 /// Peers round their activations in their own ways, so their results need only be near ours.
-/// Says how far off `got` is, if that is too far.
-std::optional<std::string> peer_mismatch(std::span<const float> expected,
-                                         std::span<const float> got);
+/// Says so if this relative error is too large.
+std::optional<std::string> peer_fault(double error);
 
 }  // namespace tilefold::bench

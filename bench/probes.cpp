@@ -73,6 +73,10 @@ TILEFOLD_PROBE(float_portable, Floats128,
                asm("fmla %0.4s, %1.4s, %2.4s"
                    : "+w"(sum)
                    : "w"(a), "w"(b)));
+TILEFOLD_PROBE(int8_dotprod, Shorts128,
+               asm(".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.16b"
+                   : "+w"(sum)
+                   : "w"(a), "w"(b)));
 #else
 TILEFOLD_PROBE(float_portable, Floats128, sum += a * b);
 #endif
@@ -93,11 +97,32 @@ using Floats512 = float __attribute__((vector_size(64)));
     asm(instructions : [sum] "+x"(sum), [t] "=&x"(scratch) : [a] "x"(a), [b] "x"(b)); \
   })
 
-// The fastest sequence that AVX2 has. It saturates on full-range int8, so no exact kernel for such
-// data can reach it.
-TILEFOLD_X86_PROBE(
-    int8_avx2, "avx2", Ints256,
-    "vpmaddubsw %[b], %[a], %[t]; vpmaddwd %[b], %[t], %[t]; vpaddd %[t], %[sum], %[sum]");
+// Six products and then their six additions. Of the orders tried, this one loses the fewest turns
+// of the multipliers to additions that were sent to the same port.
+#define TILEFOLD_SIX(multiply, add)                                                               \
+  ".irp t, 6, 7, 8, 9, 10, 11\n" multiply " %%ymm14, %%ymm15, %%ymm\\t\n.endr\n" add              \
+  " %%ymm6, %%ymm0, %%ymm0\n" add " %%ymm7, %%ymm1, %%ymm1\n" add " %%ymm8, %%ymm2, %%ymm2\n" add \
+  " %%ymm9, %%ymm3, %%ymm3\n" add " %%ymm10, %%ymm4, %%ymm4\n" add " %%ymm11, %%ymm5, %%ymm5\n"
+#define TILEFOLD_AVX2_LOOP(steps, body)                                                        \
+  asm volatile("vzeroall\n.p2align 6\n1:\n" body "dec %0\njnz 1b\nvzeroupper"                  \
+               : "+r"(steps)                                                                   \
+               :                                                                               \
+               : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", \
+                 "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15")
+
+/// The best that is exact on all of int8, with the operands already widened to 16 bits.
+[[gnu::target("avx2")]] void int8_avx2(std::int64_t steps) {
+  TILEFOLD_AVX2_LOOP(steps, ".rept 8\n" TILEFOLD_SIX("vpmaddwd", "vpaddd") ".endr\n");
+}
+constexpr double int8_avx2_operations = 2.0 * 16 * 6 * 8;
+
+/// Eight steps of 32 products in 16-bit sums, and one to widen them.
+[[gnu::target("avx2")]] void narrow_avx2(std::int64_t steps) {
+  TILEFOLD_AVX2_LOOP(steps, ".rept 8\n" TILEFOLD_SIX("vpmaddubsw", "vpaddw") ".endr\n" TILEFOLD_SIX(
+                                "vpmaddwd", "vpaddd"));
+}
+constexpr double narrow_avx2_operations = 2.0 * 32 * 6 * 8;
+
 TILEFOLD_X86_PROBE(int8_avx2_vnni, "avx2", Ints256, "%{vex%} vpdpbusd %[b], %[a], %[sum]");
 TILEFOLD_X86_PROBE(int8_avx512, "avx512f,avx512vnni", Ints512, "vpdpbusd %[b], %[a], %[sum]");
 TILEFOLD_X86_PROBE(float_avx2, "avx2,fma", Floats256, "vfmadd231ps %[b], %[a], %[sum]");
@@ -120,7 +145,10 @@ ProbeSet probes_for([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
   switch (isa) {
     case Isa::avx2:
-      return {{int8_avx2, operations(32)}, {float_avx2, operations(8)}, read_avx2};
+      return {{int8_avx2, int8_avx2_operations},
+              {float_avx2, operations(8)},
+              read_avx2,
+              {narrow_avx2, narrow_avx2_operations}};
     case Isa::avx2_vnni:
       return {{int8_avx2_vnni, operations(32)}, {float_avx2, operations(8)}, read_avx2};
     case Isa::avx512:
@@ -129,6 +157,10 @@ ProbeSet probes_for([[maybe_unused]] Isa isa) {
       return {{int8_avx512, operations(64)}, {bfloat16_avx512, operations(32)}, read_avx512};
     default:
       break;
+  }
+#elif defined(__aarch64__)
+  if (isa != Isa::portable) {
+    return {{int8_dotprod, operations(16)}, {float_portable, operations(4)}, read_portable};
   }
 #endif
   return {{int8_portable, operations(8)}, {float_portable, operations(4)}, read_portable};

@@ -1,5 +1,5 @@
 // The loops behind the ceilings, for one thread. An arithmetic probe issues the instruction set's
-// densest multiply-add on registers alone, in enough independent chains to hide its latency.
+// densest exact multiply-add on registers alone, in enough independent chains to hide its latency.
 #pragma once
 
 #include <cstddef>
@@ -10,15 +10,17 @@
 namespace tilefold::bench {
 
 struct ArithmeticProbe {
-  void (*run)(std::int64_t steps);
-  double operations_per_step;
+  void (*run)(std::int64_t steps) = nullptr;  ///< `steps` must be positive.
+  double operations_per_step = 0;
 };
 
 struct ProbeSet {
   ArithmeticProbe int8;
   ArithmeticProbe bfloat16;
-  /// Reads all of `bytes`, a multiple of 4,096 at an address that is one too.
+  /// Reads all of `bytes`, a multiple of 4,096, from the start of a cache line.
   void (*read)(const std::byte* memory, std::size_t bytes);
+  /// Only where 16-bit sums are faster than 32-bit ones.
+  ArithmeticProbe narrow = {};
 };
 
 /// An instruction set with no probes of its own gets portable ones, on 128-bit vectors.

@@ -23,6 +23,9 @@ struct Rival {
   bool is_peer = false;
   std::string path = {};  ///< A peer's description of the code that it ran.
   Fault fault = {};
+  double target = 0;  ///< The lead over it that the project aims for, or 0.
+  /// What a reader must know to weigh its time, as in "is inexact on ...".
+  std::string caveat = {};
 };
 
 /// A number that only some suites have.
@@ -40,9 +43,15 @@ struct Result {
   std::vector<Figure> figures = {};
   double target = 0;  ///< The share of the floor that the project aims for, or 0.
   Fault fault = {};
-  bool listed = true;  ///< A sweep prints only its worst points.
+  bool listed = true;        ///< A sweep prints only its worst points.
+  std::string subject = {};  ///< In a chart, results with one subject share a panel,
+  std::string caption = {};  ///< where this names each. Slashes break its lines.
 
   double floor_share() const { return floor_seconds(work, ceilings) / timing.seconds; }
+  std::optional<double> narrow_floor_share() const {
+    const std::optional<double> floor = narrow_floor_seconds(work, ceilings);
+    return floor ? std::optional(*floor / timing.seconds) : floor;
+  }
   /// Above 1 when we are the faster.
   double lead_over(const Rival& rival) const { return rival.timing.seconds / timing.seconds; }
 };

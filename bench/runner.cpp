@@ -45,7 +45,8 @@ bool Runner::wants(std::string_view name) const {
 
 Measurement Runner::race(std::vector<Contender> contenders, double budgets) {
   Measurement measurement = probes_.race(std::move(contenders), settings_.seconds * budgets);
-  for (const auto rate : {&Ceilings::int8, &Ceilings::bfloat16, &Ceilings::bandwidth}) {
+  for (const auto rate :
+       {&Ceilings::int8, &Ceilings::bfloat16, &Ceilings::bandwidth, &Ceilings::narrow}) {
     report_.ceilings.*rate = std::max(report_.ceilings.*rate, measurement.ceilings.*rate);
   }
   return measurement;

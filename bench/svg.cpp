@@ -9,14 +9,16 @@ namespace {
 constexpr std::size_t series_colours = 10;
 
 constexpr std::string_view style_sheet = R"(<style>
-text{font:13px system-ui,-apple-system,"Segoe UI",Helvetica,Arial,sans-serif}
+text{font-family:-apple-system,"Segoe UI",Inter,Helvetica,Arial,sans-serif;font-size:13px}
 .title{font-size:18px;font-weight:600}.strong{font-weight:600}.small{font-size:11px}
-.card{fill:#fff;stroke:#d0d7de}.ink{fill:#1f2328}.muted{fill:#636c76}.faint{fill:#e6eaef}
+.card{fill:#fff;stroke:#d0d7de}.ink{fill:#1f2328}.muted{fill:#636c76}.faint{fill:#b6c2cf}
+.paper{fill:#fff}.axis{stroke:#8b949e}
 .grid{stroke:#e6eaef}.roof{stroke:#1f2328;stroke-width:2}.dashed{stroke:#636c76;stroke-dasharray:5 4}
-.s0{fill:#1f77d0}.s1{fill:#e8912d}.s2{fill:#8b949e}.s3{fill:#2da37a}.s4{fill:#b368c9}
+.s0{fill:#1f77d0}.s1{fill:#e8912d}.s2{fill:#2da37a}.s3{fill:#8b949e}.s4{fill:#b368c9}
 .s5{fill:#d9534f}.s6{fill:#56b4e9}.s7{fill:#8c6239}.s8{fill:#f08cc0}.s9{fill:#b5c22e}
 @media(prefers-color-scheme:dark){
-.card{fill:#0d1117;stroke:#30363d}.ink{fill:#e6edf3}.muted{fill:#9198a1}.faint{fill:#262c36}
+.card{fill:#0d1117;stroke:#30363d}.ink{fill:#e6edf3}.muted{fill:#9198a1}.faint{fill:#484f58}
+.paper{fill:#0d1117}
 .grid{stroke:#262c36}.roof{stroke:#e6edf3}.dashed{stroke:#9198a1}.s0{fill:#4493f8}}
 </style>
 )";
@@ -53,6 +55,12 @@ void Svg::text(Point at, std::string_view content, std::string_view classes, Ali
            attribute("class", classes) +
            attribute("text-anchor", anchors[static_cast<std::size_t>(align)]) + ">" +
            escape_xml(content) + "</text>\n";
+}
+
+void Svg::label(Point at, std::string_view content, std::string_view classes) {
+  const double length = 2 + 6.0 * static_cast<double>(content.size());
+  box({at.x - length / 2, at.y - 6}, {length, 13}, "paper");
+  text(at, content, classes, Align::middle);
 }
 
 void Svg::box(Point corner, Point size, std::string_view colour) {

@@ -34,9 +34,11 @@ class Svg {
   /// `at.y` is the middle of the line of text.
   void text(Point at, std::string_view content, std::string_view classes = "ink",
             Align align = Align::start);
+  /// Centred text on a patch of the background, so that no line runs through it.
+  void label(Point at, std::string_view content, std::string_view classes);
   void box(Point corner, Point size, std::string_view colour);
   void dot(Point at, std::string_view colour, std::string_view tooltip);
-  /// `style` is "grid", "roof" or "dashed".
+  /// `style` is "grid", "axis", "roof" or "dashed".
   void line(Point from, Point to, std::string_view style);
 
   /// A swatch and a name for each series, in as many lines as they need. Returns the y below them.

@@ -43,21 +43,31 @@ class Grid {
   std::vector<std::map<std::string, std::string>> rows_;
 };
 
-/// At least three significant digits.
-std::string significant(double value) {
-  const int decimals = value > 0 ? 2 - static_cast<int>(std::floor(std::log10(value))) : 0;
-  return decimal(value, std::clamp(decimals, 0, 6));
-}
-
 std::string ratio_column(const Rival& rival) { return rival.name + "/ours"; }
 
+std::string lead_text(const Result& result, const Rival& rival) {
+  if (rival.fault) return "wrong";
+  const double lead = result.lead_over(rival);
+  return (lead < rival.target ? "MISS " : "") + decimal(lead, 2);
+}
+
+/// The ceiling that sets the floor, as measured in this result's race.
+std::string bound_text(const Result& result) {
+  if (is_memory_bound(result.work, result.ceilings)) {
+    return decimal(result.ceilings.bandwidth / 1e9, 1) + " GB/s";
+  }
+  return decimal(peak_rate(result.work.peak, result.ceilings) / 1e9, 0) + " Gop/s";
+}
+
 void add_floor(Grid& grid, const Result& result) {
-  grid.set("bound", is_memory_bound(result.work, result.ceilings) ? "memory" : "compute");
+  grid.set("bound", bound_text(result));
   grid.set("floor/time", whole_percent(result.floor_share()));
   if (result.target > 0) {
     const char* mark = result.floor_share() < result.target ? "MISS " : "";
     grid.set("target", mark + whole_percent(result.target));
   }
+  if (const auto share = result.narrow_floor_share())
+    grid.set("narrow/time", whole_percent(*share));
 }
 
 void add_result(Grid& grid, const Result& result, bool has_floor) {
@@ -72,7 +82,7 @@ void add_result(Grid& grid, const Result& result, bool has_floor) {
   grid.set("GB/s", decimal(result.work.bytes / seconds / 1e9, 1));
   if (has_floor) add_floor(grid, result);
   for (const Rival& rival : result.rivals) {
-    grid.set(ratio_column(rival), rival.fault ? "wrong" : decimal(result.lead_over(rival), 2));
+    grid.set(ratio_column(rival), lead_text(result, rival));
   }
   for (const Figure& figure : result.figures) grid.set(figure.name, decimal(figure.value, 3));
   if (result.fault) grid.set("check", "WRONG");
@@ -100,6 +110,7 @@ std::string peer_notes(const Table& table) {
   for (const Result& result : table.results) {
     for (const Rival& rival : result.rivals) {
       if (rival.is_peer) notes.insert(rival.name + " ran " + rival.path);
+      if (!rival.caveat.empty()) notes.insert(rival.name + " " + rival.caveat);
       if (rival.fault) notes.insert(rival.name + " on " + result.name + ": " + *rival.fault);
     }
   }
@@ -116,6 +127,11 @@ std::string decimal(double value, int decimals) {
   return text;
 }
 
+std::string significant(double value) {
+  const int decimals = value > 0 ? 2 - static_cast<int>(std::floor(std::log10(value))) : 0;
+  return decimal(value, std::clamp(decimals, 0, 6));
+}
+
 std::string whole_percent(double share) { return decimal(share * 100, 0) + "%"; }
 
 std::string machine_text(const Report& report) {
@@ -124,8 +140,11 @@ std::string machine_text(const Report& report) {
 }
 
 std::string to_text(const Ceilings& ceilings) {
-  return decimal(ceilings.int8 / 1e9, 0) + " Gop/s int8, " + decimal(ceilings.bfloat16 / 1e9, 0) +
-         " Gop/s bfloat16, " + decimal(ceilings.bandwidth / 1e9, 1) + " GB/s";
+  const std::string narrow =
+      ceilings.narrow > 0 ? decimal(ceilings.narrow / 1e9, 0) + " Gop/s narrow, " : "";
+  return decimal(ceilings.int8 / 1e9, 0) + " Gop/s int8, " + narrow +
+         decimal(ceilings.bfloat16 / 1e9, 0) + " Gop/s bfloat16, " +
+         decimal(ceilings.bandwidth / 1e9, 1) + " GB/s";
 }
 
 std::string to_text(const Table& table) {

@@ -9,6 +9,8 @@ namespace tilefold::bench {
 
 /// As in "3.14".
 std::string decimal(double value, int decimals);
+/// With at least three significant digits.
+std::string significant(double value);
 /// A share of 1, as in "85%".
 std::string whole_percent(double share);
 

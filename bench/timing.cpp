@@ -9,7 +9,10 @@ namespace tilefold::bench {
 namespace {
 
 constexpr double rounds = 8;
-constexpr double probe_turn = 2e-3;
+/// A probe's turn is a share of what the others took in that round, so that it sees about as many
+/// of the machine's moods beside a long call as beside a short one.
+constexpr double probe_share = 0.02;
+constexpr double shortest_probe_turn = 2e-3;
 /// Calls shorter than this are timed in batches, so that reading the clock does not count.
 constexpr double shortest_sample = 20e-6;
 
@@ -45,11 +48,14 @@ class Lane {
   }
   Timing timing() const { return summarize(samples_); }
 
-  void take_turn(double seconds) {
-    const double end = spent_ + seconds;
+  /// Returns the time that it took.
+  double take_turn(double seconds) {
+    const double before = spent_;
     do {
       take_sample();
-    } while (spent_ < end);
+    } while (spent_ < before + seconds);
+    if (turns_++ == 0 && contender_->after_first_turn) contender_->after_first_turn();
+    return spent_ - before;
   }
 
  private:
@@ -70,6 +76,7 @@ class Lane {
   std::vector<double> samples_;
   double spent_ = 0;
   int batch_ = 1;
+  int turns_ = 0;
 };
 
 }  // namespace
@@ -111,12 +118,12 @@ std::vector<Timing> race(std::span<const Contender> contenders, double seconds) 
     return lane.finished(lane.probe() ? 0 : share);
   };
   while (!std::all_of(lanes.begin(), lanes.end(), finished)) {
+    double round = 0;
     for (Lane& lane : lanes) {
-      if (lane.probe()) {
-        lane.take_turn(probe_turn);
-      } else if (!finished(lane)) {
-        lane.take_turn(share / rounds);
-      }
+      if (!lane.probe() && !finished(lane)) round += lane.take_turn(share / rounds);
+    }
+    for (Lane& lane : lanes) {
+      if (lane.probe()) lane.take_turn(std::max(shortest_probe_turn, round * probe_share));
     }
   }
   std::vector<Timing> timings;

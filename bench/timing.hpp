@@ -32,6 +32,8 @@ struct Contender {
   std::size_t least_samples = 2;
   /// A probe has no share of the budget. It runs briefly between the turns of the others.
   bool probe = false;
+  /// Runs once, untimed, to look at a result before the next contender overwrites it.
+  std::function<void()> after_first_turn = {};
 };
 
 /// Times each contender, in about `seconds` altogether. They share that time equally, and one that

@@ -49,6 +49,15 @@ std::vector<bool> experts_hit(std::span<const std::int32_t> ids, std::int64_t ex
   return hit;
 }
 
+/// No work yet, for the ceilings of the path that these operands take.
+Work no_work(Format weights, InputFormat input) {
+  const bool integer_weights = weights == Format::int8 || weights == Format::mxfp4;
+  const bool integer_input = input == InputFormat::precise || input == InputFormat::per_token ||
+                             input == InputFormat::mxfp4;
+  if (!integer_weights || !integer_input) return {.peak = Peak::bfloat16};
+  return {.peak = Peak::int8, .fits_narrow = weights == Format::mxfp4};
+}
+
 }  // namespace
 
 std::string label(const MatmulShape& shape) {
@@ -140,16 +149,11 @@ double checkpoint_bytes(Format format, const Shape& shape, std::int64_t group) {
   return static_cast<double>(row) * static_cast<double>(shape.rows * shape.matrices);
 }
 
-Peak peak_for(Format weights, InputFormat input) {
-  const bool integer_weights = weights == Format::int8 || weights == Format::mxfp4;
-  const bool integer_input = input == InputFormat::precise || input == InputFormat::per_token ||
-                             input == InputFormat::mxfp4;
-  return integer_weights && integer_input ? Peak::int8 : Peak::bfloat16;
-}
-
 Work matmul_work(const MatmulShape& shape, Format weights, InputFormat input) {
-  return {2.0 * static_cast<double>(shape.m) * static_cast<double>(shape.n * shape.k),
-          checkpoint_bytes(weights, {shape.n, shape.k}), peak_for(weights, input)};
+  Work work = no_work(weights, input);
+  work.operations = 2.0 * static_cast<double>(shape.m) * static_cast<double>(shape.n * shape.k);
+  work.bytes = checkpoint_bytes(weights, {shape.n, shape.k});
+  return work;
 }
 
 Work experts_work(const Experts& layer, const Routing& routing) {
@@ -157,7 +161,7 @@ Work experts_work(const Experts& layer, const Routing& routing) {
   const auto hit = std::ranges::count(experts_hit(routing.ids, experts), true);
   const auto slots =
       std::ranges::count_if(routing.ids, [&](std::int32_t id) { return id >= 0 && id < experts; });
-  Work work{.peak = peak_for(layer.gate_up().format(), layer.options().input_format)};
+  Work work = no_work(layer.gate_up().format(), layer.options().input_format);
   for (const PackedWeights* weights : {&layer.gate_up(), &layer.down()}) {
     const Shape& shape = weights->shape();
     work.operations += 2.0 * static_cast<double>(slots * shape.rows * shape.columns);

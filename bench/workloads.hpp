@@ -91,10 +91,7 @@ std::vector<Routes> rotations(const Routes& routes, std::int64_t experts);
 /// The bytes of data and scales that a checkpoint holds for these weights.
 double checkpoint_bytes(Format format, const Shape& shape, std::int64_t group = 0);
 
-/// The ceiling of the path that these operands take. `input` is what the activations become.
-Peak peak_for(Format weights, InputFormat input);
-
-/// 2MNK operations, and the bytes of the weights.
+/// 2MNK operations, and the bytes of the weights. `input` is what the activations become.
 Work matmul_work(const MatmulShape& shape, Format weights, InputFormat input);
 
 /// The operations of the slots that are not skipped, and the bytes of the experts that they hit.

@@ -20,6 +20,8 @@ struct Batch {
   Skew skew;
 };
 
+const char* skew_name(Skew skew) { return skew == Skew::even ? "even" : "skewed"; }
+
 Routing slots_of(const Routing& routing, std::int64_t token) {
   const auto first = static_cast<std::size_t>(token * routing.top_k);
   return {routing.ids.subspan(first, routing.top_k), routing.weights.subspan(first, routing.top_k),
@@ -46,6 +48,10 @@ class Layer {
     const Work work = experts_work(experts_, routes.current().routing());
     Result result = runner_.measure(batch.name, work, ours, enter_peers(x, routes));
     result.fault = fault_ ? fault_ : check_batch(x, last, out.view());
+    result.subject = model_.name;
+    result.caption =
+        std::to_string(batch.tokens) +
+        (batch.tokens == 1 ? " token" : " tokens/" + std::string(skew_name(batch.skew)));
     return result;
   }
 
@@ -98,7 +104,7 @@ class Layer {
       for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += routing.weights[slot] * row[i];
     }
     const Experts precise(experts_.gate_up(), experts_.down());
-    return peer_mismatch(run_alone(precise, x, routing, token), sum);
+    return peer_fault(relative_error(run_alone(precise, x, routing, token), sum));
   }
 
   std::vector<Entrant> enter_peers(const View& x, const Rotation<Routes>& routes) {
@@ -106,9 +112,11 @@ class Layer {
     for (PeerWeights& peer : peers_) {
       const auto path = peer.prepare(x, model_.top_k, runner_.context().threads);
       if (!path) continue;
+      const bool held_higher = peer.name().starts_with("ggml") && x.shape.rows >= 32;
+      const double target = held_higher ? 1.3 : 1;
       const auto own = std::make_shared<Rotation<Routes>>(routes);
       entrants.push_back(
-          {{.name = peer.name(), .is_peer = true, .path = *path},
+          {{.name = peer.name(), .is_peer = true, .path = *path, .target = target},
            [&peer, own] { peer.run(own->next().ids.data()); },
            [this, &peer, own, x] { return check_peer(peer, x, own->current().routing()); }});
     }
@@ -128,8 +136,7 @@ std::vector<Batch> wanted_batches(const Runner& runner, const Model& model, Form
     for (const Skew skew : {Skew::even, Skew::skewed}) {
       if (tokens == 1 && skew == Skew::skewed) continue;  // one token has no skew
       const std::string name = std::string(model.name) + "/" + std::string(to_string(format)) +
-                               "/" + std::to_string(tokens) +
-                               (skew == Skew::even ? "/even" : "/skewed");
+                               "/" + std::to_string(tokens) + "/" + skew_name(skew);
       if (runner.wants(name)) batches.push_back({name, tokens, skew});
     }
   }

@@ -104,7 +104,7 @@ void add_model(Runner& runner, Table& table, const Model& model) {
     Fused problem(model, tokens, *packed, context);
     Result& result = table.results.emplace_back(runner.measure(
         name, problem.work(), std::bind_front(&Fused::run_fused, &problem),
-        {{{"parts"}, [&] { problem.run_parts(context); }},
+        {{{.name = "parts", .target = 1}, [&] { problem.run_parts(context); }},
          enter_schedule("row_blocks", RowSchedule::row_blocks, problem, context),
          enter_schedule("split_columns", RowSchedule::split_columns, problem, context)}));
     if (!result.fault) result.fault = problem.check(weights, context);

@@ -35,20 +35,25 @@ void climb(Runner& runner, Ladder& ladder, const std::vector<Setup>& setups,
   const Fault fault = problem.check();
   const Tensor expected = quantize(problem.out().view(), Format::bfloat16, 0, {}, runner.context());
 
+  problem.out().poison();
+  std::vector<Fault> rung_faults;
+  const auto check_rung = [&] {
+    rung_faults.push_back(fault ? fault : bits_differ(expected, problem.out().view()));
+    problem.out().poison();
+  };
   std::vector<Contender> contenders;
   std::vector<PackedWeights> packed;
   for (const Setup& setup : setups) {
     if (setup.repacks) packed.push_back(pack(problem.weights(), {}, setup.context));
     contenders.push_back(
-        {[&, w = packed.back()] { problem.multiply(problem.a(), w, setup.context); }, 3});
+        {.call = [&, w = packed.back()] { problem.multiply(problem.a(), w, setup.context); },
+         .after_first_turn = check_rung});
   }
   const Measurement measurement = runner.race(contenders, static_cast<double>(setups.size()) / 3);
   for (std::size_t rung = 0; rung < setups.size(); ++rung) {
     Result result{label(spec.shape), problem.work(), measurement.ceilings,
                   measurement.timings[rung]};
-    problem.out().poison();
-    contenders[rung].call();
-    result.fault = fault ? fault : bits_differ(expected, problem.out().view());
+    result.fault = rung_faults[rung];
     ladder.rungs[rung].results.push_back(result);
   }
 }

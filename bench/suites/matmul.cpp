@@ -2,10 +2,12 @@
 #include "reference/matmul.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "bench/peer.hpp"
 #include "bench/suites/operands.hpp"
 #include "bench/suites/parts.hpp"
+#include "bench/text.hpp"
 
 namespace tilefold::bench {
 namespace {
@@ -16,25 +18,54 @@ constexpr std::int64_t few_rows = 32;
 /// The shapes that the targets for large problems cover.
 bool is_large(const MatmulShape& shape) { return shape.m >= 128 && shape.n >= 1024; }
 
-Fault check_peer(const PeerWeights& peer, const View& a, const View& w) {
+/// The relative error of the end of the peer's last row.
+double peer_error(const PeerWeights& peer, const View& a, const View& w) {
   const std::int64_t row = a.shape.rows - 1;
   const std::int64_t width = std::min<std::int64_t>(w.shape.rows, 64);
   const std::int64_t first = w.shape.rows - width;
   const Tensor expected = reference::matmul(a.rows(row, 1), w.rows(first, width)).values();
   const std::vector<float> got = peer.row(row);
-  return peer_mismatch({static_cast<const float*>(expected.view().data), std::size_t(width)},
-                       std::span(got).subspan(first));
+  return relative_error({static_cast<const float*>(expected.view().data), std::size_t(width)},
+                        std::span(got).subspan(first));
+}
+
+/// Int8 codes drawn evenly from the whole range.
+Tensor full_range(const Shape& shape, std::uint64_t seed) {
+  Tensor tensor = generate(Format::int8, shape, {});
+  Random random(seed);
+  std::generate_n(static_cast<std::int8_t*>(tensor.view().data), shape.rows * shape.columns,
+                  [&] { return static_cast<std::int8_t>(random.next()); });
+  return tensor;
+}
+
+/// Sums that saturate hardly show on the timed data, so a peer for int8 operands also gets these.
+std::string exactness_caveat(const TilefoldPeer& peer, int threads) {
+  constexpr double rounding_to_bfloat16 = 0.02;
+  const Tensor a = full_range({128, 1024}, 1);
+  const Tensor w = full_range({256, 1024}, 2);
+  for (PeerWeights& weights : PeerWeights::load(std::array{&peer}, w)) {
+    if (!weights.prepare(a, 0, threads)) continue;
+    weights.run();
+    if (const double error = peer_error(weights, a, w); error > rounding_to_bfloat16) {
+      return "is inexact here: its error on full-range int8 is " + whole_percent(error) + " RMS";
+    }
+  }
+  return {};
 }
 
 /// Races a matmul with `entrants` and with the peers that take its weights and `peer_input`.
 Result measure_with_peers(Runner& runner, const std::string& name, Matmul& problem,
-                          const View& peer_input, std::vector<Entrant> entrants) {
+                          const View& peer_input, std::vector<Entrant> entrants = {},
+                          double target = 0) {
   auto peers = PeerWeights::load(runner.settings().peers, problem.weights());
   for (PeerWeights& peer : peers) {
     if (const auto path = peer.prepare(peer_input, 0, runner.context().threads)) {
-      entrants.push_back({{.name = peer.name(), .is_peer = true, .path = *path},
-                          [&peer] { peer.run(); },
-                          [&] { return check_peer(peer, peer_input, problem.weights()); }});
+      Rival rival{.name = peer.name(), .is_peer = true, .path = *path, .target = target};
+      if (peer_input.format == Format::int8)
+        rival.caveat = exactness_caveat(peer.library(), runner.context().threads);
+      entrants.push_back(
+          {rival, [&peer] { peer.run(); },
+           [&] { return peer_fault(peer_error(peer, peer_input, problem.weights())); }});
     }
   }
   return runner.measure(name, problem.work(), std::bind_front(&Matmul::run, &problem), entrants);
@@ -88,7 +119,8 @@ void run_w8a8(Runner& runner) {
         return problem.check();
       };
       Result result = measure_with_peers(runner, label(spec), problem, problem.a(),
-                                         {{{"from floats"}, from_floats, check}});
+                                         {{{"from floats"}, from_floats, check}}, 0.97);
+      result.caption = label(shape);
       problem.out().poison();
       problem.run(context);
       return result;
@@ -137,7 +169,9 @@ void run_threads(Runner& runner) {
   alone.threads = 1;
   for (const MatmulCase& spec : cases) {
     add_case(runner, table, spec, false, [&](Matmul& problem) {
-      const Entrant one{{"1 thread"}, [&] { problem.run(alone); }, [&] { return problem.check(); }};
+      const Entrant one{{.name = "1 thread", .target = runner.context().threads == 2 ? 1.9 : 0},
+                        [&] { problem.run(alone); },
+                        [&] { return problem.check(); }};
       Result result = runner.measure(label(spec), problem.work(),
                                      std::bind_front(&Matmul::run, &problem), {one});
       problem.out().poison();
@@ -150,7 +184,8 @@ void run_threads(Runner& runner) {
 
 void run_tiny(Runner& runner) {
   Table table{"Tiny calls, from floats", "under 5 empty OpenMP regions", Shown::without_floor};
-  const Entrant region{{"region"}, [&] { empty_parallel_region(runner.context().threads); }};
+  const Entrant region{{.name = "region", .target = 1.0 / 5},
+                       [&] { empty_parallel_region(runner.context().threads); }};
   for (const Format weights : {Format::int8, Format::mxfp4}) {
     for (const MatmulShape& shape : {MatmulShape{1, 32, 32}, MatmulShape{4, 64, 64}}) {
       const MatmulCase spec{shape, weights, InputFormat::precise};
@@ -182,7 +217,7 @@ void run_custom_matmul(Runner& runner) {
     add_case(runner, table, spec, false, [&](Matmul& problem) {
       const Format format = spec.input == InputFormat::per_token ? Format::int8 : Format::float32;
       return measure_with_peers(runner, label(spec), problem,
-                                problem.activations_as(format, runner.context()), {});
+                                problem.activations_as(format, runner.context()));
     });
   }
   runner.add(table);

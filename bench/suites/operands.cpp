@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <memory>
 #include <set>
 
 #include "reference/matmul.hpp"
@@ -40,13 +39,9 @@ std::vector<std::int64_t> samples_of(std::int64_t count) {
 
 Output::Output(Format format, const Shape& shape) {
   const std::int64_t data = detail::round_up(data_bytes(format, shape), detail::cache_line);
-  const std::int64_t bytes = data + scale_bytes(format, shape, 0);
-  std::size_t space = bytes + detail::cache_line;
-  storage_.resize(space, std::byte{0xFF});
-  void* start = storage_.data();
-  std::align(detail::cache_line, bytes, start, space);
-  view_ = {format, shape, start,
-           is_quantized(format) ? static_cast<std::byte*>(start) + data : nullptr};
+  storage_ = detail::Pages(data + scale_bytes(format, shape, 0));
+  view_ = {format, shape, storage_.data(), is_quantized(format) ? storage_.data() + data : nullptr};
+  poison();
 }
 
 void Output::poison() { std::memset(storage_.data(), 0xFF, storage_.size()); }

@@ -8,6 +8,7 @@
 
 #include "bench/report.hpp"
 #include "bench/workloads.hpp"
+#include "support/pages.hpp"
 
 namespace tilefold::bench {
 
@@ -32,14 +33,12 @@ class Rotation {
 class Output {
  public:
   Output(Format format, const Shape& shape);
-  Output(const Output&) = delete;
-  Output& operator=(const Output&) = delete;
 
   const MutableView& view() const { return view_; }
   void poison();
 
  private:
-  std::vector<std::byte> storage_;
+  detail::Pages storage_;
   MutableView view_;
 };
 
