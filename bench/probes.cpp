@@ -74,7 +74,7 @@ TILEFOLD_PROBE(float_portable, Floats128,
                    : "+w"(sum)
                    : "w"(a), "w"(b)));
 TILEFOLD_PROBE(int8_dotprod, Shorts128,
-               asm(".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.16b"
+               asm(".arch armv8.2-a\n.arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b"
                    : "+w"(sum)
                    : "w"(a), "w"(b)));
 #else
