@@ -1,13 +1,41 @@
 add_library(tilefold
+  cpu/block/block.cpp
+  cpu/block/source.cpp
+  cpu/block/staged_rows.cpp
+  cpu/epilogue.cpp
+  cpu/experts.cpp
+  cpu/job.cpp
+  cpu/kernels.cpp
+  cpu/row_codec.cpp
+  cpu/team.cpp
+  cpu/tile/portable/portable.cpp
   formats/mx_row.cpp
   formats/packer.cpp
   formats/weights.cpp
+  ops/check.cpp
+  ops/check_experts.cpp
+  ops/check_matmul.cpp
+  ops/experts.cpp
+  ops/matmul.cpp
   ops/names.cpp
+  ops/pack.cpp
+  ops/quantize.cpp
+  ops/route.cpp
+  ops/runtime.cpp
+  ops/tap.cpp
+  ops/tensor.cpp
   plan/hardware.cpp
   plan/planner.cpp
   plan/schedule.cpp
   support/pages.cpp
 )
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(tilefold PRIVATE
+    cpu/tile/avx2/avx2.cpp
+    cpu/tile/avx2/avx2_vnni.cpp
+    cpu/tile/avx512/avx512.cpp
+    cpu/tile/avx512/avx512_bf16.cpp)
+endif()
 add_library(tilefold::tilefold ALIAS tilefold)
 target_compile_features(tilefold PUBLIC cxx_std_20)
 target_compile_definitions(tilefold PRIVATE TILEFOLD_VERSION="${PROJECT_VERSION}")

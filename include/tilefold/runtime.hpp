@@ -36,6 +36,8 @@ std::vector<Isa> supported_isas();
 Isa isa();
 void set_isa(Isa isa);
 
+inline constexpr int max_threads = 4096;
+
 /// The thread count in use: that of `set_threads`, else of TILEFOLD_THREADS, else OpenMP's for the
 /// calling thread. `set_threads(0)` restores the default.
 int threads();

@@ -11,7 +11,7 @@ MxRow::MxRow(Arena& arena, Format format, Index columns)
     : format_(format),
       blocks_(divide_up(columns, mx_block)),
       codes_(arena.take<std::uint8_t>(blocks_ * block_bytes())),
-      scales_(arena.take<std::uint8_t>(blocks_)) {}
+      scales_(arena.take<std::uint8_t>(round_up(blocks_, cache_line))) {}
 
 void MxRow::load(const View& view, Index row) {
   const Index columns = view.shape.columns;
@@ -20,6 +20,11 @@ void MxRow::load(const View& view, Index row) {
   copy_scales(view, row, scales_);
   std::fill(codes_ + used, codes_ + blocks_ * block_bytes(), 0);
   if (format_ == Format::mxfp4 && columns % 2 != 0) codes_[used - 1] &= 0x0f;
+}
+
+double MxRow::value(Index k) const {
+  const unsigned code = format_ == Format::mxfp4 ? codes_[k / 2] >> (4 * (k % 2)) : codes_[k];
+  return double{element_type(format_).decode(code)} * decode_scale(scales_[k / mx_block]);
 }
 
 bool MxRow::is_zero(Index block) const {

@@ -27,6 +27,9 @@ class MxRow {
   std::uint8_t* codes() const { return codes_; }
   std::uint8_t* scales() const { return scales_; }
 
+  /// The exact value at `k`.
+  double value(Index k) const;
+
   /// Whether a scale is too large or too small for the values to be held as bfloat16.
   bool has_extreme_scale() const;
 

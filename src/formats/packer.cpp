@@ -89,8 +89,8 @@ bool any_field_full(const Word* words, Index count, Field field) {
 Packer::Packer(Weights& weights, const Tuning& tuning)
     : weights_(weights),
       fold_(tuning.fold && weights.format == Format::mxfp4),
-      words_per_column_(round_up(weights.shape.columns, k_step(weights.format)) /
-                        values_per_word(weights.format)) {
+      words_per_column_(divide_up(weights.shape.columns, mx_block) *
+                        words_per_block(weights.format)) {
   Arena counter;
   carve(counter);
   memory_ = Pages(counter.size());
@@ -132,7 +132,8 @@ void Packer::load(const View& source, Index row, Index column, float* scales) {
   } else if (is_mx(source.format)) {
     mx_[column].load(source, row);
   } else {
-    if (words_per_column_ > 0) words_[column][words_per_column_ - 1] = 0;
+    const Index whole_words = source.shape.columns / values_per_word(source.format);
+    std::fill(words_[column] + whole_words, words_[column] + words_per_column_, 0);
     copy_elements(source, row, words_[column]);
     for (Index group = 0; group < weights_.scale_count / panel_width; ++group) {
       scales[group * panel_width + column] = read<float>(scale_address(source, row, group));
@@ -181,9 +182,10 @@ bool Packer::fold(PanelNotes& notes, float* units) {
 
 void Packer::transpose(std::byte* bytes) const {
   const PanelLayout& layout = weights_.layout;
+  const Index rows = words_per_block(layout.format);
   for (Index i = 0; i < words_per_column_; ++i) {
     auto* row =
-        reinterpret_cast<Word*>(bytes + layout.word_offset(i * values_per_word(layout.format)));
+        reinterpret_cast<Word*>(bytes + layout.block_offset(i / rows)) + i % rows * panel_width;
     for (Index column = 0; column < panel_width; ++column) row[column] = words_[column][i];
     if (layout.format == Format::int8) {
       std::transform(row, row + panel_width, row, [](Word word) { return word ^ 0x80808080U; });

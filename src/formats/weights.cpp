@@ -1,6 +1,7 @@
 #include "formats/weights.hpp"
 
-#include "formats/access.hpp"
+#include <algorithm>
+
 #include "formats/codec.hpp"
 
 namespace tilefold::detail {
@@ -40,8 +41,8 @@ double block_scale(const Panel& panel, Index column, Index block) {
 
 PanelLayout::PanelLayout(Format its_format, Index k, const Tuning& tuning)
     : format(its_format),
-      bytes(round_up(k, k_step(format)) / values_per_word(format) * word_row_bytes),
-      block_bytes(mx_block / values_per_word(format) * word_row_bytes),
+      bytes(divide_up(k, mx_block) * words_per_block(format) * word_row_bytes),
+      block_bytes(words_per_block(format) * word_row_bytes),
       word_stride(2 * block_bytes) {
   if (!is_mx(format)) return;
   if (tuning.merged_scale_loads) {
@@ -68,10 +69,10 @@ Weights::Weights(Format its_format, const Shape& its_shape, Index its_group, Gat
       notes(shape.matrices * order.panels()) {}
 
 void Weights::summarize() {
-  for (const PanelNotes& panel : notes) {
-    all_folded = all_folded && (panel.folded || format != Format::mxfp4);
-    has_corrections = has_corrections || !panel.corrections.empty();
-  }
+  const auto folded = std::ranges::count(notes, true, &PanelNotes::folded);
+  mostly_folded = format != Format::mxfp4 || 2 * folded >= std::ssize(notes);
+  has_corrections = std::ranges::any_of(
+      notes, [](const PanelNotes& panel) { return !panel.corrections.empty(); });
 }
 
 std::size_t Weights::size_bytes() const {
@@ -85,7 +86,8 @@ std::size_t Weights::size_bytes() const {
 void unpack_column(const Panel& panel, Index column, Index k, double* values) {
   const Format format = panel.layout->format;
   for (Index i = 0; i < k; ++i) {
-    const Word word = read<Word>(panel.words(i) + column * sizeof(Word));
+    const Index row = i % mx_block / values_per_word(format);
+    const Word word = panel.words(i / mx_block)[row * panel_width + column];
     values[i] = decode_word(format, word, i % values_per_word(format)) *
                 block_scale(panel, column, i / mx_block);
   }

@@ -15,8 +15,10 @@
 // values too large for that table are stored as zero and listed as corrections.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "support/arithmetic.hpp"
@@ -37,8 +39,9 @@ constexpr Index values_per_word(Format format) {
   return format == Format::mxfp4 ? 8 : 4 / element_size(format);
 }
 
-/// The kernels enter and leave a panel at multiples of this along K.
-constexpr Index k_step(Format format) { return is_mx(format) ? mx_block : values_per_word(format); }
+/// In every format, K is padded with zeros to whole blocks of 32, and the kernels move by blocks.
+constexpr Index words_per_block(Format format) { return mx_block / values_per_word(format); }
+constexpr Range blocks_of(Range k) { return {k.begin / mx_block, divide_up(k.end, mx_block)}; }
 
 /// A value of a folded panel that the table cannot hold, in its column's unit.
 struct Correction {
@@ -75,10 +78,6 @@ struct PanelLayout {
   Index scale_offset(Index block) const {
     return first_scale + (block >> 1) * scale_stride + (block & 1) * panel_width;
   }
-  /// Of the word row that holds `k`.
-  Index word_offset(Index k) const {
-    return block_offset(k >> 5) + ((k & 31) * block_bytes >> 5 & -word_row_bytes);
-  }
 };
 
 struct Panel {
@@ -88,10 +87,18 @@ struct Panel {
   /// `[groups][32]`: the scales of int8, or the units of folded MXFP4.
   const float* scales;
 
-  const std::byte* words(Index k) const { return bytes + layout->word_offset(k); }
-  const std::byte* block_words(Index block) const { return bytes + layout->block_offset(block); }
+  const Word* words(Index block) const {
+    return reinterpret_cast<const Word*>(bytes + layout->block_offset(block));
+  }
   const std::uint8_t* scale_bytes(Index block) const {
     return reinterpret_cast<const std::uint8_t*>(bytes + layout->scale_offset(block));
+  }
+
+  std::span<const Correction> corrections(Range blocks) const {
+    const auto at = [this](Index block) {
+      return std::ranges::lower_bound(notes->corrections, block * mx_block, {}, &Correction::k);
+    };
+    return {at(blocks.begin), at(blocks.end)};
   }
 };
 
@@ -151,7 +158,7 @@ struct Weights {
   Pages storage;
   std::vector<float> scales;
   std::vector<PanelNotes> notes;
-  bool all_folded = true;
+  bool mostly_folded = true;
   bool has_corrections = false;
 };
 

@@ -44,6 +44,11 @@ struct Path {
     return on_integers() && !exact_mx() && !grouped() && !precise;
   }
 
+  /// Whether an operand has one scale per row that follows the whole sum. Where plain int8 meets
+  /// groups, that scale goes with each piece instead.
+  constexpr bool a_scale_follows() const { return follows(a, a_group); }
+  constexpr bool w_scale_follows() const { return follows(w, w_group); }
+
   /// How many values along K share both scales, or 0 for all of them.
   constexpr Index segment() const {
     Index size = exact_mx() ? mx_block : 0;
@@ -54,6 +59,9 @@ struct Path {
   }
 
  private:
+  constexpr bool follows(Format format, Index group) const {
+    return format == Format::int8 && group == 0 && !(on_integers() && grouped());
+  }
   static constexpr bool is_integer(Format format) {
     return format == Format::int8 || format == Format::mxfp4;
   }

@@ -25,10 +25,10 @@ constexpr Index strips_per_worker = 8;
 constexpr double call_cycles = 60;
 constexpr double row_cycles = 16;
 
-/// The values of K whose weights, at `words` per 32 values and column, fill half of L1.
+/// The blocks of K whose weights, at `words` per block and column, fill half of L1.
 Index chunk_for(Index words, const Caches& caches) {
   const Index blocks = caches.l1 / 2 / (std::max<Index>(words, 1) * word_row_bytes);
-  return std::max<Index>(round_down(blocks, 2), 2) * mx_block;
+  return std::max<Index>(round_down(blocks, 2), 2);
 }
 
 }  // namespace
@@ -47,7 +47,7 @@ Blocking plan_blocks(const Dimensions& size, const Hardware& hardware) {
   const TileShape& tile = hardware.tile;
   const Caches& caches = hardware.caches;
   Blocking plan{tallest_block, chunk_for(tile.expanded_words, caches),
-                chunk_for(mx_block / values_per_word(size.weights), caches),
+                chunk_for(words_per_block(size.weights), caches),
                 "taller blocks would save no more work on the weights"};
   const auto limit = [&plan](Index rows, const char* reason) {
     rows = std::max(rows, shortest_block);
@@ -95,6 +95,16 @@ Index plan_workers(double cycles, Index available) {
 bool plan_whole_strips(Index strips, Index workers, RowSchedule wish) {
   if (wish != RowSchedule::automatic) return wish == RowSchedule::row_blocks;
   return workers == 1 || strips >= strips_per_worker * workers;
+}
+
+Index plan_waiting_rows(Index rows, Index team_rows, RowSchedule wish) {
+  if (wish == RowSchedule::split_columns) return rows;
+  return std::min(rows,
+                  wish == RowSchedule::row_blocks ? team_rows : strips_per_worker * team_rows);
+}
+
+bool plan_encoding(Index strips, Index workers, Index values) {
+  return strips < workers && conversion_cycles(values) > 2 * worker_cycles;
 }
 
 }  // namespace tilefold::detail

@@ -30,7 +30,7 @@ struct PanelCost {
 struct Blocking {
   /// The most rows of A that a worker keeps staged.
   Index block_rows = 1;
-  /// How far along K a block goes at a time, when it expands the weights and when it does not.
+  /// The blocks of 32 along K in one pass over the rows, with expanded and with packed weights.
   Index expanded_chunk = 0;
   Index packed_chunk = 0;
   /// Why `block_rows` is what it is.
@@ -43,10 +43,28 @@ Blocking plan_blocks(const Dimensions& size, const Hardware& hardware);
 Grid plan_grid(const Dimensions& size, Index rows, const Blocking& blocking,
                const Hardware& hardware);
 
+/// The stride for buffer rows of `words` words. An odd number of cache lines spreads the rows over
+/// all the sets of a cache.
+constexpr Index bank_aware_stride(Index words, const Tuning& tuning) {
+  constexpr Index line = cache_line / 4;
+  return (divide_up(words, line) | (tuning.bank_aware_buffers ? 1 : 0)) * line;
+}
+
 /// How many of the hardware's workers are worth waking for `cycles` of work.
 Index plan_workers(double cycles, Index available);
 
 /// Whether each worker should finish whole rows, when the output needs them.
 bool plan_whole_strips(Index strips, Index workers, RowSchedule wish);
+
+/// How many of `rows` rows of results may wait at once under that choice, whatever the groups are.
+/// `team_rows` is a block for each worker.
+Index plan_waiting_rows(Index rows, Index team_rows, RowSchedule wish);
+
+/// What quantizing or converting a row costs.
+constexpr double conversion_cycles(Index columns) { return 50 + double(columns); }
+
+/// Whether to convert the `values` of A in a phase of their own, because otherwise too many workers
+/// would convert the same strip.
+bool plan_encoding(Index strips, Index workers, Index values);
 
 }  // namespace tilefold::detail

@@ -26,6 +26,8 @@ class Arena {
     return result;
   }
 
+  bool only_counts() const { return base_ == nullptr; }
+
   /// The bytes that all requests so far need, in memory of any alignment.
   Index size() const { return used_ + cache_line; }
 
@@ -33,5 +35,27 @@ class Arena {
   std::byte* base_ = nullptr;
   Index used_ = 0;
 };
+
+/// The same scratch memory once for each worker.
+class WorkerMemory {
+ public:
+  WorkerMemory() = default;
+  WorkerMemory(Arena& arena, Index workers, Index size)
+      : size_(round_up(size, cache_line)), memory_(arena.take<std::byte>(workers * size_)) {}
+
+  Arena of(Index worker) const { return Arena({memory_ + worker * size_, std::size_t(size_)}); }
+
+ private:
+  Index size_ = 0;
+  std::byte* memory_ = nullptr;
+};
+
+/// The bytes that `T(arena, arguments...)` takes.
+template <typename T, typename... Arguments>
+Index scratch_size(const Arguments&... arguments) {
+  Arena counter;
+  [[maybe_unused]] const T counted(counter, arguments...);
+  return counter.size();
+}
 
 }  // namespace tilefold::detail

@@ -1,0 +1,54 @@
+// The chain of steps on a finished tile, and the pass over whole rows that some outputs need.
+#pragma once
+
+#include "cpu/operation.hpp"
+
+namespace tilefold::detail {
+
+/// Rows of float32 that wait for the row pass. `first_row` is the row of the output at `values`.
+struct WaitingRows {
+  float* values = nullptr;
+  Index stride = 0;
+  Index first_row = 0;
+
+  float* row(Index index) const { return values + (index - first_row) * stride; }
+  /// The `stride` for an operation's rows.
+  static Index stride_for(const Operation& op, const Tuning& tuning);
+};
+
+class Epilogue {
+ public:
+  Epilogue(Arena& arena, const Team& team, const Operation& op);
+
+  /// `waiting` is used if the operation has a row pass.
+  void begin_part(const Part& part, const WaitingRows& waiting);
+  void begin_panel(Index panel);
+  void apply(Range rows, const ScaleJob& sums);
+
+  /// Finishes rows whose panels have all been applied.
+  void row_pass(Range rows);
+
+ private:
+  void store_raw_sums(Range rows, const std::int32_t* sums);
+  void scale_and_add_bias(Range rows, ScaleJob sums);
+  void activate_and_store(Range rows, PanelColumns columns);
+  void add_residual(Range rows, Range columns, float* values);
+  void store(Range rows, Range columns, const float* values, bool waits) const;
+  void run_steps(Stage stage, Range rows, const PanelColumns& columns);
+  void resume_deferred(Range rows);
+
+  const Operation& op_;
+  const MatmulOptions& options_;
+  const Kernels& kernels_;
+  RowCodec codec_;
+  /// `[rows][32]`
+  float* values_;
+  /// Float32 or int32 in the order of the panel.
+  Word* bias_;
+  Part part_;
+  MutableView out_;
+  WaitingRows waiting_;
+  PanelColumns columns_;
+};
+
+}  // namespace tilefold::detail

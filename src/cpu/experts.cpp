@@ -1,0 +1,94 @@
+#include "cpu/experts.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "formats/access.hpp"
+
+namespace tilefold::detail {
+namespace {
+
+MutableView take_floats(Arena& arena, Index rows, Index columns, const Tuning& tuning) {
+  const Index stride = bank_aware_stride(columns, tuning);
+  MutableView view(arena.take<float>(rows * stride), {rows, columns});
+  view.strides.row = stride;
+  return view;
+}
+
+MatmulOptions options_of(const ExpertsOptions& layer, const std::optional<View>& bias,
+                         Activation activation) {
+  return {layer.input_format, layer.scale_rule, bias, activation};
+}
+
+}  // namespace
+
+SortedSlots::SortedSlots(Arena& arena, Index experts, Index slots)
+    : experts_(experts),
+      ends_(arena.take<Index>(experts)),
+      token_of_row_(arena.take<Index>(slots)),
+      row_of_slot_(arena.take<Index>(slots)) {}
+
+void SortedSlots::sort(const Routing& routing) {
+  const auto is_used = [this](Index id) { return id >= 0 && id < experts_; };
+  std::fill_n(ends_, experts_, 0);
+  for (const Index id : routing.ids) {
+    if (is_used(id)) ++ends_[id];
+  }
+  std::exclusive_scan(ends_, ends_ + experts_, ends_, Index{0});
+  for (Index slot = 0; slot < std::ssize(routing.ids); ++slot) {
+    const Index id = routing.ids[slot];
+    row_of_slot_[slot] = is_used(id) ? ends_[id]++ : skipped;
+    if (is_used(id)) token_of_row_[row_of_slot_[slot]] = slot / routing.top_k;
+  }
+}
+
+ExpertRows::ExpertRows(Arena& arena, const Team& team, const Experts& layer, const Source& x,
+                       Index rows)
+    : layer_(layer),
+      gate_up_options_(
+          options_of(layer.options(), layer.options().gate_up_bias, layer.options().activation)),
+      down_options_(options_of(layer.options(), layer.options().down_bias, {})),
+      hidden_(take_floats(arena, rows, layer.intermediate_size(), team.tuning())),
+      results_(take_floats(arena, rows, layer.hidden_size(), team.tuning())),
+      gate_up_(arena, team,
+               Operation(team, x, rows, layer.gate_up().internals(), hidden_, gate_up_options_),
+               layer.expert_count()),
+      down_(arena, team,
+            Operation(team, {hidden_, x.scale_rule}, rows, layer.down().internals(), results_,
+                      down_options_),
+            layer.expert_count()) {}
+
+void ExpertRows::run(std::span<const Index> ends, Index first_row) {
+  for (Index expert = 0; expert < std::ssize(ends); first_row = ends[expert++]) {
+    const Range rows = {first_row, ends[expert]};
+    gate_up_.add({0, expert, expert, 0, rows, {0, layer_.hidden_size()}});
+    down_.add({0, expert, expert, 0, rows, {0, layer_.intermediate_size()}});
+  }
+  gate_up_.run();
+  down_.run();
+}
+
+WeightedSum::WeightedSum(Arena& arena, const Team& team, Index hidden_size)
+    : team_(team), memory_(arena, team.workers(), padded(hidden_size) * Index{sizeof(float)}) {}
+
+void WeightedSum::run(const View& results, const Index* row_of_slot, const Routing& routing,
+                      const MutableView& out) const {
+  const Index columns = out.shape.columns;
+  const Kernels& kernels = team_.kernels();
+  const double cycles = conversion_cycles(columns * (routing.top_k + 1) / 4);
+  team_.run_rows("sum", out.shape.rows, cycles, [&](Index worker, Range tokens) {
+    auto* total = memory_.of(worker).take<float>(padded(columns));
+    for (Index token = tokens.begin; token < tokens.end; ++token) {
+      std::fill_n(total, padded(columns), 0.0F);
+      for (Index slot = token * routing.top_k; slot < (token + 1) * routing.top_k; ++slot) {
+        if (row_of_slot[slot] == SortedSlots::skipped) continue;
+        const auto* result =
+            reinterpret_cast<const float*>(element_address(results, row_of_slot[slot]));
+        kernels.row.add_scaled(total, result, routing.weights[slot], columns);
+      }
+      store_floats(kernels, total, out, token);
+    }
+  });
+}
+
+}  // namespace tilefold::detail

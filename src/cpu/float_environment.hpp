@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cfenv>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace tilefold::detail {
+
+/// Gives this thread IEEE arithmetic while it lives: rounding to nearest, subnormals kept, and no
+/// traps. A host may have asked for anything else, and gets it back.
+class FloatEnvironment {
+ public:
+  FloatEnvironment(const FloatEnvironment&) = delete;
+  FloatEnvironment& operator=(const FloatEnvironment&) = delete;
+
+#ifdef __x86_64__
+  // The portable calls below also save the x87 state, which takes longer than a tiny matmul.
+  FloatEnvironment() : saved_(_mm_getcsr()) {
+    if (differs()) _mm_setcsr(standard);
+  }
+  ~FloatEnvironment() {
+    if (differs()) _mm_setcsr(saved_);
+  }
+
+ private:
+  static constexpr unsigned standard = 0x1f80;
+  static constexpr unsigned status_flags = 0x3f;
+  bool differs() const { return (saved_ & ~status_flags) != standard; }
+  unsigned saved_;
+#else
+  FloatEnvironment() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~FloatEnvironment() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_{};
+#endif
+};
+
+}  // namespace tilefold::detail

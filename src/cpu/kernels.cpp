@@ -1,0 +1,61 @@
+#include "cpu/kernels.hpp"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace tilefold::detail {
+
+// Each is defined by its own file under tile/.
+extern const Kernels portable_kernels, avx2_kernels, avx2_vnni_kernels, avx512_kernels,
+    avx512_bf16_kernels;
+
+namespace {
+
+#ifdef __x86_64__
+
+/// `__builtin_cpu_supports` also checks that the system saves the registers, but older compilers do
+/// not know these features by name.
+struct Features {
+  bool f16c = false;
+  bool avx_vnni = false;
+
+  Features() {
+    unsigned eax = 0;
+    unsigned ebx = 0;
+    unsigned ecx = 0;
+    unsigned edx = 0;
+    f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+    avx_vnni = __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & 1U << 4) != 0;
+  }
+};
+
+const Kernels* find_vector_kernels(Isa isa) {
+  static const Features features;
+  __builtin_cpu_init();
+  const bool avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && features.f16c;
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+  const bool bf16 = __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512bf16");
+  if (isa == Isa::avx2 && avx2) return &avx2_kernels;
+  if (isa == Isa::avx2_vnni && avx2 && features.avx_vnni) return &avx2_vnni_kernels;
+  if (isa == Isa::avx512 && avx512) return &avx512_kernels;
+  if (isa == Isa::avx512_bf16 && avx512 && bf16) return &avx512_bf16_kernels;
+  return nullptr;
+}
+
+#else
+
+const Kernels* find_vector_kernels(Isa) { return nullptr; }
+
+#endif
+
+}  // namespace
+
+const Kernels* find_kernels(Isa isa) {
+  return isa == Isa::portable ? &portable_kernels : find_vector_kernels(isa);
+}
+
+}  // namespace tilefold::detail

@@ -1,0 +1,176 @@
+// What an instruction set provides: a table of stateless functions on raw memory. Everything above
+// this table is compiled once and knows no instructions. Everything in it is written once, in
+// tile/ and vector/, and compiled for each instruction set over that set's few primitives.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "formats/weights.hpp"
+#include "plan/hardware.hpp"
+#include "plan/path.hpp"
+#include "tilefold/epilogue.hpp"
+#include "tilefold/quantize.hpp"
+
+namespace tilefold::detail {
+
+inline constexpr Index max_tile_rows = 12;
+/// Vector code may read, and on scratch rows also write, this many elements past the end.
+inline constexpr Index max_lanes = 16;
+
+/// The widest integer that two int8 digits hold, with room for rounding.
+inline constexpr int max_wide_value = 127 * 256;
+/// The magnitudes in a row of integer activations add up to less than this.
+inline constexpr Index max_row_mass = 1 << 24;
+
+/// Memory to fetch in the background while a function works.
+struct Fetch {
+  /// An integer, because it may lie outside any object.
+  std::uintptr_t from = 0;
+  /// Bytes to fetch for every 32 values of K.
+  Index rate = 0;
+
+  static Fetch of(const void* memory, Index rate) {
+    return {reinterpret_cast<std::uintptr_t>(memory), rate};
+  }
+  Fetch after(Index blocks) const { return {from + blocks * rate, rate}; }
+  Fetch shared_by(Index calls) const { return {from, divide_up(rate, calls)}; }
+};
+
+/// Some blocks of a panel.
+struct Piece {
+  const Panel* panel;
+  Range blocks;
+  /// What `expand` made of them, for the tiles that read that.
+  const Word* expanded;
+};
+
+/// Adds `a @ w.T` over a piece of K to the sums of a few rows and one panel.
+struct TileJob {
+  /// Word rows of the activations, with one word for each row of the tile.
+  const Word* a;
+  Piece w;
+  /// `[rows][32]`, int32 or float32.
+  void* sums;
+  /// For each row, the bits that its sums start from. Null continues from `sums`.
+  const std::int32_t* start;
+  Fetch fetch;
+};
+
+/// The high digits of four neighbouring activations, of which at least one outgrew 8 bits.
+struct WideWord {
+  std::uint32_t row : 4;
+  /// Along K, at eight to a block.
+  std::uint32_t word : 28;
+  Word digits;
+};
+
+/// Ends a list of wide words.
+inline constexpr WideWord last_wide_word = {0, (1 << 28) - 1, 0};
+
+/// The tiles for one way of reading the weights.
+struct Tiles {
+  /// Indexed by the number of rows, less one.
+  std::array<void (*)(const TileJob&), max_tile_rows> multiply;
+  /// Adds 256 times the products of the wide words that fall in a piece, which starts at their word
+  /// `first`. Returns the first that lies beyond it.
+  const WideWord* (*add_wide)(const WideWord* words, Index first, const Piece& w,
+                              std::int32_t* sums);
+};
+
+/// How an instruction set runs one Engine.
+struct EngineKernels {
+  TileShape shape;
+  /// Turns blocks of one row of activations, int16 or float, into `shape.a_words` words each.
+  /// Returns whether those leave anything out, which `high` then holds at 8 words to a block.
+  bool (*stage)(const void* values, Index blocks, Word* words, Word* high);
+  /// Writes `shape.expanded_words` word rows for each block.
+  void (*expand)(const Piece& w, Word* out);
+  Tiles packed;
+  Tiles expanded;
+  /// What the tiles add to each weight, which the start of the sums must make up for.
+  int weight_offset;
+};
+
+/// A few rows of 32 sums or results, and the factors for their columns and their rows.
+struct ScaleJob {
+  const void* sums;
+  bool integers;
+  Index rows;
+  const float* column_scales;
+  const float* row_scales;
+};
+
+/// These work on the sums of a tile.
+struct SumKernels {
+  /// Adds the products of some corrections. `a` is word rows of int16, and starts at their `first`.
+  void (*add_corrections)(const Correction* corrections, Index count, Index first, const Word* a,
+                          Index rows, std::int32_t* sums);
+  /// Decodes 32 scale bytes, and multiplies them by `factor`.
+  void (*decode_scales)(const std::uint8_t* bytes, float factor, float* out);
+  /// total += (sums * column_scales) * row_scales
+  void (*add_scaled_float)(const ScaleJob& job, float* total);
+  void (*add_scaled_double)(const ScaleJob& job, double* total);
+  void (*round_to_float)(const double* total, Index rows, float* out);
+};
+
+/// These prepare activations for the tiles.
+struct StageKernels {
+  /// Turns `rows` rows of `words` words, `stride` apart, into word rows.
+  void (*interleave)(const Word* from, Index stride, Index rows, Index words, Word* to);
+  /// The integers of MXFP4 blocks on the unit of the scale `base`, or with -1 each on its own unit.
+  void (*fold)(const std::uint8_t* codes, const std::uint8_t* scales, Index blocks, int base,
+               std::int16_t* out);
+  void (*widen)(const std::int8_t* codes, Index blocks, std::int16_t* out);
+  void (*round_to_bfloat16)(float* values, Index blocks);
+  std::int32_t (*sum)(const std::int16_t* values, Index blocks);
+  /// Lists the nonzero words among some word rows, and returns the end of the list.
+  WideWord* (*list_wide)(const Word* high, Index rows, Index words, WideWord* list);
+};
+
+/// These work on one row. Rows of floats to quantize are padded with zeros to a multiple of 32.
+struct RowKernels {
+  /// Converts between floats and contiguous data of a float format; `load` also reads int8.
+  void (*load)(Format format, const void* from, Index count, float* to);
+  void (*store)(Format format, const float* from, Index count, void* to);
+  void (*load_mx)(Format format, const std::uint8_t* codes, const std::uint8_t* scales,
+                  Index blocks, float* to);
+  /// Returns the scale.
+  float (*quantize_int8)(const float* x, Index count, std::int8_t* codes, Fetch fetch);
+  float (*quantize_precise)(const float* x, Index count, std::int16_t* codes, float* scratch,
+                            Fetch fetch);
+  void (*quantize_mx)(Format format, ScaleRule rule, const float* x, Index blocks,
+                      std::uint8_t* codes, std::uint8_t* scales, Fetch fetch);
+  void (*multiply)(float* x, const float* factors, Index count);
+  /// total += factor * x
+  void (*add_scaled)(float* total, const float* x, float factor, Index count);
+};
+
+/// These work on `[rows][32]` floats. A gated activation leaves its results in the low half.
+struct EpilogueKernels {
+  /// out = (sums * column_scales) * row_scales + bias, where each of the three may be null.
+  void (*dequantize)(const ScaleJob& job, const float* bias, float* out);
+  /// Moves the even columns to the low half, and the odd ones to the high half.
+  void (*separate)(float* values, Index rows);
+  void (*activate)(const Activation& activation, float* values, Index rows);
+  /// Writes `columns` columns of each row, contiguous, with the rows `stride` bytes apart.
+  void (*store)(Format format, const float* values, Index rows, Index columns, std::byte* to,
+                Index stride);
+};
+
+struct Kernels {
+  /// Indexed by Engine.
+  std::array<EngineKernels, 4> engines;
+  SumKernels sum;
+  StageKernels stage;
+  RowKernels row;
+  EpilogueKernels epilogue;
+
+  const EngineKernels& operator[](Engine engine) const { return engines[std::size_t(engine)]; }
+};
+
+/// Null if this processor lacks the instruction set.
+const Kernels* find_kernels(Isa isa);
+
+}  // namespace tilefold::detail

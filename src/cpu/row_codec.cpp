@@ -1,0 +1,125 @@
+#include "cpu/row_codec.hpp"
+
+#include <algorithm>
+
+#include "formats/access.hpp"
+
+namespace tilefold::detail {
+namespace {
+
+/// Strided elements pass through a buffer of this many on the stack.
+constexpr Index batch = 256;
+
+}  // namespace
+
+void load_floats(const Kernels& kernels, const View& view, Index row, float* to) {
+  const Index columns = view.shape.columns;
+  if (columns == 0) return;
+  if (view.strides.column == 1) {
+    return kernels.row.load(view.format, element_address(view, row), columns, to);
+  }
+  for (Index first = 0; first < columns; first += batch) {
+    std::array<Word, batch> buffer;
+    const Index count = std::min(batch, columns - first);
+    copy_items(buffer.data(), 1, element_address(view, row, first), view.strides.column, count,
+               element_size(view.format));
+    kernels.row.load(view.format, buffer.data(), count, to + first);
+  }
+}
+
+void store_floats(const Kernels& kernels, const float* from, const MutableView& view, Index row) {
+  const Index columns = view.shape.columns;
+  if (columns == 0) return;
+  if (view.strides.column == 1) {
+    return kernels.row.store(view.format, from, columns, element_address(view, row));
+  }
+  for (Index first = 0; first < columns; first += batch) {
+    std::array<Word, batch> buffer;
+    const Index count = std::min(batch, columns - first);
+    kernels.row.store(view.format, from + first, count, buffer.data());
+    copy_items(element_address(view, row, first), view.strides.column, buffer.data(), 1, count,
+               element_size(view.format));
+  }
+}
+
+Fetch next_row(const View& view, Index row) {
+  if (row + 1 >= view.shape.rows || view.strides.column != 1 || view.shape.columns == 0) return {};
+  return Fetch::of(element_address(view, row + 1), mx_block * element_size(view.format));
+}
+
+RowCodec::RowCodec(Arena& arena, const Kernels& kernels, Index columns, Format format)
+    : kernels_(kernels),
+      columns_(columns),
+      floats_(arena.take<float>(padded(columns))),
+      codes_(arena.take<std::int8_t>(format == Format::int8 ? padded(columns) : 0)),
+      mx_(arena, format, is_mx(format) ? columns : 0) {}
+
+const float* RowCodec::read(const View& view, Index row) {
+  if (view.format == Format::float32 && view.strides.column == 1 && columns_ % mx_block == 0 &&
+      columns_ > 0) {
+    return reinterpret_cast<const float*>(element_address(view, row));
+  }
+  return dequantize(view, row);
+}
+
+float* RowCodec::dequantize(const View& view, Index row) {
+  if (is_mx(view.format)) {
+    mx_.load(view, row);
+    kernels_.row.load_mx(view.format, mx_.codes(), mx_.scales(), mx_.blocks(), floats_);
+  } else {
+    load_floats(kernels_, view, row, floats_);
+  }
+  if (view.format == Format::int8) {
+    const Index span = view.group > 0 ? view.group : columns_;
+    for (Index first = 0, index = 0; first < columns_; first += span, ++index) {
+      const auto scale = detail::read<float>(scale_address(view, row, index));
+      const Index end = first + std::min(span, columns_ - first);
+      for (Index i = first; i < end; ++i) floats_[i] *= scale;
+    }
+  }
+  std::fill(floats_ + columns_, floats_ + round_up(columns_, mx_block), 0.0F);
+  return floats_;
+}
+
+void RowCodec::write(const float* x, const MutableView& out, Index row, ScaleRule rule,
+                     Fetch fetch) {
+  if (out.format == Format::int8) return write_int8(x, out, row, fetch);
+  if (is_mx(out.format)) return write_mx(x, out, row, rule, fetch);
+  store_floats(kernels_, x, out, row);
+}
+
+void RowCodec::write_int8(const float* x, const MutableView& out, Index row, Fetch fetch) {
+  const Index span = out.group > 0 ? std::min(out.group, columns_) : columns_;
+  // The quantizer works in whole vectors, so it may write past a row or read past a group.
+  const bool whole_vectors = span % max_lanes == 0 && columns_ % max_lanes == 0;
+  const bool in_place = out.strides.column == 1 && columns_ > 0 && whole_vectors;
+  auto* codes = in_place ? reinterpret_cast<std::int8_t*>(element_address(out, row)) : codes_;
+  if (!whole_vectors && x != floats_) {
+    std::memcpy(floats_, x, columns_ * sizeof(float));
+    x = floats_;
+  }
+  for (Index index = 0; index < scales_per_row(out.format, columns_, out.group); ++index) {
+    const Range group = Range{0, columns_}.chunk(index, span);
+    detail::write(scale_address(out, row, index),
+                  kernels_.row.quantize_int8(x + group.begin, group.size(), codes + group.begin,
+                                             fetch.after(group.begin / mx_block)));
+  }
+  if (!in_place && columns_ > 0) {
+    copy_items(element_address(out, row), out.strides.column, codes, 1, columns_, 1);
+  }
+}
+
+void RowCodec::write_mx(const float* x, const MutableView& out, Index row, ScaleRule rule,
+                        Fetch fetch) {
+  if (columns_ == 0) return;
+  const bool in_place = out.strides.column == 1 && columns_ % mx_block == 0;
+  auto* codes = in_place ? reinterpret_cast<std::uint8_t*>(element_address(out, row)) : mx_.codes();
+  kernels_.row.quantize_mx(out.format, rule, x, mx_.blocks(), codes, mx_.scales(), fetch);
+  copy_items(scale_address(out, row), out.scale_strides.column, mx_.scales(), 1, mx_.blocks(), 1);
+  if (!in_place) {
+    copy_items(element_address(out, row), out.strides.column, codes, 1,
+               elements_per_row(out.format, columns_), 1);
+  }
+}
+
+}  // namespace tilefold::detail

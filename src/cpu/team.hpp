@@ -1,0 +1,75 @@
+// The resources of one call: an instruction set, workers and a workspace.
+#pragma once
+
+#include <chrono>
+
+#include "cpu/kernels.hpp"
+#include "support/arena.hpp"
+#include "support/function_ref.hpp"
+#include "support/pages.hpp"
+
+namespace tilefold::detail {
+
+class Team {
+ public:
+  /// Checks the context, which must outlive the Team. `op` names the operator in errors.
+  Team(const char* op, const Context& context);
+  ~Team();
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  const Kernels& kernels() const { return *kernels_; }
+  const Tuning& tuning() const { return context_.tuning; }
+  Index workers() const { return workers_; }
+  Hardware hardware(Engine engine) const {
+    return {kernels()[engine].shape, host_caches(), workers_};
+  }
+
+  /// Calls `lay_out(arena)` twice, to count and then to carve, and returns its second result. The
+  /// memory is the context's or the calling thread's, and lasts as long as the Team.
+  template <typename LayOut>
+  auto in_workspace(const LayOut& lay_out) {
+    Arena arena(workspace(workspace_size(lay_out)));
+    return lay_out(arena);
+  }
+
+  template <typename LayOut>
+  static std::size_t workspace_size(const LayOut& lay_out) {
+    Arena counter;
+    lay_out(counter);
+    return counter.size();
+  }
+
+  /// One parallel phase: calls `task(0)` to `task(count - 1)`, which must not wait for each other.
+  /// If any throws, so does this, once all have returned.
+  void run(Index count, FunctionRef<void(Index)> task) const;
+
+  /// A phase in which each worker gets a run of `rows` rows that cost `cycles` each.
+  void run_rows(const char* phase, Index rows, double cycles,
+                FunctionRef<void(Index worker, Range rows)> task) const;
+
+  /// Calls `work`, and reports it if the context asks for a trace.
+  template <typename Work>
+  void traced(const char* phase, Index worker, Index group, Range rows, Range columns,
+              const Work& work) const {
+    if (!context_.trace) return work();
+    const auto begin = std::chrono::steady_clock::now();
+    work();
+    context_.trace({phase, int(worker), group, rows.begin, rows.size(), columns.begin,
+                    columns.size(), begin, std::chrono::steady_clock::now()});
+  }
+
+ private:
+  std::span<std::byte> workspace(std::size_t size);
+
+  const char* op_;
+  const Context& context_;
+  const Kernels* kernels_;
+  Index workers_;
+  Pages borrowed_;
+};
+
+/// The kernels of an instruction set. Fails if this processor lacks it.
+const Kernels& require_kernels(const char* op, Isa isa);
+
+}  // namespace tilefold::detail

@@ -1,0 +1,67 @@
+// The primitives on 256 bits. See ../portable/primitives.hpp for what each must do.
+#pragma once
+
+#include "cpu/vector/vector.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+constexpr Index tile_vectors(Index rows) { return rows <= 2 ? 4 : 2; }
+
+/// Keeps the compiler from regrouping a chain of additions, which would run it out of registers.
+template <typename Vector>
+TILEFOLD_INLINE Vector pinned(Vector sum) {
+  asm("" : "+x"(sum));
+  return sum;
+}
+
+template <typename T>
+TILEFOLD_INLINE I32 load_widened(const void* from) {
+  if constexpr (sizeof(T) == 1) {
+    const __m128i x = _mm_cvtsi64_si128(load<std::int64_t>(from));
+    return as<I32>(std::is_signed_v<T> ? _mm256_cvtepi8_epi32(x) : _mm256_cvtepu8_epi32(x));
+  } else {
+    const auto x = load<__m128i>(from);
+    return as<I32>(std::is_signed_v<T> ? _mm256_cvtepi16_epi32(x) : _mm256_cvtepu16_epi32(x));
+  }
+}
+
+template <typename T>
+TILEFOLD_INLINE void store_narrowed(void* to, I32 x) {
+  if constexpr (sizeof(T) == 1) {
+    const __m256i gathered = _mm256_shuffle_epi8(as<__m256i>(x), _mm256_set1_epi32(0x0c080400));
+    const __m256i joined = _mm256_permutevar8x32_epi32(gathered, _mm256_set1_epi64x(4LL << 32));
+    store(to, _mm_cvtsi128_si64(_mm256_castsi256_si128(joined)));
+  } else {
+    const __m256i gathered =
+        _mm256_shuffle_epi8(as<__m256i>(x), _mm256_set1_epi64x(0x0d0c090805040100));
+    store(to, _mm256_castsi256_si128(_mm256_permute4x64_epi64(gathered, 0x08)));
+  }
+}
+
+TILEFOLD_INLINE void store_low_bytes(void* to, U16 x) {
+  const auto bytes = as<__m256i>(x & 0xff);
+  store(to, _mm_packus_epi16(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
+}
+
+TILEFOLD_INLINE F32 load_float16(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
+
+TILEFOLD_INLINE void store_float16(void* to, F32 x) {
+  store(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+TILEFOLD_INLINE F64 load_doubles(const float* from) { return _mm256_cvtps_pd(load<__m128>(from)); }
+
+TILEFOLD_INLINE F64 load_doubles(const std::int32_t* from) {
+  return _mm256_cvtepi32_pd(load<__m128i>(from));
+}
+
+TILEFOLD_INLINE unsigned nonzero_lanes(U32 x) { return _mm256_movemask_ps(as<__m256>(x != 0)); }
+
+TILEFOLD_INLINE U32 look_up(const std::uint8_t* table, U32 indices) {
+  const __m256i entries = _mm256_broadcastsi128_si256(load<__m128i>(table));
+  return as<U32>(_mm256_shuffle_epi8(entries, as<__m256i>(indices)));
+}
+
+TILEFOLD_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+
+}  // namespace tilefold::detail::TILEFOLD_ISA

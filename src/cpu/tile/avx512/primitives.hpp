@@ -1,0 +1,66 @@
+// The primitives on 512 bits. See ../portable/primitives.hpp for what each must do.
+#pragma once
+
+#include "cpu/tile/dot.hpp"
+#include "cpu/vector/vector.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+constexpr Index tile_vectors(Index /*rows*/) { return 2; }
+
+template <typename T>
+TILEFOLD_INLINE I32 load_widened(const void* from) {
+  if constexpr (sizeof(T) == 1) {
+    const auto x = load<__m128i>(from);
+    return as<I32>(std::is_signed_v<T> ? _mm512_cvtepi8_epi32(x) : _mm512_cvtepu8_epi32(x));
+  } else {
+    const auto x = load<__m256i>(from);
+    return as<I32>(std::is_signed_v<T> ? _mm512_cvtepi16_epi32(x) : _mm512_cvtepu16_epi32(x));
+  }
+}
+
+template <typename T>
+TILEFOLD_INLINE void store_narrowed(void* to, I32 x) {
+  if constexpr (sizeof(T) == 1) {
+    store(to, _mm512_cvtepi32_epi8(as<__m512i>(x)));
+  } else {
+    store(to, _mm512_cvtepi32_epi16(as<__m512i>(x)));
+  }
+}
+
+TILEFOLD_INLINE void store_low_bytes(void* to, U16 x) {
+  store(to, _mm512_cvtepi16_epi8(as<__m512i>(x)));
+}
+
+TILEFOLD_INLINE F32 load_float16(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
+
+TILEFOLD_INLINE void store_float16(void* to, F32 x) {
+  store(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+TILEFOLD_INLINE F64 load_doubles(const float* from) { return _mm512_cvtps_pd(load<__m256>(from)); }
+
+TILEFOLD_INLINE F64 load_doubles(const std::int32_t* from) {
+  return _mm512_cvtepi32_pd(load<__m256i>(from));
+}
+
+TILEFOLD_INLINE unsigned nonzero_lanes(U32 x) {
+  return _mm512_test_epi32_mask(as<__m512i>(x), as<__m512i>(x));
+}
+
+TILEFOLD_INLINE U32 look_up(const std::uint8_t* table, U32 indices) {
+  const __m512i entries = _mm512_broadcast_i32x4(load<__m128i>(table));
+  return as<U32>(_mm512_shuffle_epi8(entries, as<__m512i>(indices)));
+}
+
+TILEFOLD_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+
+/// In assembly, because GCC copies the sums between registers around the intrinsic.
+struct IntegerDot : WholeWordDot<U32> {
+  TILEFOLD_INLINE static Sum add(Sum sum, U32 w, U32 a) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(w), "v"(a));
+    return sum;
+  }
+};
+
+}  // namespace tilefold::detail::TILEFOLD_ISA

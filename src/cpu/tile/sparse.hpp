@@ -1,0 +1,58 @@
+// The sparse passes, which add what the 8-bit tiles had to leave out. All sums wrap, and the true
+// totals fit int32, so their order does not matter.
+#pragma once
+
+#include "cpu/vector/vector.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+template <typename Tile>
+const WideWord* add_wide(const WideWord* words, Index first, const Piece& w, std::int32_t* sums) {
+  constexpr Word block_words = words_per_block(Format::int8);
+  const Piece piece = w;
+  for (const Index end = first + piece.blocks.size() * block_words; words->word < end; ++words) {
+    const Word word = words->word - first;
+    const typename Tile::Weights read(piece, word / block_words);
+    const U32 digits = splat(words->digits);
+    std::int32_t* const row = sums + words->row * panel_width;
+    TILEFOLD_UNROLL
+    for (Index column = 0; column < panel_width; column += lanes) {
+      const U32 products = Tile::products(digits, read, word % block_words, column);
+      store(row + column, load<U32>(row + column) + (products << 8));
+    }
+  }
+  return words;
+}
+
+/// A correction belongs to one column, so its products lie across the rows. A few are added one by
+/// one. Many are collected by column and transposed once.
+inline void add_corrections(const Correction* corrections, Index count, Index first, const Word* a,
+                            Index rows, std::int32_t* sums) {
+  constexpr Index transposition_cost = 128;
+  const auto products = [&](const Correction& correction) {
+    const Word k = correction.k - first;
+    const U32 pairs = load<U32>(a + k / 2 * rows);
+    return as<U32>(as<I32>(pairs << (16 - k % 2 * 16)) >> 16) * Word(correction.value);
+  };
+  if (count * rows < transposition_cost) {
+    for (Index i = 0; i < count; ++i) {
+      const U32 column = products(corrections[i]);
+      Word* to = reinterpret_cast<Word*>(sums) + corrections[i].column;
+      for (Index row = 0; row < rows; ++row) to[row * panel_width] += column[row];
+    }
+    return;
+  }
+  U32 columns[panel_width];
+  TILEFOLD_UNROLL
+  for (U32& column : columns) column = U32{};
+  for (Index i = 0; i < count; ++i) columns[corrections[i].column] += products(corrections[i]);
+  for (Index column = 0; column < panel_width; column += lanes) {
+    transpose(columns + column);
+    for (Index row = 0; row < rows; ++row) {
+      std::int32_t* to = sums + row * panel_width + column;
+      store(to, load<U32>(to) + columns[column + row]);
+    }
+  }
+}
+
+}  // namespace tilefold::detail::TILEFOLD_ISA

@@ -1,0 +1,92 @@
+// The multiply-accumulate on registers: a few rows of activations against one panel.
+#pragma once
+
+#include "cpu/tile/dot.hpp"
+#include "cpu/tile/readers.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+/// Sums in registers, for `Rows` rows and `Vectors` vectors of columns.
+template <Dot D, Index Rows, Index Vectors>
+struct Sums {
+  using Sum = typename D::Sum;
+  Sum sums[Rows * Vectors];
+
+  /// Where sum `i` lies among the `[rows][32]` sums of a tile.
+  static constexpr Index offset(Index i) { return i / Vectors * panel_width + i % Vectors * lanes; }
+
+  /// Gives all the sums of each row that row's word.
+  TILEFOLD_INLINE void fill(const void* words) {
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < Rows * Vectors; ++i) {
+      sums[i] = as<Sum>(splat(static_cast<const Word*>(words)[i / Vectors]));
+    }
+  }
+
+  TILEFOLD_INLINE void load_from(const Word* memory) {
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < Rows * Vectors; ++i) sums[i] = load<Sum>(memory + offset(i));
+  }
+
+  TILEFOLD_INLINE void store_to(Word* memory) const {
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < Rows * Vectors; ++i) store(memory + offset(i), sums[i]);
+  }
+
+  /// Adds the products of word row `row` of each operand.
+  template <Reader R>
+  TILEFOLD_INLINE void add(const Word* a, const R& read, Index row, Index column) {
+    decltype(D::weights(U32{})) weights[Vectors];
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < Vectors; ++v) weights[v] = D::weights(read(row, column + v * lanes));
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < Rows; ++i) {
+      const auto activations = D::activations(splat(a[row * Rows + i]));
+      TILEFOLD_UNROLL
+      for (Index v = 0; v < Vectors; ++v) {
+        sums[i * Vectors + v] = D::add(sums[i * Vectors + v], weights[v], activations);
+      }
+    }
+  }
+};
+
+/// Fetches as much as R reads, over `Turns` turns of a loop for each block.
+template <Reader R, Index Turns>
+using FetcherFor = Fetcher<Turns, std::max<Index>(divide_up(R::bytes, Turns* cache_line), 1)>;
+
+/// The tile that gives each word of a Reader to a Dot.
+template <Dot D, Reader R>
+struct DotTile {
+  using Weights = R;
+
+  template <Index Rows>
+  static void multiply(const TileJob& job) {
+    constexpr Index vectors = tile_vectors(Rows);
+    constexpr Index unrolled = 4;
+    FetcherFor<R, R::rows / unrolled * panel_vectors / vectors> fetcher(job.fetch);
+    for (Index column = 0; column < panel_width; column += vectors * lanes) {
+      Word* const memory = static_cast<Word*>(job.sums) + column;
+      Sums<D, Rows, vectors> sums;
+      job.start != nullptr ? sums.fill(job.start) : sums.load_from(memory);
+      const Word* a = job.a;
+      for (Index block = 0; block < job.w.blocks.size(); ++block) {
+        R read(job.w, block);
+        TILEFOLD_NO_UNROLL
+        for (const Word* const end = a + R::rows * Rows; a != end; a += unrolled * Rows) {
+          fetcher.advance();
+          TILEFOLD_UNROLL
+          for (Index row = 0; row < unrolled; ++row) sums.add(a, read, row, column);
+          read.skip(unrolled);
+        }
+      }
+      sums.store_to(memory);
+    }
+  }
+
+  /// The products of one word of activations and one vector of weights.
+  TILEFOLD_INLINE static U32 products(U32 a, const R& read, Index row, Index column) {
+    return D::add(U32{}, D::weights(read(row, column)), D::activations(a));
+  }
+};
+
+}  // namespace tilefold::detail::TILEFOLD_ISA

@@ -1,0 +1,74 @@
+// Applies scales to the sums of a tile: once in the epilogue, or piece by piece along K.
+#pragma once
+
+#include "cpu/vector/codec.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+/// Calls `use(offset, column, value)` with each vector of `(sums * column_scales) * row_scales`.
+/// A missing scale counts as 1, which changes no bit.
+template <typename Use>
+TILEFOLD_INLINE void for_each_scaled(const ScaleJob job, const Use& use) {
+  F32 column_scales[panel_vectors];
+  TILEFOLD_UNROLL
+  for (Index v = 0; v < panel_vectors; ++v) {
+    column_scales[v] =
+        job.column_scales == nullptr ? splat(1.0F) : load<F32>(job.column_scales + v * lanes);
+  }
+  for (Index row = 0; row < job.rows; ++row) {
+    const float row_scale = job.row_scales == nullptr ? 1.0F : job.row_scales[row];
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < panel_vectors; ++v) {
+      const Index offset = row * panel_width + v * lanes;
+      const I32 bits = load<I32>(static_cast<const Word*>(job.sums) + offset);
+      const F32 sum = job.integers ? to_float(bits) : as<F32>(bits);
+      use(offset, v * lanes, sum * column_scales[v] * row_scale);
+    }
+  }
+}
+
+inline void dequantize(const ScaleJob& job, const float* bias, float* out) {
+  if (bias == nullptr) {
+    for_each_scaled(job, [out](Index offset, Index, F32 value) { store(out + offset, value); });
+  } else {
+    for_each_scaled(job, [out, bias](Index offset, Index column, F32 value) {
+      store(out + offset, value + load<F32>(bias + column));
+    });
+  }
+}
+
+inline void add_scaled_float(const ScaleJob& job, float* total) {
+  for_each_scaled(job, [total](Index offset, Index, F32 value) {
+    store(total + offset, load<F32>(total + offset) + value);
+  });
+}
+
+/// For int32 sums, and with both scales present.
+inline void add_scaled_double(const ScaleJob& job, double* total) {
+  constexpr Index step = lanes / 2;
+  F64 column_scales[panel_width / step];
+  TILEFOLD_UNROLL
+  for (Index v = 0; v < panel_width / step; ++v) {
+    column_scales[v] = load_doubles(job.column_scales + v * step);
+  }
+  const auto* sums = static_cast<const std::int32_t*>(job.sums);
+  for (const float *scale = job.row_scales, *end = scale + job.rows; scale != end; ++scale) {
+    const double row_scale = *scale;
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < panel_width / step; ++v, sums += step, total += step) {
+      store(total, load<F64>(total) + load_doubles(sums) * column_scales[v] * row_scale);
+    }
+  }
+}
+
+inline void round_to_float(const double* total, Index rows, float* out) {
+  for (Index i = 0; i < rows * panel_width; i += lanes / 2) {
+    store(out + i, __builtin_convertvector(load<F64>(total + i), HalfF32));
+  }
+}
+
+inline void decode_panel_scales(const std::uint8_t* bytes, float factor, float* out) {
+  for (Index i = 0; i < panel_width; i += lanes) store(out + i, decode_scales(bytes + i) * factor);
+}
+
+}  // namespace tilefold::detail::TILEFOLD_ISA

@@ -1,0 +1,107 @@
+// Brings rows of activations into the form that the tiles read.
+#pragma once
+
+#include "cpu/vector/codec.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+/// Each store spills into the next word row, which the next store then overwrites.
+inline void interleave(const Word* from, Index stride, Index rows, Index words, Word* to) {
+  if (rows == 1) {
+    std::memcpy(to, from, words * sizeof(Word));
+    return;
+  }
+  for (Index first = 0; first < words; first += lanes) {
+    U32 square[lanes];
+    TILEFOLD_UNROLL
+    for (Index row = 0; row < lanes; ++row) {
+      square[row] = row < rows ? load<U32>(from + row * stride + first) : U32{};
+    }
+    transpose(square);
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < lanes; ++i) {
+      if (first + i < words) store(to + (first + i) * rows, square[i]);
+    }
+  }
+}
+
+inline void fold(const std::uint8_t* codes, const std::uint8_t* scales, Index blocks, int base,
+                 std::int16_t* out) {
+  for (Index block = 0; block < blocks; ++block) {
+    const int shift = base < 0 ? 0 : scales[block] - base;
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < mx_block / 2; i += lanes, codes += lanes, out += 2 * lanes) {
+      const U32 bytes = as<U32>(load_widened<std::uint8_t>(codes));
+      const U32 raised = look_up(raised_e2m1, (bytes | bytes << 12) & 0x000f000fU) & 0x00ff00ffU;
+      store(out, (as<U16>(raised) - 12) << shift);
+    }
+  }
+}
+
+inline void widen(const std::int8_t* codes, Index blocks, std::int16_t* out) {
+  using Bytes [[gnu::vector_size(vector_bytes / 2)]] = std::int8_t;
+  for (Index i = 0; i < blocks * mx_block; i += 2 * lanes) {
+    store(out + i, __builtin_convertvector(load<Bytes>(codes + i), I16));
+  }
+}
+
+inline void round_row_to_bfloat16(float* values, Index blocks) {
+  for (Index i = 0; i < blocks * mx_block; i += lanes) {
+    store(values + i, bfloat16_bits(load<F32>(values + i)) << 16);
+  }
+}
+
+inline std::int32_t sum_row(const std::int16_t* values, Index blocks) {
+  I32 sums{};
+  for (Index i = 0; i < blocks * mx_block; i += 2 * lanes) {
+    const U32 pairs = load<U32>(values + i);
+    sums += (as<I32>(pairs << 16) >> 16) + (as<I32>(pairs) >> 16);
+  }
+  std::int32_t total = 0;
+  for (Index i = 0; i < lanes; ++i) total += sums[i];
+  return total;
+}
+
+inline WideWord* list_wide(const Word* high, Index rows, Index words, WideWord* list) {
+  const auto count = Word(rows * words);
+  for (Word first = 0; first < count; first += 64) {
+    std::uint64_t bits = 0;
+    for (Word i = 0; i < 64 && first + i < count; i += lanes) {
+      bits |= std::uint64_t{nonzero_lanes(load<U32>(high + first + i))} << i;
+    }
+    for (; bits != 0; bits &= bits - 1) {
+      const Word i = first + std::countr_zero(bits);
+      if (i < count) *list++ = {i % Word(rows), i / Word(rows), high[i]};
+    }
+  }
+  return list;
+}
+
+/// The `stage` of tiles on 8 bits: value = low + 256 * high, with the low byte read as int8.
+inline bool stage_digits(const void* values, Index blocks, Word* low, Word* high) {
+  U16 any{};
+  for (Index i = 0; i < blocks * mx_block; i += 2 * lanes) {
+    const U16 pairs = load<U16>(static_cast<const std::int16_t*>(values) + i);
+    const U16 high_digits = (pairs + 128) >> 8;
+    store_low_bytes(low + i / 4, pairs);
+    store_low_bytes(high + i / 4, high_digits);
+    any |= high_digits;
+  }
+  return nonzero_lanes(as<U32>(any)) != 0;
+}
+
+inline bool stage_float32(const void* values, Index blocks, Word* words, Word* /*high*/) {
+  std::memcpy(words, values, blocks * mx_block * sizeof(float));
+  return false;
+}
+
+/// For values that bfloat16 holds exactly.
+inline bool stage_bfloat16(const void* values, Index blocks, Word* words, Word* /*high*/) {
+  for (Index i = 0; i < blocks * mx_block; i += lanes) {
+    store_narrowed<std::uint16_t>(words + i / 2,
+                                  load<I32>(static_cast<const float*>(values) + i) >> 16);
+  }
+  return false;
+}
+
+}  // namespace tilefold::detail::TILEFOLD_ISA

@@ -1,0 +1,146 @@
+// The thin vector types: the compiler's own, TILEFOLD_LANES lanes of 32 bits wide. Operators and
+// `?:` work lane by lane. Like all code compiled per instruction set, they live in the namespace
+// TILEFOLD_ISA.
+#pragma once
+
+#include "cpu/tile/target.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+inline constexpr Index lanes = TILEFOLD_LANES;
+inline constexpr Index vector_bytes = 4 * lanes;
+inline constexpr Index panel_vectors = panel_width / lanes;
+
+using F32 [[gnu::vector_size(vector_bytes)]] = float;
+using I32 [[gnu::vector_size(vector_bytes)]] = std::int32_t;
+using U32 [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
+using I16 [[gnu::vector_size(vector_bytes)]] = std::int16_t;
+using U16 [[gnu::vector_size(vector_bytes)]] = std::uint16_t;
+using F64 [[gnu::vector_size(vector_bytes)]] = double;
+using HalfF32 [[gnu::vector_size(vector_bytes / 2)]] = float;
+
+template <typename To, typename From>
+TILEFOLD_INLINE To as(From value) {
+  return __builtin_bit_cast(To, value);
+}
+
+template <typename Vector>
+TILEFOLD_INLINE Vector load(const void* from) {
+  Vector value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <typename Vector>
+TILEFOLD_INLINE void store(void* to, Vector value) {
+  __builtin_memcpy(to, &value, sizeof value);
+}
+
+TILEFOLD_INLINE F32 splat(float value) { return value - F32{}; }
+TILEFOLD_INLINE I32 splat(std::int32_t value) { return value + I32{}; }
+TILEFOLD_INLINE U32 splat(std::uint32_t value) { return value + U32{}; }
+
+/// `min` and `max` return their second argument if either is NaN.
+template <typename Vector>
+TILEFOLD_INLINE Vector min(Vector a, Vector b) {
+  return a < b ? a : b;
+}
+
+template <typename Vector>
+TILEFOLD_INLINE Vector max(Vector a, Vector b) {
+  return a > b ? a : b;
+}
+
+/// As integers, these order like the magnitudes, with Inf and then NaN on top.
+TILEFOLD_INLINE I32 magnitude_bits(F32 x) { return as<I32>(x) & 0x7fffffff; }
+TILEFOLD_INLINE F32 magnitude(F32 x) { return as<F32>(magnitude_bits(x)); }
+
+TILEFOLD_INLINE F32 to_float(I32 x) { return __builtin_convertvector(x, F32); }
+
+/// Adding this to a magnitude below 2^22 rounds it to an integer, held in the low bits of the sum.
+inline constexpr float integer_rounder = 0x1.8p23F;
+
+TILEFOLD_INLINE I32 round_to_integer(F32 x) {
+  return as<I32>(as<U32>(x + integer_rounder) - bits_of(integer_rounder));
+}
+
+/// Byte `index` of each lane, with its sign.
+TILEFOLD_INLINE I32 signed_byte(U32 words, Index index) {
+  return as<I32>(words << std::uint32_t(24 - 8 * index)) >> 24;
+}
+
+/// Lane i of the result is lane `Pick(i)` of `a` and `b` laid end to end.
+template <auto Pick, std::size_t... Lane>
+TILEFOLD_INLINE U32 shuffle(U32 a, U32 b, std::index_sequence<Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Pick(Lane)...);
+#else
+  return __builtin_shuffle(a, b, U32{std::integral_constant<Word, Pick(Lane)>::value...});
+#endif
+}
+
+template <auto Pick, typename Vector>
+TILEFOLD_INLINE Vector shuffle(Vector a, Vector b) {
+  return as<Vector>(shuffle<Pick>(as<U32>(a), as<U32>(b), std::make_index_sequence<lanes>{}));
+}
+
+constexpr Word even_lanes(std::size_t i) { return 2 * i; }
+constexpr Word odd_lanes(std::size_t i) { return 2 * i + 1; }
+constexpr Word zip_low(std::size_t i) { return i / 2 + i % 2 * lanes; }
+constexpr Word zip_high(std::size_t i) { return zip_low(i) + lanes / 2; }
+
+template <std::size_t... Lane>
+TILEFOLD_INLINE I32 lane_numbers(std::index_sequence<Lane...>) {
+  return I32{std::int32_t{Lane}...};
+}
+
+/// `x` with zeros from lane `count` on.
+TILEFOLD_INLINE F32 first_lanes(F32 x, Index count) {
+  return lane_numbers(std::make_index_sequence<lanes>{}) < std::int32_t(count) ? x : F32{};
+}
+
+TILEFOLD_INLINE std::int32_t largest_lane(I32 x) {
+  TILEFOLD_UNROLL
+  for (Index width = lanes; width > 1; width /= 2) {
+    x = max(shuffle<even_lanes>(x, x), shuffle<odd_lanes>(x, x));
+  }
+  return x[0];
+}
+
+/// Transposes `lanes` vectors in place.
+TILEFOLD_INLINE void transpose(U32* rows) {
+  TILEFOLD_UNROLL
+  for (Index width = lanes; width > 1; width /= 2) {
+    U32 zipped[lanes];
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < lanes / 2; ++i) {
+      zipped[2 * i] = shuffle<zip_low>(rows[i], rows[i + lanes / 2]);
+      zipped[2 * i + 1] = shuffle<zip_high>(rows[i], rows[i + lanes / 2]);
+    }
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < lanes; ++i) rows[i] = zipped[i];
+  }
+}
+
+/// Walks a Fetch in step with a loop that takes `Turns` turns for 32 values, `Count` lines a turn.
+template <Index Turns, Index Count>
+class Fetcher {
+ public:
+  TILEFOLD_INLINE explicit Fetcher(Fetch fetch)
+      : at_(fetch.from),
+        stride_((std::uintptr_t(fetch.rate) + Turns * Count - 1) / (Turns * Count)) {}
+
+  TILEFOLD_INLINE void advance() {
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < Count; ++i, at_ += stride_) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
+      __builtin_prefetch(reinterpret_cast<const void*>(at_), 0, 2);
+    }
+  }
+
+ private:
+  std::uintptr_t at_;
+  std::uintptr_t stride_;
+};
+
+}  // namespace tilefold::detail::TILEFOLD_ISA

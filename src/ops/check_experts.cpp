@@ -1,0 +1,74 @@
+#include "ops/check_experts.hpp"
+
+namespace tilefold::detail {
+namespace {
+
+void check_bias(Argument argument, const std::optional<View>& bias, const Shape& weights) {
+  if (!bias) return;
+  check_input(argument, *bias);
+  check_floats(argument, *bias);
+  check_same_shape(argument, bias->shape, {weights.matrices, weights.rows});
+}
+
+}  // namespace
+
+void check_layer(const char* op, const WeightsInfo& gate_up, const WeightsInfo& down,
+                 const ExpertsOptions& options) {
+  check_activation(op, options.activation);
+  const Index width = is_gated(options.activation.kind) ? 2 : 1;
+  if (gate_up.shape.matrices != down.shape.matrices || gate_up.shape.columns != down.shape.rows ||
+      gate_up.shape.rows != width * down.shape.columns) {
+    fail(op, ": gate_up is ", gate_up.shape, " and down is ", down.shape, ", but with ",
+         options.activation.kind, " they must be [E, ", width == 2 ? "2I" : "I",
+         ", H] and [E, H, I]");
+  }
+  check_bias({op, "gate_up_bias"}, options.gate_up_bias, gate_up.shape);
+  check_bias({op, "down_bias"}, options.down_bias, down.shape);
+  for (const WeightsInfo& w : {gate_up, down}) {
+    check_matmul_shapes(op, View(Format::float32, {0, w.shape.columns}, nullptr), w,
+                        View(Format::float32, {0, w.shape.rows}, nullptr),
+                        {options.input_format, options.scale_rule}, Grouping::along_m);
+  }
+}
+
+void check_slots(const char* op, Index tokens, Index top_k) {
+  constexpr Index max_slots = Index{1} << 40;
+  if (top_k < 0 || top_k > max_groups)
+    fail(op, ": top_k must be from 0 to ", max_groups, ", not ", top_k);
+  if (tokens < 0 || tokens > max_slots / std::max<Index>(top_k, 1)) {
+    fail(op, ": cannot route ", tokens, " tokens to ", top_k, " experts each");
+  }
+}
+
+void check_layer_call(const char* op, Index hidden_size, const View& x, const Routing& routing,
+                      const View& out) {
+  check_input({op, "x"}, x);
+  check_floats({op, "x"}, x);
+  check_output({op, "out"}, out);
+  check_floats({op, "out"}, out);
+  const Index tokens = x.shape.rows;
+  check_same_shape({op, "x"}, x.shape, {tokens, hidden_size});
+  check_same_shape({op, "out"}, out.shape, {tokens, hidden_size});
+  check_slots(op, tokens, routing.top_k);
+  const auto check_list = [&](const char* name, Index size, const void* data) {
+    if (size != tokens * routing.top_k) {
+      fail(op, ": there are ", size, " ", name, ", but ", tokens, " tokens with top_k ",
+           routing.top_k, " need ", tokens * routing.top_k);
+    }
+    check_apart({op, "out"}, out, name, View(Format::int32, {size}, data));
+  };
+  check_list("ids", std::ssize(routing.ids), routing.ids.data());
+  check_list("weights", std::ssize(routing.weights), routing.weights.data());
+  if (!same_view(out, x)) check_apart({op, "out"}, out, "x", x);
+}
+
+void check_expert_ids(const char* op, const Routing& routing, Index experts) {
+  for (Index slot = 0; slot < std::ssize(routing.ids); ++slot) {
+    if (const Index id = routing.ids[slot]; id < -1 || id > experts) {
+      fail(op, ": token ", slot / routing.top_k, " has the expert id ", id, ", but there are ",
+           experts, " experts (-1 or ", experts, " skips a slot)");
+    }
+  }
+}
+
+}  // namespace tilefold::detail

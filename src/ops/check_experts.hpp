@@ -1,0 +1,21 @@
+// Checks for an expert layer, which serve every back end.
+#pragma once
+
+#include "ops/check_matmul.hpp"
+#include "tilefold/experts.hpp"
+
+namespace tilefold::detail {
+
+/// That the weights and options make a layer. Reads no data.
+void check_layer(const char* op, const WeightsInfo& gate_up, const WeightsInfo& down,
+                 const ExpertsOptions& options);
+
+void check_slots(const char* op, Index tokens, Index top_k);
+
+/// The arguments of a call. Reads no data.
+void check_layer_call(const char* op, Index hidden_size, const View& x, const Routing& routing,
+                      const View& out);
+
+void check_expert_ids(const char* op, const Routing& routing, Index experts);
+
+}  // namespace tilefold::detail

@@ -1,0 +1,67 @@
+#include "cpu/experts.hpp"
+
+#include <utility>
+
+#include "ops/check_experts.hpp"
+
+namespace tilefold {
+namespace {
+
+using namespace detail;
+
+constexpr const char* op = "Experts";
+
+struct Call {
+  Call(Arena& arena, const Team& team, const Experts& layer, const View& x, Index top_k)
+      : slots(arena, layer.expert_count(), x.shape.rows * top_k),
+        rows(arena, team, layer, {x, layer.options().scale_rule, slots.token_of_row()},
+             x.shape.rows * top_k),
+        sum(arena, team, layer.hidden_size()) {}
+
+  SortedSlots slots;
+  ExpertRows rows;
+  WeightedSum sum;
+};
+
+std::optional<Tensor> copy_of(std::optional<View>& bias) {
+  if (!bias) return std::nullopt;
+  return dequantize(*std::exchange(bias, std::nullopt));
+}
+
+}  // namespace
+
+Experts::Experts(PackedWeights gate_up, PackedWeights down, const ExpertsOptions& options)
+    : gate_up_(std::move(gate_up)), down_(std::move(down)), options_(options) {
+  check_layer(op, gate_up_, down_, options);
+  gate_up_bias_ = copy_of(options_.gate_up_bias);
+  down_bias_ = copy_of(options_.down_bias);
+}
+
+ExpertsOptions Experts::options() const {
+  ExpertsOptions options = options_;
+  if (gate_up_bias_) options.gate_up_bias = gate_up_bias_->view();
+  if (down_bias_) options.down_bias = down_bias_->view();
+  return options;
+}
+
+void Experts::operator()(const View& x, const Routing& routing, const MutableView& out,
+                         const Context& context) const {
+  check_layer_call(op, hidden_size(), x, routing, out);
+  check_expert_ids(op, routing, expert_count());
+  Team team(op, context);
+  Call call =
+      team.in_workspace([&](Arena& arena) { return Call(arena, team, *this, x, routing.top_k); });
+  call.slots.sort(routing);
+  call.rows.run(call.slots.ends());
+  call.sum.run(call.rows.results(), call.slots.row_of_slot(), routing, out);
+}
+
+std::size_t Experts::workspace_size(std::int64_t tokens, std::int64_t top_k,
+                                    const Context& context) const {
+  check_slots(op, tokens, top_k);
+  const Team team(op, context);
+  const View x(Format::float32, {tokens, hidden_size()}, nullptr);
+  return Team::workspace_size([&](Arena& arena) { return Call(arena, team, *this, x, top_k); });
+}
+
+}  // namespace tilefold

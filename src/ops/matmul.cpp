@@ -1,0 +1,156 @@
+// Every matmul is the same Job with another list of parts.
+#include "cpu/job.hpp"
+#include "formats/access.hpp"
+#include "ops/check_matmul.hpp"
+
+namespace tilefold {
+namespace {
+
+using namespace detail;
+
+Operation describe(const Team& team, const View& a, const PackedWeights& w, const MutableView& out,
+                   const MatmulOptions& options) {
+  return {team, {a, options.scale_rule}, a.shape.rows, w.internals(), out, options};
+}
+
+Part whole(Index operation, const View& a) {
+  return {operation, 0, 0, 0, {0, a.shape.rows}, {0, a.shape.columns}};
+}
+
+auto lay_out(const Team& team, const Operation& op, Index parts) {
+  return [&team, op, parts](Arena& arena) { return Job(arena, team, op, parts); };
+}
+
+auto lay_out(const Team& team, std::span<const Problem> problems) {
+  return [&team, problems](Arena& arena) {
+    const auto operation = [&](Index index) {
+      const Problem& problem = problems[index];
+      return describe(team, problem.a, problem.w, problem.out, problem.options);
+    };
+    return Job(arena, team, std::ssize(problems), operation, std::ssize(problems));
+  };
+}
+
+/// Checks the shapes of each problem, or everything, and says which one is at fault.
+void check_problems(const char* op, std::span<const Problem> problems, bool with_memory) {
+  if (std::ssize(problems) > max_groups)
+    fail(op, ": there are ", problems.size(), " problems, but the limit is ", max_groups);
+  for (const Problem& problem : problems) {
+    try {
+      check_matmul_shapes(op, problem.a, problem.w, problem.out, problem.options, Grouping::none);
+      if (!with_memory) continue;
+      check_matmul_memory(op, problem.a, problem.out, problem.options);
+      for (const Problem& earlier : problems.first(&problem - problems.data())) {
+        check_apart({op, "out"}, problem.out, "the out of another problem", earlier.out);
+        check_apart({op, "out"}, problem.out, earlier.a, earlier.options, false);
+        check_apart({op, "the out of another problem"}, earlier.out, problem.a, problem.options,
+                    false);
+      }
+    } catch (const Error& error) {
+      fail(error.what(), " (problem ", &problem - problems.data(), ")");
+    }
+  }
+}
+
+/// In every format, zeros have codes and scales whose bytes are all zero.
+void zero_rows(const Team& team, const MutableView& out) {
+  const Index elements = elements_per_row(out.format, out.shape.columns);
+  const Index scales = scales_per_row(out.format, out.shape.columns, out.group);
+  team.run_rows("zero", out.shape.rows, conversion_cycles(elements), [&](Index, Range rows) {
+    constexpr Word zero = 0;
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      if (elements > 0)
+        copy_items(element_address(out, row), out.strides.column, &zero, 0, elements,
+                   element_size(out.format));
+      if (scales > 0)
+        copy_items(scale_address(out, row), out.scale_strides.column, &zero, 0, scales,
+                   scale_size(out.format));
+    }
+  });
+}
+
+std::size_t size_for(const View& a, const PackedWeights& w, const View& out,
+                     const MatmulOptions& options, const Context& context, const Groups* groups) {
+  constexpr const char* op = "workspace_size";
+  const Grouping grouping = out.shape.matrices == 1 ? Grouping::along_m : Grouping::along_k;
+  check_matmul_shapes(op, a, w, out, options, grouping);
+  Index parts = std::max(w.shape().matrices, out.shape.matrices);
+  if (groups != nullptr) parts = std::max(parts, count_groups(op, *groups, parts, grouping));
+  const Team team(op, context);
+  const MutableView shape_only(out.format, out.shape, nullptr, nullptr, out.group);
+  return Team::workspace_size(lay_out(team, describe(team, a, w, shape_only, options), parts));
+}
+
+}  // namespace
+
+void matmul(const View& a, const PackedWeights& w, const MutableView& out,
+            const MatmulOptions& options, const Context& context) {
+  constexpr const char* op = "matmul";
+  check_matmul_shapes(op, a, w, out, options, Grouping::none);
+  check_matmul_memory(op, a, out, options);
+  Team team(op, context);
+  Job job = team.in_workspace(lay_out(team, describe(team, a, w, out, options), 1));
+  job.add(whole(0, a));
+  job.run();
+}
+
+void matmul(std::span<const Problem> problems, const Context& context) {
+  constexpr const char* op = "matmul";
+  check_problems(op, problems, true);
+  Team team(op, context);
+  Job job = team.in_workspace(lay_out(team, problems));
+  for (Index index = 0; index < std::ssize(problems); ++index)
+    job.add(whole(index, problems[index].a));
+  job.run();
+}
+
+void grouped_matmul(const View& a, const PackedWeights& w, const Groups& groups,
+                    const MutableView& out, const MatmulOptions& options, const Context& context) {
+  constexpr const char* op = "grouped_matmul";
+  check_matmul_shapes(op, a, w, out, options, Grouping::along_m);
+  check_matmul_memory(op, a, out, options);
+  const Index experts = w.shape().matrices;
+  const Index parts = count_groups(op, groups, experts, Grouping::along_m);
+  Team team(op, context);
+  Job job = team.in_workspace(lay_out(team, describe(team, a, w, out, options), parts));
+  const Index end =
+      for_each_group(op, groups, experts, a.shape.rows, [&](Index expert, Range rows) {
+        job.add({0, expert, expert, 0, rows, {0, a.shape.columns}});
+      });
+  job.run();
+  if (end < a.shape.rows) zero_rows(team, out.rows(end, a.shape.rows - end));
+}
+
+void grouped_matmul_k(const View& a, const PackedWeights& w, const Groups& groups,
+                      const MutableView& out, const MatmulOptions& options,
+                      const Context& context) {
+  constexpr const char* op = "grouped_matmul_k";
+  check_matmul_shapes(op, a, w, out, options, Grouping::along_k);
+  check_matmul_memory(op, a, out, options);
+  const Index parts = count_groups(op, groups, out.shape.matrices, Grouping::along_k);
+  Team team(op, context);
+  Job job = team.in_workspace(lay_out(team, describe(team, a, w, out, options), parts));
+  for_each_group(op, groups, parts, a.shape.columns, [&](Index group, Range k) {
+    job.add({0, group, 0, group, {0, a.shape.rows}, k});
+  });
+  job.run();
+}
+
+std::size_t workspace_size(const View& a, const PackedWeights& w, const View& out,
+                           const MatmulOptions& options, const Context& context) {
+  return size_for(a, w, out, options, context, nullptr);
+}
+
+std::size_t workspace_size(const View& a, const PackedWeights& w, const Groups& groups,
+                           const View& out, const MatmulOptions& options, const Context& context) {
+  return size_for(a, w, out, options, context, &groups);
+}
+
+std::size_t workspace_size(std::span<const Problem> problems, const Context& context) {
+  constexpr const char* op = "workspace_size";
+  check_problems(op, problems, false);
+  const Team team(op, context);
+  return Team::workspace_size(lay_out(team, problems));
+}
+
+}  // namespace tilefold

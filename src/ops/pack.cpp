@@ -1,0 +1,85 @@
+#include "cpu/team.hpp"
+#include "formats/packer.hpp"
+#include "ops/check_matmul.hpp"
+#include "plan/planner.hpp"
+
+namespace tilefold {
+namespace {
+
+using namespace detail;
+
+constexpr const char* op = "pack";
+
+std::shared_ptr<Weights> allocate(const View& like, const Shape& shape, const PackOptions& options,
+                                  const Team& team) {
+  const Index group = like.format == Format::int8 ? like.group : 0;
+  return std::make_shared<Weights>(like.format, shape, group, options.gated, team.tuning());
+}
+
+/// Each worker packs a run of each matrix's panels, as it will multiply them when the workers share
+/// a matrix. Being the first to touch those pages, it gets them on its own NUMA node.
+void pack_matrices(const Team& team, const View& source, Index first_matrix, Weights& weights) {
+  const double cycles =
+      double(source.shape.matrices) * conversion_cycles(panel_width * source.shape.columns / 2);
+  team.run_rows(op, weights.order.panels(), cycles, [&](Index, Range panels) {
+    Packer packer(weights, team.tuning());
+    for (Index matrix = 0; matrix < source.shape.matrices; ++matrix) {
+      for (Index panel = panels.begin; panel < panels.end; ++panel) {
+        packer.pack(source.matrix(matrix), first_matrix + matrix, panel);
+      }
+    }
+  });
+}
+
+PackedWeights seal(std::shared_ptr<Weights> weights) {
+  weights->summarize();
+  return PackedWeights(std::move(weights));
+}
+
+}  // namespace
+
+PackedWeights::PackedWeights(std::shared_ptr<const Weights> weights)
+    : weights_(std::move(weights)) {}
+
+Format PackedWeights::format() const { return weights_->format; }
+const Shape& PackedWeights::shape() const { return weights_->shape; }
+std::int64_t PackedWeights::group() const { return weights_->group; }
+Gated PackedWeights::gated() const { return weights_->gated; }
+std::size_t PackedWeights::size_bytes() const { return weights_->size_bytes(); }
+
+PackedWeights pack(const View& weights, const PackOptions& options, const Context& context) {
+  check_packable(op, weights, options.gated);
+  const Team team(op, context);
+  auto packed = allocate(weights, weights.shape, options, team);
+  pack_matrices(team, weights, 0, *packed);
+  return seal(std::move(packed));
+}
+
+PackedWeights pack(std::int64_t count, const std::function<View(std::int64_t)>& matrix,
+                   const PackOptions& options, const Context& context) {
+  if (count < 1 || count > max_groups)
+    fail(op, ": count must be from 1 to ", max_groups, ", not ", count);
+  if (!matrix) fail(op, ": there is no function to give the matrices");
+  const Team team(op, context);
+  std::shared_ptr<Weights> packed;
+  View first;
+  for (Index index = 0; index < count; ++index) {
+    const View view = matrix(index);
+    check_packable(op, view, options.gated);
+    if (view.shape.matrices != 1) fail(op, ": matrix ", index, " must be [N, K], not ", view.shape);
+    if (index == 0) {
+      first = view;
+      const Shape shape = {count, view.shape.rows, view.shape.columns};
+      check_shape({op, "weights"}, shape);
+      packed = allocate(view, shape, options, team);
+    }
+    if (view.format != first.format || view.shape != first.shape || view.group != first.group) {
+      fail(op, ": matrix ", index, " is ", view.format, " ", view.shape, " with group ", view.group,
+           ", but the first is ", first.format, " ", first.shape, " with group ", first.group);
+    }
+    pack_matrices(team, view, index, *packed);
+  }
+  return seal(std::move(packed));
+}
+
+}  // namespace tilefold
