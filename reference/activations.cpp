@@ -38,7 +38,7 @@ Estimate relu(const Estimate& x) {
 Estimate swiglu_clamped(const Activation& activation, const Estimate& gate, const Estimate& up) {
   const Estimate g = clamp(gate, -HUGE_VAL, activation.limit);
   const Estimate u = clamp(up, -activation.limit, activation.limit);
-  return damp(g, sigmoid(activation.alpha * g.value)) * (u + Estimate{1});
+  return damp(g, sigmoid(activation.alpha * g.value)) * (u + Estimate{activation.shift});
 }
 
 }  // namespace

@@ -36,6 +36,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     cpu/tile/avx512/avx512.cpp
     cpu/tile/avx512/avx512_bf16.cpp)
 endif()
+# The tiles say themselves what to unroll. More only lengthens the build.
+file(GLOB tile_sources cpu/tile/*/*.cpp)
+set_source_files_properties(${tile_sources} PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(tilefold::tilefold ALIAS tilefold)
 target_compile_features(tilefold PUBLIC cxx_std_20)
 target_compile_definitions(tilefold PRIVATE TILEFOLD_VERSION="${PROJECT_VERSION}")

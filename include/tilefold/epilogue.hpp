@@ -22,7 +22,7 @@ enum class ActivationKind : std::uint8_t {
   swiglu,          ///< silu(gate) * up
   geglu,           ///< gelu(gate) * up
   geglu_tanh,      ///< gelu_tanh(gate) * up
-  swiglu_clamped,  ///< g * sigmoid(alpha * g) * (u + 1); g = min(gate, limit), u = clamp(up, limit)
+  swiglu_clamped,  ///< g * sigmoid(alpha * g) * (u + shift), with g and u kept within `limit`
 };
 
 /// A gated activation halves the number of columns.
@@ -36,10 +36,11 @@ struct Activation {
   /// The parameters of `swiglu_clamped`. The defaults are those of gpt-oss.
   float alpha;
   float limit;
+  float shift;
 
   constexpr Activation(ActivationKind its_kind = ActivationKind::none, float its_alpha = 1.702F,
-                       float its_limit = 7.0F)
-      : kind(its_kind), alpha(its_alpha), limit(its_limit) {}
+                       float its_limit = 7.0F, float its_shift = 1.0F)
+      : kind(its_kind), alpha(its_alpha), limit(its_limit), shift(its_shift) {}
 };
 
 /// The stages in order. A stage that a call does not use is still a place for a Step.

@@ -67,6 +67,9 @@ void check_activation(const char* op, const Activation& activation) {
   if (activation.kind != ActivationKind::swiglu_clamped) return;
   if (!std::isfinite(activation.alpha))
     fail(op, ": the activation's alpha must be finite, not ", activation.alpha);
+  if (!std::isfinite(activation.shift)) {
+    fail(op, ": the activation's shift must be finite, not ", activation.shift);
+  }
   if (!(activation.limit >= 0))
     fail(op, ": the activation's limit must be at least 0, not ", activation.limit);
 }

@@ -28,7 +28,7 @@ TILEFOLD_INLINE void put_four(Word*& out, const Value& value) {
 
 template <Format To, Reader R>
 TILEFOLD_INLINE void expand_integers(const R& read, Index column, F32 unit, Word* out) {
-  TILEFOLD_UNROLL
+  TILEFOLD_NO_UNROLL
   for (Index row = 0; row < R::rows; ++row) {
     const U32 integers = read(row, column) ^ 0x80808080U;
     put_four<To>(out, [&](Index i) { return to_float(signed_byte(integers, i)) * unit; });
@@ -87,6 +87,7 @@ void expand_floats(const Piece& w, Word* out) {
   with_format<mxfp8_e4m3, mxfp8_e5m2, mxfp4, int8, bfloat16, float16>(
       w.panel->layout->format, [piece = w, out](auto from) {
         for (Index block = 0; block < piece.blocks.size(); ++block) {
+          TILEFOLD_NO_UNROLL
           for (Index column = 0; column < panel_width; column += lanes) {
             expand_block<from(), To, Expander>(
                 piece, block, column, out + block * words_per_block(To) * panel_width + column);

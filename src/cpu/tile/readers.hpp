@@ -105,7 +105,7 @@ template <Reader R>
 void expand_with(const Piece& w, Word* out) {
   for (Index block = 0; block < w.blocks.size(); ++block, out += R::rows * panel_width) {
     const R read(w, block);
-    TILEFOLD_UNROLL
+    TILEFOLD_NO_UNROLL
     for (Index column = 0; column < panel_width; column += lanes) {
       // All of them are read before any is stored, so that the rows can share their loads.
       U32 words[R::rows];

@@ -64,6 +64,7 @@ struct DotTile {
     constexpr Index vectors = tile_vectors(Rows);
     constexpr Index unrolled = 4;
     FetcherFor<R, R::rows / unrolled * panel_vectors / vectors> fetcher(job.fetch);
+    TILEFOLD_NO_UNROLL
     for (Index column = 0; column < panel_width; column += vectors * lanes) {
       Word* const memory = static_cast<Word*>(job.sums) + column;
       Sums<D, Rows, vectors> sums;

@@ -62,10 +62,13 @@ inline void gate(float* values, Index rows) {
   combine_halves(values, rows, [](F32 x, F32 up) { return Function(x) * up; });
 }
 
-inline void swiglu_clamped(float alpha, float limit, float* values, Index rows) {
+inline void swiglu_clamped(const Activation& activation, float* values, Index rows) {
+  const float alpha = activation.alpha;
+  const float limit = activation.limit;
+  const float shift = activation.shift;
   combine_halves(values, rows, [=](F32 x, F32 up) {
     const F32 g = min(splat(limit), x);
-    return times_sigmoid(g, g * alpha) * (min(splat(limit), max(splat(-limit), up)) + 1.0F);
+    return times_sigmoid(g, g * alpha) * (min(splat(limit), max(splat(-limit), up)) + shift);
   });
 }
 
@@ -88,7 +91,7 @@ inline void activate(const Activation& activation, float* values, Index rows) {
     case ActivationKind::geglu_tanh:
       return gate<gelu_tanh>(values, rows);
     case ActivationKind::swiglu_clamped:
-      return swiglu_clamped(activation.alpha, activation.limit, values, rows);
+      return swiglu_clamped(activation, values, rows);
   }
 }
 

@@ -55,7 +55,7 @@ TILEFOLD_INLINE unsigned nonzero_lanes(U32 x) {
 }
 
 /// Replaces each byte, which is below 16, by that entry of `table`.
-TILEFOLD_INLINE U32 look_up(const std::uint8_t* table, U32 indices) {
+[[gnu::noinline]] inline U32 look_up(const std::uint8_t* table, U32 indices) {
   std::uint8_t bytes[vector_bytes];
   store(bytes, indices);
   for (std::uint8_t& byte : bytes) byte = table[byte];
