@@ -136,6 +136,7 @@ Row read_activations(const View& a, std::int64_t row, Format weights, InputForma
 }
 
 Product multiply(const Row& a, const Row& w, const Slice& slice, double integer_bias) {
+  if (slice.begin == slice.end) return {{integer_bias}, {integer_bias}};
   if (!is_integral(a.format) || !is_integral(w.format)) {
     return with_row_scales(float_sum(a, w, slice), a, w);
   }
