@@ -84,6 +84,7 @@ double float_tolerance(const Row& a, const Row& w, const Slice& slice) {
   const bool grouped = has_groups(a) || has_groups(w);
   double magnitude = 0;
   double underflow = 0;
+  double unscaled = 0;  // a piece is summed, and may overflow, before its int8 scales apply
   for_each_piece(a, w, slice, [&](const Slice& piece) {
     const double scale = std::abs(a.scale(piece.begin) * w.scale(piece.begin));
     const double group_scale = std::abs((has_groups(a) ? a.scale(piece.begin) : 1) *
@@ -91,6 +92,7 @@ double float_tolerance(const Row& a, const Row& w, const Slice& slice) {
     for (std::int64_t k = piece.begin; k < piece.end; ++k) {
       const double product = std::abs(a.elements[k] * w.elements[k]) * scale;
       magnitude += product;
+      if (group_scale < 1) unscaled += product / std::max(group_scale, DBL_MIN);
       if (flushes && (may_flush(a, k) || may_flush(w, k))) underflow += product;
     }
     underflow += static_cast<double>(piece.end - piece.begin) * std::max(group_scale, 1.0) *
@@ -98,7 +100,7 @@ double float_tolerance(const Row& a, const Row& w, const Slice& slice) {
   });
   const auto roundings = static_cast<double>(slice.end - slice.begin + (grouped ? 3 : 0));
   const double tolerance = roundings * 0x1p-24 * magnitude + underflow;
-  return magnitude + tolerance > FLT_MAX ? HUGE_VAL : tolerance;
+  return std::max(magnitude + tolerance, unscaled) > FLT_MAX ? HUGE_VAL : tolerance;
 }
 
 Estimate float_sum(const Row& a, const Row& w, const Slice& slice) {
