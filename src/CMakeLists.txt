@@ -15,6 +15,7 @@ add_library(tilefold
   ops/check.cpp
   ops/check_experts.cpp
   ops/check_matmul.cpp
+  ops/check_quantize.cpp
   ops/experts.cpp
   ops/matmul.cpp
   ops/names.cpp

@@ -18,4 +18,7 @@ void check_layer_call(const char* op, Index hidden_size, const View& x, const Ro
 
 void check_expert_ids(const char* op, const Routing& routing, Index experts);
 
+void check_route(const View& logits, std::span<std::int32_t> ids, std::span<float> weights,
+                 Index top_k);
+
 }  // namespace tilefold::detail

@@ -89,6 +89,27 @@ void check_packable(const char* op, const View& weights, Gated gated) {
     argument.refuse(" are gated, but have an odd N = ", shape.rows);
 }
 
+void for_each_matrix(const char* op, Index count, const std::function<View(std::int64_t)>& matrix,
+                     Gated gated, FunctionRef<void(Index, const View&, const Shape&)> visit) {
+  if (count < 1 || count > max_groups)
+    fail(op, ": count must be from 1 to ", max_groups, ", not ", count);
+  if (!matrix) fail(op, ": there is no function to give the matrices");
+  View first;
+  for (Index index = 0; index < count; ++index) {
+    const View view = matrix(index);
+    check_packable(op, view, gated);
+    if (view.shape.matrices != 1) fail(op, ": matrix ", index, " must be [N, K], not ", view.shape);
+    if (index == 0) first = view;
+    if (view.format != first.format || view.shape != first.shape || view.group != first.group) {
+      fail(op, ": matrix ", index, " is ", view.format, " ", view.shape, " with group ", view.group,
+           ", but the first is ", first.format, " ", first.shape, " with group ", first.group);
+    }
+    const Shape whole = {count, view.shape.rows, view.shape.columns};
+    check_shape({op, "weights"}, whole);
+    visit(index, view, whole);
+  }
+}
+
 void check_matmul_shapes(const char* op, const View& a, const WeightsInfo& w, const View& out,
                          const MatmulOptions& options, Grouping grouping) {
   check_layout({op, "a"}, a);

@@ -25,6 +25,11 @@ void check_activation(const char* op, const Activation& activation);
 /// That `[N, K]` or `[E, N, K]` weights can be packed.
 void check_packable(const char* op, const View& weights, Gated gated);
 
+/// Fetches, checks and then visits each matrix of weights that arrive one at a time.
+void for_each_matrix(const char* op, Index count, const std::function<View(std::int64_t)>& matrix,
+                     Gated gated,
+                     FunctionRef<void(Index index, const View& view, const Shape& whole)> visit);
+
 /// Formats, shapes and options, which is all that a workspace query reads.
 void check_matmul_shapes(const char* op, const View& a, const WeightsInfo& w, const View& out,
                          const MatmulOptions& options, Grouping grouping);
@@ -44,5 +49,27 @@ Index count_groups(const char* op, const Groups& groups, Index expected, Groupin
 /// or columns. Returns where the last one ends.
 Index for_each_group(const char* op, const Groups& groups, Index matrices, Index total,
                      FunctionRef<void(Index matrix, Range range)> visit);
+
+/// Checks the shapes of each problem, or everything, and says which one is at fault.
+template <typename AnyProblem>
+void check_problems(const char* op, std::span<const AnyProblem> problems, bool with_memory) {
+  if (std::ssize(problems) > max_groups)
+    fail(op, ": there are ", problems.size(), " problems, but the limit is ", max_groups);
+  for (const AnyProblem& problem : problems) {
+    try {
+      check_matmul_shapes(op, problem.a, problem.w, problem.out, problem.options, Grouping::none);
+      if (!with_memory) continue;
+      check_matmul_memory(op, problem.a, problem.out, problem.options);
+      for (const AnyProblem& earlier : problems.first(&problem - problems.data())) {
+        check_apart({op, "out"}, problem.out, "the out of another problem", earlier.out);
+        check_apart({op, "out"}, problem.out, earlier.a, earlier.options, false);
+        check_apart({op, "the out of another problem"}, earlier.out, problem.a, problem.options,
+                    false);
+      }
+    } catch (const Error& error) {
+      fail(error.what(), " (problem ", &problem - problems.data(), ")");
+    }
+  }
+}
 
 }  // namespace tilefold::detail

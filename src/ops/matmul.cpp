@@ -31,27 +31,6 @@ auto lay_out(const Team& team, std::span<const Problem> problems) {
   };
 }
 
-/// Checks the shapes of each problem, or everything, and says which one is at fault.
-void check_problems(const char* op, std::span<const Problem> problems, bool with_memory) {
-  if (std::ssize(problems) > max_groups)
-    fail(op, ": there are ", problems.size(), " problems, but the limit is ", max_groups);
-  for (const Problem& problem : problems) {
-    try {
-      check_matmul_shapes(op, problem.a, problem.w, problem.out, problem.options, Grouping::none);
-      if (!with_memory) continue;
-      check_matmul_memory(op, problem.a, problem.out, problem.options);
-      for (const Problem& earlier : problems.first(&problem - problems.data())) {
-        check_apart({op, "out"}, problem.out, "the out of another problem", earlier.out);
-        check_apart({op, "out"}, problem.out, earlier.a, earlier.options, false);
-        check_apart({op, "the out of another problem"}, earlier.out, problem.a, problem.options,
-                    false);
-      }
-    } catch (const Error& error) {
-      fail(error.what(), " (problem ", &problem - problems.data(), ")");
-    }
-  }
-}
-
 /// In every format, zeros have codes and scales whose bytes are all zero.
 void zero_rows(const Team& team, const MutableView& out) {
   const Index elements = elements_per_row(out.format, out.shape.columns);

@@ -57,28 +57,13 @@ PackedWeights pack(const View& weights, const PackOptions& options, const Contex
 
 PackedWeights pack(std::int64_t count, const std::function<View(std::int64_t)>& matrix,
                    const PackOptions& options, const Context& context) {
-  if (count < 1 || count > max_groups)
-    fail(op, ": count must be from 1 to ", max_groups, ", not ", count);
-  if (!matrix) fail(op, ": there is no function to give the matrices");
   const Team team(op, context);
   std::shared_ptr<Weights> packed;
-  View first;
-  for (Index index = 0; index < count; ++index) {
-    const View view = matrix(index);
-    check_packable(op, view, options.gated);
-    if (view.shape.matrices != 1) fail(op, ": matrix ", index, " must be [N, K], not ", view.shape);
-    if (index == 0) {
-      first = view;
-      const Shape shape = {count, view.shape.rows, view.shape.columns};
-      check_shape({op, "weights"}, shape);
-      packed = allocate(view, shape, options, team);
-    }
-    if (view.format != first.format || view.shape != first.shape || view.group != first.group) {
-      fail(op, ": matrix ", index, " is ", view.format, " ", view.shape, " with group ", view.group,
-           ", but the first is ", first.format, " ", first.shape, " with group ", first.group);
-    }
-    pack_matrices(team, view, index, *packed);
-  }
+  for_each_matrix(op, count, matrix, options.gated,
+                  [&](Index index, const View& view, const Shape& shape) {
+                    if (index == 0) packed = allocate(view, shape, options, team);
+                    pack_matrices(team, view, index, *packed);
+                  });
   return seal(std::move(packed));
 }
 

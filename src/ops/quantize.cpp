@@ -1,6 +1,6 @@
 #include "cpu/row_codec.hpp"
 #include "cpu/team.hpp"
-#include "ops/check.hpp"
+#include "ops/check_quantize.hpp"
 #include "plan/planner.hpp"
 
 namespace tilefold {
@@ -8,19 +8,10 @@ namespace {
 
 using namespace detail;
 
-/// Checks what both directions have in common, and converts each row of `from` to that of `out`.
-void convert(Argument input, const View& from, const MutableView& out,
+/// Converts each row of `from` to that of `out`.
+void convert(const char* op, const View& from, const MutableView& out,
              const QuantizeOptions& options, const Context& context) {
-  const Argument output = {input.op, "out"};
-  check_input(input, from);
-  check_output(output, out);
-  if (from.format == Format::int32) input.refuse(" cannot be int32");
-  if (out.format == Format::int32) output.refuse(" cannot be int32");
-  check_same_shape(output, out.shape, from.shape);
-  check_apart(output, out, input.name, from);
-  if (options.smooth_scales) check_apart(output, out, "smooth_scales", *options.smooth_scales);
-
-  Team team(input.op, context);
+  Team team(op, context);
   const Kernels& kernels = team.kernels();
   const Index rows = from.shape.matrices * from.shape.rows;
   const Index columns = from.shape.columns;
@@ -33,7 +24,7 @@ void convert(Argument input, const View& from, const MutableView& out,
   });
   if (options.smooth_scales) load_floats(kernels, *options.smooth_scales, 0, smooth);
 
-  team.run_rows(input.op, rows, conversion_cycles(columns),
+  team.run_rows(op, rows, conversion_cycles(columns),
                 [&, smooth = smooth, memory = memory](Index worker, Range share) {
                   Arena arena = memory.of(worker);
                   RowCodec codec(arena, kernels, columns, format);
@@ -54,16 +45,8 @@ void convert(Argument input, const View& from, const MutableView& out,
 
 void quantize(const View& x, const MutableView& out, const QuantizeOptions& options,
               const Context& context) {
-  constexpr const char* op = "quantize";
-  check_floats({op, "x"}, x);
-  check_enum({op, "scale_rule"}, options.scale_rule);
-  if (options.smooth_scales) {
-    const Argument argument = {op, "smooth_scales"};
-    check_input(argument, *options.smooth_scales);
-    check_floats(argument, *options.smooth_scales);
-    check_same_shape(argument, options.smooth_scales->shape, {x.shape.columns});
-  }
-  convert({op, "x"}, x, out, options, context);
+  check_quantize(x, out, options);
+  convert("quantize", x, out, options, context);
 }
 
 Tensor quantize(const View& x, Format format, std::int64_t group, const QuantizeOptions& options,
@@ -76,8 +59,8 @@ Tensor quantize(const View& x, Format format, std::int64_t group, const Quantize
 }
 
 void dequantize(const View& q, const MutableView& out, const Context& context) {
-  check_floats({"dequantize", "out"}, out);
-  convert({"dequantize", "q"}, q, out, {}, context);
+  check_dequantize(q, out);
+  convert("dequantize", q, out, {}, context);
 }
 
 Tensor dequantize(const View& q, const Context& context) {

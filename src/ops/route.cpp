@@ -45,20 +45,7 @@ Routing route(const View& logits, std::span<std::int32_t> ids, std::span<float> 
   const Index tokens = logits.shape.rows;
   const Index experts = logits.shape.columns;
   const Index top_k = options.top_k;
-  check_input({op, "logits"}, logits);
-  check_floats({op, "logits"}, logits);
-  check_same_shape({op, "logits"}, logits.shape, {tokens, experts});
-  check_slots(op, tokens, top_k);
-  if (experts > max_groups)
-    fail(op, ": there are ", experts, " experts, but the limit is ", max_groups);
-  if (top_k > experts) fail(op, ": top_k is ", top_k, ", but there are only ", experts, " experts");
-  const View id_view(ids.data(), {std::ssize(ids)});
-  const View weight_view(weights.data(), {std::ssize(weights)});
-  check_same_shape({op, "ids"}, id_view.shape, {tokens * top_k});
-  check_same_shape({op, "weights"}, weight_view.shape, {tokens * top_k});
-  check_apart({op, "ids"}, id_view, "logits", logits);
-  check_apart({op, "weights"}, weight_view, "logits", logits);
-  check_apart({op, "weights"}, weight_view, "ids", id_view);
+  check_route(logits, ids, weights, top_k);
 
   const Context context = {.threads = 1};
   Team team(op, context);
