@@ -43,13 +43,13 @@ void SortedSlots::sort(const Routing& routing) {
 }
 
 ExpertRows::ExpertRows(Arena& arena, const Team& team, const Experts& layer, const Source& x,
-                       Index rows)
+                       Index rows, const std::optional<MutableView>& results)
     : layer_(layer),
       gate_up_options_(
           options_of(layer.options(), layer.options().gate_up_bias, layer.options().activation)),
       down_options_(options_of(layer.options(), layer.options().down_bias, {})),
       hidden_(take_floats(arena, rows, layer.intermediate_size(), team.tuning())),
-      results_(take_floats(arena, rows, layer.hidden_size(), team.tuning())),
+      results_(results ? *results : take_floats(arena, rows, layer.hidden_size(), team.tuning())),
       gate_up_(arena, team,
                Operation(team, x, rows, layer.gate_up().internals(), hidden_, gate_up_options_),
                layer.expert_count()),

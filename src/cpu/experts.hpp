@@ -31,7 +31,9 @@ class SortedSlots {
 /// Both matmuls of a layer, for at most `rows` rows of `x`.
 class ExpertRows {
  public:
-  ExpertRows(Arena& arena, const Team& team, const Experts& layer, const Source& x, Index rows);
+  /// Without `results`, they are kept in the arena.
+  ExpertRows(Arena& arena, const Team& team, const Experts& layer, const Source& x, Index rows,
+             const std::optional<MutableView>& results = {});
   ExpertRows(const ExpertRows&) = delete;
   ExpertRows& operator=(const ExpertRows&) = delete;
 

@@ -92,7 +92,8 @@ Job::Job(Arena& arena, const Team& team, Index count, FunctionRef<Operation(Inde
 Job::Entry Job::lay_out(Arena& arena, const Operation& op) const {
   const Index team_rows = team_.workers() * op.blocking.block_rows;
   Index encoded_rows = 0;
-  if (op.path.on_integers() && op.a.view.format != Format::int8 && op.a.encoded == nullptr) {
+  if (op.path.on_integers() && op.a.view.format != Format::int8 && op.a.encoded == nullptr &&
+      !op.a.incomplete) {
     encoded_rows = op.a.view.shape.rows;
     if (op.size.m <= encoded_rows) encoded_rows = std::min(encoded_rows, team_rows);
   }

@@ -49,7 +49,25 @@ RowReader::RowReader(Arena& arena, const Kernels& kernels, const Path& path, Ind
       codes_(arena.take<std::int8_t>(path.a == Format::int8 ? padded(k) : 0)),
       scales_(arena.take<float>(std::max(blocks_, scales_per_row(path.a, k, path.a_group)) +
                                 max_lanes)),
-      encoded_(arena.take<std::byte>(path.on_integers() ? EncodedRow::bytes(path, k) : 0)) {}
+      encoded_(arena.take<std::byte>(path.on_integers() ? EncodedRow::bytes(path, k) : 0)),
+      joined_elements_(arena.take<Word>(padded(k))),
+      joined_scales_(arena.take<Word>(scales_per_row(path.a, k, path.a_group))) {}
+
+const Source& RowReader::joined(const Source& source, Index row) {
+  if (source.slices.empty()) return source;
+  const View& a = source.view;
+  MutableView whole(a.format, a.shape, joined_elements_, joined_scales_, a.group);
+  whole.strides.row = whole.scale_strides.row = 0;
+  Index first = 0;
+  for (const View& slice : source.slices) {
+    const MutableView part = whole.columns(first, slice.shape.columns);
+    copy_elements(slice, row, part.data);
+    copy_scales(slice, row, part.scales);
+    first += slice.shape.columns;
+  }
+  joined_ = {whole, source.scale_rule};
+  return joined_;
+}
 
 /// Leaves the codes in `codes_`.
 void RowReader::read_int8(const View& view, Index row, float* scales) {
@@ -85,7 +103,8 @@ void RowReader::encode_mxfp4(MxRow& mx, const EncodedRow& out) const {
   }
 }
 
-void RowReader::encode(const Source& source, Index row, const EncodedRow& out) {
+void RowReader::encode(const Source& given, Index row, const EncodedRow& out) {
+  const Source& source = joined(given, row);
   if (path_.a == Format::mxfp4) return encode_mxfp4(read_mx(source, row), out);
   out.folded() = true;
   if (path_.precise) {
@@ -107,7 +126,8 @@ EncodedRow RowReader::integers(const Source& source, Index row) {
   return result;
 }
 
-RowReader::Floats RowReader::floats(const Source& source, Index row) {
+RowReader::Floats RowReader::floats(const Source& given, Index row) {
+  const Source& source = joined(given, row);
   float* values = codec_.floats();
   if (path_.a == Format::int8) {
     read_int8(source.view, row, scales_);
@@ -128,7 +148,7 @@ RowReader::Floats RowReader::floats(const Source& source, Index row) {
 
 void RowReader::exact_values(const Source& source, Index row, double* values) {
   if (is_mx(path_.a)) {
-    const MxRow& mx = read_mx(source, row);
+    const MxRow& mx = read_mx(joined(source, row), row);
     for (Index k = 0; k < k_; ++k) values[k] = mx.value(k);
   } else {
     std::copy_n(floats(source, row).values, k_, values);

@@ -2,6 +2,8 @@
 // multiplies.
 #pragma once
 
+#include <span>
+
 #include "cpu/row_codec.hpp"
 
 namespace tilefold::detail {
@@ -32,6 +34,11 @@ struct Source {
   /// If not null, all the rows of the view as consecutive EncodedRows. The view then gives only its
   /// format and shape.
   std::byte* encoded = nullptr;
+  /// If not empty, A is these views side by side, each of whole blocks or groups. The view then
+  /// gives only its format, shape and group.
+  std::span<const View> slices = {};
+  /// Whether rows that the map does not name may still be on their way, and must not be read.
+  bool incomplete = false;
 
   Index row(Index index) const { return row_map == nullptr ? index : row_map[index]; }
 };
@@ -61,6 +68,7 @@ class RowReader {
   void exact_values(const Source& source, Index row, double* values);
 
  private:
+  const Source& joined(const Source& source, Index row);
   void read_int8(const View& view, Index row, float* scales);
   MxRow& read_mx(const Source& source, Index row);
   void encode_mxfp4(MxRow& mx, const EncodedRow& out) const;
@@ -74,6 +82,10 @@ class RowReader {
   std::int8_t* codes_;
   float* scales_;
   std::byte* encoded_;
+  /// One row of a Source that has slices, as every row of a view.
+  Source joined_;
+  Word* joined_elements_;
+  Word* joined_scales_;
 };
 
 }  // namespace tilefold::detail
