@@ -7,6 +7,7 @@ add_library(tilefold_bench STATIC
   peer.cpp
   probes.cpp
   report.cpp
+  roofline.cpp
   runner.cpp
   suites.cpp
   suites/experts.cpp

@@ -4,8 +4,6 @@
 #include <cstring>
 #include <fstream>
 
-#include "bench/probes.hpp"
-
 namespace tilefold::bench {
 namespace {
 
@@ -60,10 +58,10 @@ Probes::Probes(const Context& context)
   });
 }
 
-void Probes::read_next_slice() {
+void Probes::read_next_slice(Reading way) {
   const auto read = probes_for(isa_).read;
   on_each_thread(threads_, [&](std::size_t thread) {
-    read(memory_.data() + (thread * slices_ + next_slice_) * slice_bytes, slice_bytes);
+    read(way, memory_.data() + (thread * slices_ + next_slice_) * slice_bytes, slice_bytes);
   });
   next_slice_ = (next_slice_ + 1) % slices_;
 }
@@ -91,13 +89,16 @@ Measurement Probes::race(std::vector<Contender> contenders, double seconds,
   add_arithmetic(&Ceilings::int8, probes.int8);
   add_arithmetic(&Ceilings::bfloat16, probes.bfloat16);
   add_arithmetic(&Ceilings::narrow, probes.narrow);
-  add(&Ceilings::bandwidth, [this] { read_next_slice(); });
+  for (const Reading way : {Reading::plain, Reading::prefetched}) {
+    add(&Ceilings::bandwidth, [this, way] { read_next_slice(way); });
+  }
 
   std::vector<Timing> timings = bench::race(contenders, seconds);
   Ceilings ceilings;
   for (std::size_t i = 0; i < rates.size(); ++i) {
     const double amount = rates[i] == &Ceilings::bandwidth ? slice_bytes : probe_operations;
-    ceilings.*rates[i] = amount * threads_ / timings[count + i].seconds;
+    double& rate = ceilings.*rates[i];
+    rate = std::max(rate, amount * threads_ / timings[count + i].seconds);
   }
   timings.resize(count);
   return {timings, ceilings};

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "bench/probes.hpp"
 #include "bench/timing.hpp"
 #include "support/pages.hpp"
 #include "tilefold/runtime.hpp"
@@ -64,7 +65,7 @@ class Probes {
 
  private:
   Measurement race(std::vector<Contender> contenders, double seconds, std::size_t probe_samples);
-  void read_next_slice();
+  void read_next_slice(Reading way);
 
   Isa isa_;
   int threads_;

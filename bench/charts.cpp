@@ -6,133 +6,29 @@
 #include <set>
 #include <sstream>
 
+#include "bench/roofline.hpp"
 #include "bench/svg.hpp"
 #include "bench/text.hpp"
 
 namespace tilefold::bench {
 namespace {
 
-constexpr double right_edge = Svg::width - Svg::margin;
-
-/// Maps the values from `low` to `high` onto the pixels from `from` to `to`.
-struct Axis {
-  double low;
-  double high;
-  double from;
-  double to;
-
-  double operator()(double value) const {
-    return from + (value - low) / (high - low) * (to - from);
-  }
-};
-
-/// The place of `name` in `names`, to which it is added if it is new.
-std::size_t index_in(std::vector<std::string>& names, const std::string& name) {
-  const auto index = static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
-  if (index == names.size()) names.push_back(name);
-  return index;
-}
-
-// The roofline. Both axes are in decades.
-
-bool is_on_roofline(const Table& table, const Result& result) {
-  return table.shown == Shown::on_roofline && result.work.operations > 0 && !result.fault;
-}
-
-double highest_peak(const Ceilings& ceilings) {
-  return std::max({ceilings.int8, ceilings.narrow, ceilings.bfloat16});
-}
-
-Point roofline_point(const Result& result) {
-  return {std::log10(result.work.operations / result.work.bytes),
-          std::log10(result.work.operations / result.timing.seconds / 1e9)};
-}
-
-/// The numbers 1, 2, 5, 10, 20 and so on whose logarithms lie on the axis.
-std::vector<double> round_numbers(const Axis& axis, std::initializer_list<double> leading) {
-  std::vector<double> numbers;
-  for (auto decade = static_cast<int>(std::floor(axis.low)); decade <= axis.high; ++decade) {
-    for (const double digit : leading) {
-      const double place = decade + std::log10(digit);
-      if (place >= axis.low && place <= axis.high) numbers.push_back(digit * std::pow(10, decade));
-    }
-  }
-  return numbers;
-}
-
-void draw_log_grid(Svg& svg, const Axis& x, const Axis& y) {
-  const auto name = [](double number) { return decimal(number, number < 1 ? 1 : 0); };
-  for (const double number : round_numbers(x, {1})) {
-    const double at = x(std::log10(number));
-    svg.line({at, y.from}, {at, y.to}, "grid");
-    svg.text({at, y.from + 14}, name(number), "muted", Align::middle);
-  }
-  for (const double number : round_numbers(y, {1, 2, 5})) {
-    const double at = y(std::log10(number));
-    svg.line({x.from, at}, {x.to, at}, "grid");
-    svg.text({x.from - 8, at}, name(number), "muted", Align::end);
-  }
-  svg.line({x.from, y.from}, {x.to, y.from}, "axis");
-  svg.text({x.from - 8, y.to - 12}, "Gop/s", "muted", Align::end);
-  svg.text({(x.from + x.to) / 2, y.from + 34}, "operations per byte of weights", "muted",
-           Align::middle);
-}
-
-/// The flat roofs are named in the margin, where no mark can hide them.
-void draw_roofs(Svg& svg, const Ceilings& ceilings, const Axis& x, const Axis& y) {
-  const double slope = std::log10(ceilings.bandwidth / 1e9);
-  const double top = std::log10(highest_peak(ceilings) / 1e9);
-  const double start = std::max(x.low, y.low - slope);
-  svg.line({x(start), y(slope + start)}, {x(top - slope), y(top)}, "roof");
-  const double middle = (start + top - slope) / 2;
-  svg.text({x(middle) - 12, y(slope + middle) - 6},
-           "memory, " + decimal(ceilings.bandwidth / 1e9, 0) + " GB/s", "ink", Align::end);
-  const auto draw_flat = [&](const std::string& name, double rate, const char* style) {
-    if (rate == 0) return;
-    const double level = std::log10(rate / 1e9);
-    svg.line({x(level - slope), y(level)}, {x.to, y(level)}, style);
-    svg.text({x.to + 8, y(level)}, name + ", " + decimal(rate / 1e9, 0));
-  };
-  draw_flat("16-bit sums", ceilings.narrow, "dashed");
-  draw_flat("int8", ceilings.int8, "roof");
-  draw_flat("bfloat16", ceilings.bfloat16, "dashed");
-}
-
-std::string draw_roofline(const Report& report) {
-  struct Mark {
-    Point at;
-    std::size_t series;
-    std::string tooltip;
-  };
-  std::vector<std::string> names;
+std::string draw_report_roofline(const Report& report) {
   std::vector<Mark> marks;
   for (const Table& table : report.tables) {
     for (const Result& result : table.results) {
-      if (!is_on_roofline(table, result)) continue;
-      marks.push_back({roofline_point(result), index_in(names, table.title),
+      if (table.shown != Shown::on_roofline || result.work.operations == 0 || result.fault)
+        continue;
+      marks.push_back({result.work, result.timing.seconds, table.title,
                        result.name + ": " + whole_percent(result.floor_share()) + " of the floor"});
     }
   }
-  if (marks.empty()) return {};
-
   const Ceilings& ceilings = report.ceilings;
-  const double ridge = std::log10(ceilings.int8 / ceilings.bandwidth);
-  Axis x{std::min(0.0, ridge - 1), ridge + 1, 68, right_edge - 116};
-  Axis y{std::log10(ceilings.bandwidth / 1e9) + x.low,
-         std::log10(highest_peak(ceilings) / 1e9) + 0.1, 440, Svg::top + 24};
-  for (const Mark& mark : marks) {
-    x.high = std::max(x.high, mark.at.x + 0.2);
-    x.low = std::min(x.low, mark.at.x - 0.1);
-    y.low = std::min(y.low, mark.at.y - 0.1);
-  }
-  Svg svg("Roofline",
-          "Each mark is one case, under the best ceilings of the run. " + machine_text(report));
-  draw_log_grid(svg, x, y);
-  draw_roofs(svg, ceilings, x, y);
-  for (const Mark& mark : marks) {
-    svg.dot({x(mark.at.x), y(mark.at.y)}, Svg::series(mark.series), mark.tooltip);
-  }
-  return svg.finish(svg.legend(y.from + 52, names) + 16);
+  std::vector<Roof> peaks = {{"int8", ceilings.int8}, {"bfloat16", ceilings.bfloat16}};
+  if (ceilings.narrow > 0) peaks.push_back({"narrow", ceilings.narrow});
+  return draw_roofline(
+      "Each mark is one case, under the run's best ceilings. " + machine_text(report),
+      "operations per byte of weights", peaks, ceilings.bandwidth, marks);
 }
 
 // Bars of floor / time, for the peers and for the ladder.
@@ -214,18 +110,18 @@ double draw_panel(Svg& svg, const Panel& panel, double top, std::vector<std::str
   }
   const Axis y{0, largest, top + 168, top + 48};
   svg.text({Svg::margin, top + 16}, panel.title, "ink strong");
-  svg.text({right_edge, top + 16}, panel.subject, "ink strong", Align::end);
+  svg.text({Svg::right, top + 16}, panel.subject, "ink strong", Align::end);
   for (const double share : share_ticks(largest)) {
-    svg.line({left, y(share)}, {right_edge, y(share)}, share == 1 ? "dashed" : "grid");
+    svg.line({left, y(share)}, {Svg::right, y(share)}, share == 1 ? "dashed" : "grid");
     svg.text({left - 8, y(share)}, whole_percent(share), "muted small", Align::end);
   }
-  const double room = (right_edge - left) / static_cast<double>(panel.results.size());
+  const double room = (Svg::right - left) / static_cast<double>(panel.results.size());
   double middle = left + room / 2;
   for (const Result* result : panel.results) {
     draw_group(svg, *result, middle, room, y, names);
     middle += room;
   }
-  svg.line({left, y.from}, {right_edge, y.from}, "axis");
+  svg.line({left, y.from}, {Svg::right, y.from}, "axis");
   return y.from + 64;
 }
 
@@ -300,7 +196,7 @@ std::string draw_timeline(const Report& report) {
   };
   const double lane = std::clamp(320.0 / trace.workers, 16.0, 36.0);
   const double top = Svg::top + 32;
-  const Axis x{0, ms(trace.end), 96, right_edge - 80};
+  const Axis x{0, ms(trace.end), 96, Svg::right - 80};
   Svg svg("One call of " + trace.name, "Blank stretches are idle. " + machine_text(report));
   std::vector<std::string> phases;
   for (int worker = 0; worker < trace.workers; ++worker) {
@@ -314,8 +210,8 @@ std::string draw_timeline(const Report& report) {
       svg.box({x(ms(event.begin)), y}, {length > 4 ? length - 0.6 : length + 0.1, lane - 4},
               Svg::series(index_in(phases, event.phase)));
     }
-    svg.text({Svg::margin, y + lane / 2 - 2}, "worker " + std::to_string(worker));
-    svg.text({right_edge, y + lane / 2 - 2}, whole_percent(busy / x.high) + " busy", "muted",
+    svg.text({Svg::margin, y + lane / 2 - 2}, trace.worker_name(worker));
+    svg.text({Svg::right, y + lane / 2 - 2}, whole_percent(busy / x.high) + " busy", "muted",
              Align::end);
   }
   const double bottom = top + trace.workers * lane;
@@ -331,7 +227,7 @@ std::string draw_timeline(const Report& report) {
 }  // namespace
 
 std::vector<Chart> draw_charts(const Report& report) {
-  std::vector<Chart> charts = {{"roofline.svg", draw_roofline(report)},
+  std::vector<Chart> charts = {{"roofline.svg", draw_report_roofline(report)},
                                {"peers.svg", draw_peers(report)},
                                {"ladder.svg", draw_ladders(report)},
                                {"timeline.svg", draw_timeline(report)}};

@@ -114,8 +114,7 @@ Json trace_json(std::span<const Trace> traces) {
   for (const Trace& trace : traces) {
     events.push_back(name_event("process_name", ++process, 0, trace.name));
     for (int worker = 0; worker < trace.workers; ++worker) {
-      events.push_back(
-          name_event("thread_name", process, worker + 1, "worker " + std::to_string(worker)));
+      events.push_back(name_event("thread_name", process, worker + 1, trace.worker_name(worker)));
     }
     for (const TraceEvent& event : trace.events)
       events.push_back(span_event(event, trace, process));

@@ -43,19 +43,17 @@ using Bits128 = std::uint64_t __attribute__((vector_size(16)));
 /// Operations per step, for an instruction that makes `products` products.
 constexpr double operations(int products) { return 2.0 * products * chains; }
 
-/// Reads two streams and fetches ahead in both, to keep as many misses in flight as it can.
-template <typename Vector>
+/// Reads several streams at once, to keep as many misses in flight as it can.
+template <typename Vector, std::size_t Streams, std::size_t Ahead>
 [[gnu::always_inline]] inline void read_streams(const std::byte* memory, std::size_t bytes) {
-  constexpr std::size_t streams = 2;
-  constexpr std::size_t ahead = 4096;
   constexpr std::size_t line = 64;
-  const std::size_t length = bytes / streams;
+  const std::size_t length = bytes / Streams;
   Vector all = {};
   for (std::size_t offset = 0; offset < length; offset += line) {
 #pragma GCC unroll 8
-    for (std::size_t stream = 0; stream < streams; ++stream) {
+    for (std::size_t stream = 0; stream < Streams; ++stream) {
       const std::byte* at = memory + stream * length + offset;
-      if (offset + ahead < length) __builtin_prefetch(at + ahead, 0, 2);
+      if (Ahead > 0 && offset + Ahead < length) __builtin_prefetch(at + Ahead, 0, 2);
 #pragma GCC unroll 4
       for (std::size_t part = 0; part < line; part += sizeof(Vector)) {
         Vector value;
@@ -67,22 +65,37 @@ template <typename Vector>
   asm volatile("" : : "m"(all));
 }
 
+template <typename Vector>
+[[gnu::always_inline]] inline void read_in(Reading way, const std::byte* memory,
+                                           std::size_t bytes) {
+  if (way == Reading::prefetched) {
+    read_streams<Vector, 2, 4096>(memory, bytes);
+  } else {
+    read_streams<Vector, 4, 0>(memory, bytes);
+  }
+}
+
 TILEFOLD_PROBE(int8_portable, Shorts128, sum += a * b);
 #if defined(__aarch64__)
 TILEFOLD_PROBE(float_portable, Floats128,
                asm("fmla %0.4s, %1.4s, %2.4s"
                    : "+w"(sum)
                    : "w"(a), "w"(b)));
-TILEFOLD_PROBE(int8_dotprod, Shorts128,
-               asm(".arch armv8.2-a\n.arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b"
-                   : "+w"(sum)
-                   : "w"(a), "w"(b)));
+#if defined(__clang__)
+#define TILEFOLD_DOTPROD "dotprod"
+#else
+#define TILEFOLD_DOTPROD "arch=armv8.2-a+dotprod"
+#endif
+__attribute__((target(TILEFOLD_DOTPROD))) TILEFOLD_PROBE(int8_dotprod, Shorts128,
+                                                         asm("sdot %0.4s, %1.16b, %2.16b"
+                                                             : "+w"(sum)
+                                                             : "w"(a), "w"(b)));
 #else
 TILEFOLD_PROBE(float_portable, Floats128, sum += a * b);
 #endif
 
-void read_portable(const std::byte* memory, std::size_t bytes) {
-  read_streams<Bits128>(memory, bytes);
+void read_portable(Reading way, const std::byte* memory, std::size_t bytes) {
+  read_in<Bits128>(way, memory, bytes);
 }
 
 #if defined(__x86_64__)
@@ -130,12 +143,13 @@ TILEFOLD_X86_PROBE(float_avx512, "avx512f", Floats512, "vfmadd231ps %[b], %[a], 
 TILEFOLD_X86_PROBE(bfloat16_avx512, "avx512f,avx512bf16", Floats512,
                    "vdpbf16ps %[b], %[a], %[sum]");
 
-[[gnu::target("avx2")]] void read_avx2(const std::byte* memory, std::size_t bytes) {
-  read_streams<Ints256>(memory, bytes);
+[[gnu::target("avx2")]] void read_avx2(Reading way, const std::byte* memory, std::size_t bytes) {
+  read_in<Ints256>(way, memory, bytes);
 }
 
-[[gnu::target("avx512f")]] void read_avx512(const std::byte* memory, std::size_t bytes) {
-  read_streams<Ints512>(memory, bytes);
+[[gnu::target("avx512f")]] void read_avx512(Reading way, const std::byte* memory,
+                                            std::size_t bytes) {
+  read_in<Ints512>(way, memory, bytes);
 }
 #endif
 

@@ -14,11 +14,17 @@ struct ArithmeticProbe {
   double operations_per_step = 0;
 };
 
+/// Which way is the faster depends on the processor, by as much as a third.
+enum class Reading : std::uint8_t {
+  plain,       ///< Four streams, left to the hardware's prefetchers.
+  prefetched,  ///< Two streams, with prefetch instructions.
+};
+
 struct ProbeSet {
   ArithmeticProbe int8;
   ArithmeticProbe bfloat16;
   /// Reads all of `bytes`, a multiple of 4,096, from the start of a cache line.
-  void (*read)(const std::byte* memory, std::size_t bytes);
+  void (*read)(Reading way, const std::byte* memory, std::size_t bytes);
   /// Only where 16-bit sums are faster than 32-bit ones.
   ArithmeticProbe narrow = {};
 };

@@ -98,6 +98,12 @@ struct Trace {
   std::chrono::steady_clock::time_point begin = {};
   std::chrono::steady_clock::time_point end = {};
   std::vector<TraceEvent> events = {};
+  std::vector<std::string> worker_names = {};  ///< Optional.
+
+  std::string worker_name(int worker) const {
+    return worker < std::ssize(worker_names) ? worker_names[worker]
+                                             : "worker " + std::to_string(worker);
+  }
 };
 
 struct Report {

@@ -1,5 +1,7 @@
 #include "bench/svg.hpp"
 
+#include <algorithm>
+
 #include "bench/text.hpp"
 #include "checkpoint/text.hpp"
 
@@ -32,6 +34,12 @@ std::string attribute(std::string_view name, double value) {
 }
 
 }  // namespace
+
+std::size_t index_in(std::vector<std::string>& names, const std::string& name) {
+  const auto index = static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
+  if (index == names.size()) names.push_back(name);
+  return index;
+}
 
 std::string escape_xml(std::string_view text) {
   std::string escaped;

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tilefold::bench {
 
@@ -13,6 +14,21 @@ struct Point {
   double x = 0;
   double y = 0;
 };
+
+/// Maps the values from `low` to `high` onto the pixels from `from` to `to`.
+struct Axis {
+  double low;
+  double high;
+  double from;
+  double to;
+
+  double operator()(double value) const {
+    return from + (value - low) / (high - low) * (to - from);
+  }
+};
+
+/// The place of `name` in `names`, to which it is added if it is new.
+std::size_t index_in(std::vector<std::string>& names, const std::string& name);
 
 enum class Align : std::uint8_t { start, middle, end };
 
@@ -23,6 +39,7 @@ class Svg {
  public:
   static constexpr double width = 880;
   static constexpr double margin = 24;
+  static constexpr double right = width - margin;
   /// Where the title and the subtitle end.
   static constexpr double top = 68;
 

@@ -11,7 +11,7 @@ namespace {
 constexpr double rounds = 8;
 /// A probe's turn is a share of what the others took in that round, so that it sees about as many
 /// of the machine's moods beside a long call as beside a short one.
-constexpr double probe_share = 0.02;
+constexpr double probe_share = 0.015;
 constexpr double shortest_probe_turn = 2e-3;
 /// Calls shorter than this are timed in batches, so that reading the clock does not count.
 constexpr double shortest_sample = 20e-6;

@@ -65,6 +65,17 @@ TEST(Floor, IsTheSlowerOfArithmeticAndMemory) {
   EXPECT_FALSE(is_memory_bound(many, ceilings));
 }
 
+TEST(Floor, TheNarrowOneIsOnlyForMxfp4OnIntegers) {
+  const auto floor = [](Format weights, InputFormat input, double narrow) {
+    return narrow_floor_seconds(matmul_work({100, 10, 64}, weights, input),
+                                {1000, 500, 100, narrow});
+  };
+  EXPECT_EQ(floor(Format::mxfp4, InputFormat::mxfp4, 2000), 2 * 100 * 10 * 64 / 2000.0);
+  EXPECT_EQ(floor(Format::mxfp4, InputFormat::mxfp4, 0), std::nullopt);
+  EXPECT_EQ(floor(Format::mxfp4, InputFormat::bfloat16, 2000), std::nullopt);
+  EXPECT_EQ(floor(Format::int8, InputFormat::per_token, 2000), std::nullopt);
+}
+
 TEST(Floor, CountsOnlyTheSlotsAndExpertsInUse) {
   const Routes routes{{3, -1, 3, 5, 8, 5}, std::vector(6, 0.5F), 2};
   const Work work = experts_work(generate_layer(small_model, Format::int8), routes.routing());
@@ -135,6 +146,17 @@ TEST(Ladder, CallsAGainWithinTheSpreadNone) {
   EXPECT_EQ(gain_of(ladder, 1).verdict(), "no gain within the spread");
   EXPECT_EQ(gain_of(ladder, 2).verdict(), "gains");
   EXPECT_EQ(gain_of(ladder, 3).verdict(), "loses");
+}
+
+TEST(Output, MarksEachMissedTarget) {
+  Result result = timed("case", 2e-3);
+  result.target = 0.6;
+  result.rivals = {{.name = "near", .timing = {2.4e-3}, .target = 1.3, .caveat = "is inexact"},
+                   {.name = "far", .timing = {4e-3}, .target = 1.3}};
+  const std::string text = to_text(Table{.title = "", .results = {result}});
+  for (const char* part : {"MISS 60%", "MISS 1.20", "  2.00", "near is inexact"}) {
+    EXPECT_TRUE(contains(text, part)) << part << " is not in\n" << text;
+  }
 }
 
 TEST(Output, KeepsHostileNamesAsText) {
