@@ -36,7 +36,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     cpu/tile/avx2/avx2_vnni.cpp
     cpu/tile/avx512/avx512.cpp
     cpu/tile/avx512/avx512_bf16.cpp)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  target_sources(tilefold PRIVATE cpu/tile/neon/neon.cpp)
 endif()
+# Each instruction set compiles the same headers for itself.
+file(GLOB tiles cpu/tile/*/*.cpp)
+set_source_files_properties(${tiles} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The tiles say themselves what to unroll. More only lengthens the build.
 file(GLOB tile_sources cpu/tile/*/*.cpp)
 set_source_files_properties(${tile_sources} PROPERTIES

@@ -23,6 +23,7 @@ enum class Isa : std::uint8_t {
   avx2_vnni,    ///< The same with AVX-VNNI.
   avx512,       ///< AVX-512 F, BW, DQ, VL and VNNI.
   avx512_bf16,  ///< The same with VBMI and BF16.
+  neon,         ///< 64-bit Arm with the dot-product extension.
 };
 
 std::string_view to_string(Isa isa);

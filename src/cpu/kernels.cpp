@@ -2,13 +2,15 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace tilefold::detail {
 
 // Each is defined by its own file under tile/.
 extern const Kernels portable_kernels, avx2_kernels, avx2_vnni_kernels, avx512_kernels,
-    avx512_bf16_kernels;
+    avx512_bf16_kernels, neon_kernels;
 
 namespace {
 
@@ -44,6 +46,12 @@ const Kernels* find_vector_kernels(Isa isa) {
   if (isa == Isa::avx512 && avx512) return &avx512_kernels;
   if (isa == Isa::avx512_bf16 && avx512 && bf16) return &avx512_bf16_kernels;
   return nullptr;
+}
+
+#elif defined(__aarch64__) && defined(__linux__)
+
+const Kernels* find_vector_kernels(Isa isa) {
+  return isa == Isa::neon && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? &neon_kernels : nullptr;
 }
 
 #else

@@ -9,7 +9,7 @@ namespace {
 
 using namespace detail;
 
-constexpr const char* op = "Experts";
+constexpr const char* experts_op = "Experts";
 
 struct Call {
   Call(Arena& arena, const Team& team, const Experts& layer, const View& x, Index top_k)
@@ -32,7 +32,7 @@ std::optional<Tensor> copy_of(std::optional<View>& bias) {
 
 Experts::Experts(PackedWeights gate_up, PackedWeights down, const ExpertsOptions& options)
     : gate_up_(std::move(gate_up)), down_(std::move(down)), options_(options) {
-  check_layer(op, gate_up_, down_, options);
+  check_layer(experts_op, gate_up_, down_, options);
   gate_up_bias_ = copy_of(options_.gate_up_bias);
   down_bias_ = copy_of(options_.down_bias);
 }
@@ -46,9 +46,9 @@ ExpertsOptions Experts::options() const {
 
 void Experts::operator()(const View& x, const Routing& routing, const MutableView& out,
                          const Context& context) const {
-  check_layer_call(op, hidden_size(), x, routing, out);
-  check_expert_ids(op, routing, expert_count());
-  Team team(op, context);
+  check_layer_call(experts_op, hidden_size(), x, routing, out);
+  check_expert_ids(experts_op, routing, expert_count());
+  Team team(experts_op, context);
   Call call =
       team.in_workspace([&](Arena& arena) { return Call(arena, team, *this, x, routing.top_k); });
   call.slots.sort(routing);
@@ -58,8 +58,8 @@ void Experts::operator()(const View& x, const Routing& routing, const MutableVie
 
 std::size_t Experts::workspace_size(std::int64_t tokens, std::int64_t top_k,
                                     const Context& context) const {
-  check_slots(op, tokens, top_k);
-  const Team team(op, context);
+  check_slots(experts_op, tokens, top_k);
+  const Team team(experts_op, context);
   const View x(Format::float32, {tokens, hidden_size()}, nullptr);
   return Team::workspace_size([&](Arena& arena) { return Call(arena, team, *this, x, top_k); });
 }

@@ -8,7 +8,7 @@ namespace {
 
 using namespace detail;
 
-constexpr const char* op = "pack";
+constexpr const char* pack_op = "pack";
 
 std::shared_ptr<Weights> allocate(const View& like, const Shape& shape, const PackOptions& options,
                                   const Team& team) {
@@ -21,7 +21,7 @@ std::shared_ptr<Weights> allocate(const View& like, const Shape& shape, const Pa
 void pack_matrices(const Team& team, const View& source, Index first_matrix, Weights& weights) {
   const double cycles =
       double(source.shape.matrices) * conversion_cycles(panel_width * source.shape.columns / 2);
-  team.run_rows(op, weights.order.panels(), cycles, [&](Index, Range panels) {
+  team.run_rows(pack_op, weights.order.panels(), cycles, [&](Index, Range panels) {
     Packer packer(weights, team.tuning());
     for (Index matrix = 0; matrix < source.shape.matrices; ++matrix) {
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
@@ -48,8 +48,8 @@ Gated PackedWeights::gated() const { return weights_->gated; }
 std::size_t PackedWeights::size_bytes() const { return weights_->size_bytes(); }
 
 PackedWeights pack(const View& weights, const PackOptions& options, const Context& context) {
-  check_packable(op, weights, options.gated);
-  const Team team(op, context);
+  check_packable(pack_op, weights, options.gated);
+  const Team team(pack_op, context);
   auto packed = allocate(weights, weights.shape, options, team);
   pack_matrices(team, weights, 0, *packed);
   return seal(std::move(packed));
@@ -57,9 +57,9 @@ PackedWeights pack(const View& weights, const PackOptions& options, const Contex
 
 PackedWeights pack(std::int64_t count, const std::function<View(std::int64_t)>& matrix,
                    const PackOptions& options, const Context& context) {
-  const Team team(op, context);
+  const Team team(pack_op, context);
   std::shared_ptr<Weights> packed;
-  for_each_matrix(op, count, matrix, options.gated,
+  for_each_matrix(pack_op, count, matrix, options.gated,
                   [&](Index index, const View& view, const Shape& shape) {
                     if (index == 0) packed = allocate(view, shape, options, team);
                     pack_matrices(team, view, index, *packed);

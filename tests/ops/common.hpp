@@ -1,4 +1,4 @@
-// What every operator test includes. It is precompiled.
+// What every operator test includes.
 #pragma once
 
 #include <gtest/gtest.h>

@@ -96,6 +96,7 @@ void Layer::check(const Context& base) const {
     }
     previous = result;
   });
+  if (integer) record_digest(describe(), *previous);
 }
 
 std::string Layer::describe() const {

@@ -1,5 +1,7 @@
 #include "tests/ops/trial.hpp"
 
+#include <cstdlib>
+#include <fstream>
 #include <sstream>
 
 #include "tests/ops/common.hpp"
@@ -97,6 +99,22 @@ std::vector<Pairing> main_pairings() {
 ::testing::AssertionResult same(const reference::Expected& expected, const View& got,
                                 ScaleRule rule) {
   return verdict(reference::mismatch(expected, got, rule));
+}
+
+void record_digest(const std::string& name, const View& result) {
+  const char* path = std::getenv("TILEFOLD_DIGESTS");
+  if (path == nullptr) return;
+  std::uint64_t digest = 0;
+  const auto add = [&](double value) {
+    digest = Random(digest + (std::isnan(value) ? 1 : std::bit_cast<std::uint64_t>(value))).bits();
+  };
+  const std::int64_t scales = scales_per_row(result.format, result.shape.columns, result.group);
+  for (std::int64_t row = 0; row < reference::row_count(result.shape); ++row) {
+    std::ranges::for_each(reference::elements_of_row(result, row), add);
+    for (std::int64_t i = 0; i < scales; ++i) add(reference::scale_at(result, row, i));
+  }
+  static std::ofstream file(path);
+  file << std::hex << digest << ' ' << name << '\n';
 }
 
 void on_every_isa(const std::function<void(const Context&)>& body) {
@@ -205,6 +223,7 @@ Array Trial::check(const Context& base) const {
     }
     previous = result;
   });
+  if (spec.pairing.integer()) record_digest(describe(), *previous);
   return *previous;
 }
 

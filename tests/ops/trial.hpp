@@ -97,6 +97,10 @@ struct Case {
 ::testing::AssertionResult same(const reference::Expected& expected, const View& got,
                                 ScaleRule rule = ScaleRule::floor);
 
+/// Appends a digest of a result that must be the same everywhere to the file that TILEFOLD_DIGESTS
+/// names, if any. CI compares those files across processors and compilers.
+void record_digest(const std::string& name, const View& result);
+
 /// Calls `body` with each supported instruction set, which a failure then names.
 void on_every_isa(const std::function<void(const Context&)>& body);
 
