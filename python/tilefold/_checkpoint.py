@@ -142,7 +142,8 @@ class Checkpoint:
     def describe(self, layer: int) -> LayerInfo:
         """What a layer holds. Raises an Error that says why, if it cannot run."""
         fields = self._native.describe(layer)
-        return LayerInfo(**fields | {"activation": _activation.lift(fields["activation"])})
+        fields["activation"] = _activation.lift(fields["activation"])
+        return LayerInfo(**fields)
 
     def load_experts(
         self,

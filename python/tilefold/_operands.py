@@ -5,6 +5,7 @@ three dimensions, so more are merged into rows; `flat` merges all the leading on
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,6 +102,7 @@ class Output:
         flat: bool = False,
     ) -> None:
         name = f"{operator}: out"
+        self.result: Callable[[], Any]  # What the operator returns, once it has written.
         if out is not None:
             given = lower(out, name, flat, writable=True)
             if given.shape != shape:
@@ -109,7 +111,7 @@ class Output:
                 raise Error(f"{name} is {given.format}, but {format} was asked for")
             if group not in (None, getattr(out, "group", None)):
                 raise Error(f"{name} does not have the group size {group} that was asked for")
-            self.operand, self._result = given.operand, lambda: out
+            self.operand, self.result = given.operand, lambda: out
             return
 
         format = "float32" if format is None else format
@@ -117,12 +119,12 @@ class Output:
         data_shape, scales_shape = storage_shapes(format, shape, size)
         if format in PLAIN_FORMATS:
             data, scales = _arrays.empty(shape, format), None
-            self._result = lambda: _arrays.hand_back(data, format, like)
+            self.result = lambda: _arrays.hand_back(data, format, like)
         else:
             (data_type, *_), (scales_type, *_) = STORAGE[format]
             data = _arrays.empty(data_shape, data_type)
             scales = factors = _arrays.empty(scales_shape, scales_type)
-            self._result = lambda: Quantized(
+            self.result = lambda: Quantized(
                 _arrays.hand_back(data, data_type, like),
                 _arrays.hand_back(factors, scales_type, like),
                 format,
@@ -130,10 +132,6 @@ class Output:
                 k=shape[-1],
             )
         self.operand = _operand(format, data, scales, shape[-1], size, name, flat, writable=True)
-
-    def result(self) -> Any:
-        """What the operator returns, once it has written."""
-        return self._result()
 
 
 def result_columns(w: PackedWeights, activation: str | Activation | None) -> int:

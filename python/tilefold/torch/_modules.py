@@ -1,0 +1,161 @@
+"""Modules that hold packed weights.
+
+The weights are the modules' extra state, so `state_dict` and `load_state_dict` carry them from one
+model to another, and saving raises an error where it would otherwise leave them out.
+"""
+
+import torch
+from torch import Tensor, nn
+
+import tilefold
+from tilefold._activation import as_activation
+from tilefold._operands import result_columns
+from tilefold.torch._ops import handle
+
+
+def packed_as(
+    weights: Tensor | tilefold.Quantized,
+    format: str | None,
+    group: int | None,
+    scale_rule: str,
+    gated: str | None = None,
+) -> tilefold.PackedWeights:
+    """Packs floats as `format`, or as they are if that is None. Quantized weights never change."""
+    threads = torch.get_num_threads()
+    if format is not None and not isinstance(weights, tilefold.Quantized):
+        weights = tilefold.quantize(
+            weights, format, group=group, scale_rule=scale_rule, threads=threads
+        )
+    return tilefold.pack(weights, gated=gated, threads=threads)
+
+
+class Linear(nn.Module):
+    """A drop-in `torch.nn.Linear` for inference. The result has the type of the input.
+
+    Args:
+        weight: `[out_features, in_features]`, from `tilefold.pack`.
+        bias: `[out_features]` floats, which are copied.
+        activation: Applied to the result in the same pass. A gated one halves `out_features`.
+        input_format: What becomes of the input, as for `tilefold.matmul`.
+        scale_rule: For an MX `input_format`.
+    """
+
+    bias: Tensor | None
+
+    def __init__(
+        self,
+        weight: tilefold.PackedWeights,
+        bias: Tensor | None = None,
+        *,
+        activation: str | tilefold.Activation | None = None,
+        input_format: str = "precise",
+        scale_rule: str = "floor",
+    ) -> None:
+        super().__init__()
+        if len(weight.shape) != 2:
+            raise tilefold.Error(f"Linear: weight must be [N, K], not {weight.shape}")
+        self.in_features = weight.shape[-1]
+        self.out_features = result_columns(weight, activation)
+        self.activation = as_activation(activation)
+        self.input_format = input_format
+        self.scale_rule = scale_rule
+        self.weight = weight
+        self._handle = handle(weight)
+        self.register_buffer("bias", None if bias is None else bias.detach().clone())
+
+    @classmethod
+    def from_float(
+        cls,
+        linear: nn.Linear,
+        format: str | None = "int8",
+        *,
+        group: int | None = None,
+        scale_rule: str = "floor",
+        input_format: str = "precise",
+    ) -> "Linear":
+        """Quantizes a `torch.nn.Linear` as `tilefold.quantize` would. None keeps the floats."""
+        weight = packed_as(linear.weight, format, group, scale_rule)
+        return cls(weight, linear.bias, input_format=input_format, scale_rule=scale_rule)
+
+    def forward(self, input: Tensor) -> Tensor:
+        """`[..., in_features]` to `[..., out_features]`."""
+        result: Tensor = torch.ops.tilefold.matmul.default(
+            input,
+            self._handle,
+            self.out_features,
+            self.bias,
+            None,
+            self.activation.name,
+            self.activation.alpha,
+            self.activation.limit,
+            self.input_format,
+            self.scale_rule,
+        )
+        return result
+
+    def get_extra_state(self) -> tilefold.PackedWeights:
+        return self.weight
+
+    def set_extra_state(self, state: tilefold.PackedWeights) -> None:
+        if state.shape != self.weight.shape:
+            raise tilefold.Error(f"Linear: weights of {state.shape} for {self.weight.shape}")
+        self.weight, self._handle = state, handle(state)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"bias={self.bias is not None}, format={self.weight.format}, "
+            f"input_format={self.input_format}"
+        )
+
+
+class Experts(nn.Module):
+    """A `tilefold.Experts` as a module, called as the expert layers of transformers are."""
+
+    def __init__(self, layer: tilefold.Experts) -> None:
+        super().__init__()
+        self.set_extra_state(layer)
+
+    @classmethod
+    def from_float(
+        cls,
+        gate_up: Tensor,
+        down: Tensor,
+        format: str | None = "int8",
+        *,
+        activation: str | tilefold.Activation | None = "swiglu",
+        gated: str = "halves",
+        gate_up_bias: Tensor | None = None,
+        down_bias: Tensor | None = None,
+        group: int | None = None,
+        scale_rule: str = "floor",
+        input_format: str = "precise",
+    ) -> "Experts":
+        """Quantizes `[E, 2I, H]` and `[E, H, I]` weights of any strides. See `tilefold.Experts`."""
+        layout = gated if as_activation(activation).is_gated else None
+        layer = tilefold.Experts(
+            packed_as(gate_up, format, group, scale_rule, layout),
+            packed_as(down, format, group, scale_rule),
+            activation,
+            gate_up_bias,
+            down_bias,
+            input_format=input_format,
+            scale_rule=scale_rule,
+        )
+        return cls(layer)
+
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        """`[..., H]`, `[..., top_k]` and `[..., top_k]` to `[..., H]`."""
+        result: Tensor = torch.ops.tilefold.experts.default(
+            hidden_states, self._handle, top_k_index, top_k_weights
+        )
+        return result
+
+    def get_extra_state(self) -> tilefold.Experts:
+        return self.layer
+
+    def set_extra_state(self, state: tilefold.Experts) -> None:
+        self.layer, self._handle, self.num_experts = state, handle(state), state.expert_count
+
+    def extra_repr(self) -> str:
+        return repr(self.layer).removeprefix("Experts(").removesuffix(")")
