@@ -30,6 +30,9 @@ endfunction()
 tilefold_extension(_native
   SOURCES src/module.cpp src/arrays.cpp src/operators.cpp src/checkpoint.cpp
   LIBRARIES tilefold::checkpoint)
+# nanobind's own sources are not held to this project's warnings, nor to its linter.
+target_compile_options(nanobind-static PRIVATE -w -O1)
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 if(TARGET tilefold_cli)
   add_dependencies(tilefold_python tilefold_cli)
