@@ -6,7 +6,11 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${TILEFOLD_VENV:-$root/.venv}
 
 build_packages=(g++ cmake ninja-build libcli11-dev nlohmann-json3-dev)
-test_packages=("${build_packages[@]}" libgtest-dev python3-venv)
+test_packages=("${build_packages[@]}" libgtest-dev libopenmpi-dev openmpi-bin python3-dev python3-venv)
+clang_packages=(clang clang-format libomp-dev)
+arm_packages=(g++-aarch64-linux-gnu googletest qemu-user)
+# The parts that a plain build leaves out.
+all_parts=(-DTILEFOLD_MPI=ON -DTILEFOLD_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python")
 
 # install_packages NAME...: installs those Debian packages that are missing.
 install_packages() {
@@ -27,15 +31,25 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# install_requirements NAME: installs requirements/NAME.txt into .venv, unless that is done already.
-# An environment that TILEFOLD_VENV names is used as it is.
+# install_requirements NAME [PIP_OPTION...]: installs requirements/NAME.txt into .venv, unless that
+# is done already. An environment that TILEFOLD_VENV names is used as it is.
 install_requirements() {
   local wanted=$root/requirements/$1.txt installed=$venv/$1.installed
   if [[ -n ${TILEFOLD_VENV:-} ]] || cmp -s "$wanted" "$installed"; then return; fi
   echo "Installing requirements/$1.txt into $venv" >&2
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv" >&2
-  "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$wanted" >&2
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}" -r "$wanted" >&2
   cp "$wanted" "$installed"
+}
+
+# Adds the GPU back end to `all_parts`, if there is a CUDA compiler.
+add_cuda() {
+  if command -v nvcc >/dev/null; then
+    install_requirements cutlass --no-deps
+    all_parts+=(-DTILEFOLD_CUDA=ON "-DTILEFOLD_PYTHON3=$venv/bin/python")
+  else
+    echo "There is no nvcc, so src/cuda/hopper is left out." >&2
+  fi
 }
 
 # sources PATTERN...: the project's files of those names, from the root, one per line.

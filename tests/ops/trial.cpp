@@ -113,8 +113,7 @@ void record_digest(const std::string& name, const View& result) {
     std::ranges::for_each(reference::elements_of_row(result, row), add);
     for (std::int64_t i = 0; i < scales; ++i) add(reference::scale_at(result, row, i));
   }
-  static std::ofstream file(path);
-  file << std::hex << digest << ' ' << name << '\n';
+  std::ofstream(path, std::ios::app) << std::hex << digest << ' ' << name << '\n';
 }
 
 void on_every_isa(const std::function<void(const Context&)>& body) {
