@@ -58,10 +58,13 @@ struct TileJob {
   Fetch fetch;
 };
 
-/// The high digits of four neighbouring activations, of which at least one outgrew 8 bits.
+/// The words in a block of 8-bit digits.
+inline constexpr Index digit_words = mx_block / sizeof(Word);
+
+/// Higher digits of four neighbouring activations, of which the tile could not take at least one.
 struct WideWord {
   std::uint32_t row : 4;
-  /// Along K, at eight to a block.
+  /// Along K, at `wide_words` to a block.
   std::uint32_t word : 28;
   Word digits;
 };
@@ -73,8 +76,8 @@ inline constexpr WideWord last_wide_word = {0, (1 << 28) - 1, 0};
 struct Tiles {
   /// Indexed by the number of rows, less one.
   std::array<void (*)(const TileJob&), max_tile_rows> multiply;
-  /// Adds 256 times the products of the wide words that fall in a piece, which starts at their word
-  /// `first`. Returns the first that lies beyond it.
+  /// Adds the products of the wide words that fall in a piece, which starts at their block `first`.
+  /// Returns the first word that lies beyond it.
   const WideWord* (*add_wide)(const WideWord* words, Index first, const Piece& w,
                               std::int32_t* sums);
 };
@@ -83,8 +86,9 @@ struct Tiles {
 struct EngineKernels {
   TileShape shape;
   /// Turns blocks of one row of activations, int16 or float, into `shape.a_words` words each.
-  /// Returns whether those leave anything out, which `high` then holds at 8 words to a block.
+  /// Returns whether those leave anything out, which `high` holds at `wide_words` to a block.
   bool (*stage)(const void* values, Index blocks, Word* words, Word* high);
+  Index wide_words;
   /// Writes `shape.expanded_words` word rows for each block.
   void (*expand)(const Piece& w, Word* out);
   Tiles packed;

@@ -107,8 +107,7 @@ void Block::add_chunk(const Chunk& chunk, Index tile_index, const Piece& piece, 
 void Block::add_piece(const TileJob& job, Index tile_index, Index staged) {
   tiles_->multiply[a_.tiles()[tile_index].rows.size() - 1](job);
   if (const WideWord*& wide = wide_[tile_index]; wide != nullptr) {
-    wide = tiles_->add_wide(wide, staged * words_per_block(Format::int8), job.w,
-                            static_cast<std::int32_t*>(job.sums));
+    wide = tiles_->add_wide(wide, staged, job.w, static_cast<std::int32_t*>(job.sums));
   }
 }
 

@@ -6,7 +6,6 @@
 namespace tilefold::detail {
 namespace {
 
-constexpr Index high_words = words_per_block(Format::int8);
 constexpr Index value_words = mx_block * sizeof(std::int16_t) / sizeof(Word);
 /// Interleaving writes up to a vector past its end.
 constexpr Index spill = max_lanes;
@@ -28,8 +27,6 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
   const Index tiles = divide_up(capacity_, shape.rows);
   const Index chunks = blocks / std::min(op.blocking.packed_chunk, op.blocking.expanded_chunk) + 1;
   const auto unless = [](bool unused, Index count) { return unused ? 0 : count; };
-  const bool narrow = !op.path.precise && op.path.a != Format::mxfp4;
-  const bool never_wide = narrow || !op.path.on_integers() || engine_.packed.add_wide == nullptr;
   const bool uncorrected = !op.path.on_integers() || !op.w->has_corrections;
 
   stride_ = bank_aware_stride(blocks * std::max(shape.a_words, value_words) + spill, team.tuning());
@@ -37,7 +34,7 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
   row_words_ = arena.take<Word>(height * stride_);
   row_high_ = arena.take<Word>(unless(!op.path.on_integers(), height * stride_));
   row_values_ = arena.take<Word>(unless(uncorrected, height * stride_));
-  high_ = arena.take<Word>(unless(never_wide, height * blocks * high_words + spill));
+  high_ = arena.take<Word>(height * blocks * engine_.wide_words + spill);
   tiles_ = arena.take<RowTile>(tiles);
   chunks_ = arena.take<Chunk>(chunks);
   starts_ = arena.take<std::int32_t>(capacity_ *
@@ -45,7 +42,7 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
   scales_ = arena.take<float>(capacity_ * (1 + unless(scale_span_ == 0, segments_.count())));
   words_ = arena.take<Word>(capacity_ * blocks * shape.a_words + chunks * 2 * spill);
   values_ = arena.take<Word>(unless(uncorrected, capacity_ * blocks * value_words + spill));
-  wide_ = arena.take<WideWord>(unless(never_wide, capacity_ * blocks * high_words + tiles));
+  wide_ = arena.take<WideWord>(capacity_ * blocks * engine_.wide_words + tiles);
 }
 
 void StagedRows::stage(Range rows, Range k) {
@@ -70,9 +67,9 @@ void StagedRows::stage(Range rows, Range k) {
                                 words(chunk, tile, chunk.staged.begin));
     }
     if (is_wide) {
-      kernels_.stage.interleave(row_high_, stride_, height, blocks * high_words, high_);
+      kernels_.stage.interleave(row_high_, stride_, height, blocks * engine_.wide_words, high_);
       tile.wide = wide;
-      wide = kernels_.stage.list_wide(high_, height, blocks * high_words, wide);
+      wide = kernels_.stage.list_wide(high_, height, blocks * engine_.wide_words, wide);
       *wide++ = last_wide_word;
     }
     if (op_.path.on_integers() && op_.w->has_corrections) {

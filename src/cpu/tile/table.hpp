@@ -34,6 +34,7 @@ template <Dot D, Index Rows>
 constexpr EngineKernels int8_engine(Index rate) {
   return {.shape = {Rows, rate, 8, 0, Format::int8, any_rows},
           .stage = stage_digits,
+          .wide_words = digit_words,
           .expand = nullptr,
           .packed = make_tiles<DotTile<D, PlainReader<Format::int8>>, Rows, true>(),
           .expanded = {},
@@ -44,6 +45,7 @@ template <Dot D, Index Rows, typename Expander = ShiftingExpander>
 constexpr EngineKernels mxfp4_engine(Index rate) {
   return {.shape = {Rows, rate, 8, 8, Format::mxfp4, 3 * Rows},
           .stage = stage_digits,
+          .wide_words = digit_words,
           .expand = expand_with<Mxfp4Reader<Expander>>,
           .packed = make_tiles<DotTile<D, Mxfp4Reader<Expander>>, Rows, true>(),
           .expanded = make_tiles<DotTile<D, ExpandedReader<8>>, Rows, true>(),
@@ -57,6 +59,7 @@ constexpr EngineKernels float_engine(Index rate) {
   constexpr Index words = words_per_block(F);
   return {.shape = {Rows, rate, words, words, F, any_rows},
           .stage = F == Format::float32 ? stage_float32 : stage_bfloat16,
+          .wide_words = 0,
           .expand = expand_floats<F, Expander>,
           .packed = make_tiles<DotTile<D, PlainReader<F>>, Rows>(),
           .expanded = make_tiles<DotTile<D, ExpandedReader<words>>, Rows>(),

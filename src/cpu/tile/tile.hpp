@@ -58,6 +58,7 @@ using FetcherFor = Fetcher<Turns, std::max<Index>(divide_up(R::bytes, Turns* cac
 template <Dot D, Reader R>
 struct DotTile {
   using Weights = R;
+  static constexpr Index wide_words = digit_words;
 
   template <Index Rows>
   static void multiply(const TileJob& job) {
@@ -84,9 +85,9 @@ struct DotTile {
     }
   }
 
-  /// The products of one word of activations and one vector of weights.
-  TILEFOLD_INLINE static U32 products(U32 a, const R& read, Index row, Index column) {
-    return D::add(U32{}, D::weights(read(row, column)), D::activations(a));
+  /// What a word of high digits adds to one vector of sums.
+  TILEFOLD_INLINE static U32 wide_products(U32 a, const R& read, Word word, Index column) {
+    return D::add(U32{}, D::weights(read(word, column)), D::activations(a)) << 8;
   }
 };
 

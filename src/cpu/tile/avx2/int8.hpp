@@ -1,53 +1,83 @@
-// int8 weights without VNNI. `vpmaddubsw` saturates on the full range, and needs a `vpmaddwd` after
-// it in any case. Widening both operands first is exact, needs no more multiplications, and takes
-// the wide values of `precise` activations as they are.
+// int8 weights without VNNI, exact on the full range.
+//
+// `vpmaddubsw` saturates if two neighbouring products add up to more than 16 bits. Whatever the
+// weights are, that cannot happen while the two activations add up to at most 128 in magnitude, as
+// nearly all real pairs do. Any other pair, and any value beyond 8 bits, is written as three digits
+// of at most 64:
+//
+//   value = low + 2^7 * middle + 2^14 * top
+//
+// The tile multiplies the low digits, and the sparse pass the others.
 #pragma once
 
 #include "cpu/tile/table.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-struct Int16Dot : WholeWordDot<U32> {
+/// In assembly, because compilers regroup the additions and then run out of registers.
+struct BoundedDot : WholeWordDot<U32> {
   TILEFOLD_INLINE static Sum add(Sum sum, U32 w, U32 a) {
-    return pinned(sum + as<U32>(_mm256_madd_epi16(as<__m256i>(w), as<__m256i>(a))));
+    U32 products;
+    asm("vpmaddubsw %[a], %[w], %[products]\n\t"
+        "vpmaddwd %[ones], %[products], %[products]\n\t"
+        "vpaddd %[products], %[sum], %[sum]"
+        : [sum] "+x"(sum), [products] "=&x"(products)
+        : [w] "x"(w), [a] "x"(a), [ones] "x"(splat(0x00010001U)));
+    return sum;
   }
 };
 
-/// Makes two words of 16-bit pairs out of each word: its even values, then its odd ones.
-struct WideningReader : WordReader<16, 8> {
-  static constexpr Index bytes = PlainReader<Format::int8>::bytes;
+struct BoundedTile : DotTile<BoundedDot, PlainReader<Format::int8>> {
+  /// The middle digits of a block, and then the top ones.
+  static constexpr Index wide_words = 2 * digit_words;
 
-  TILEFOLD_INLINE WideningReader(const Piece& w, Index block)
-      : WordReader(plain_words<Format::int8>(w, block)) {}
-
-  TILEFOLD_INLINE U32 operator()(Index row, Index column) const {
-    const U16 pairs = as<U16>(stored(row, column));
-    return as<U32>(row % 2 == 0 ? pairs & 0xff : pairs >> 8);
+  TILEFOLD_INLINE static U32 wide_products(U32 a, const Weights& read, Word word, Index column) {
+    const U32 factors = splat(word < digit_words ? 0x00800080U : 0x40004000U);
+    return add_pairs(multiply_pairs(read(word % digit_words, column), a), factors);
   }
 };
 
-/// Puts the activations in the same order.
-inline bool stage_pairs(const void* values, Index blocks, Word* words, Word* /*high*/) {
-  const __m256i order = _mm256_setr_epi64x(0x0706030205040100, 0x0f0e0b0a0d0c0908,
-                                           0x0706030205040100, 0x0f0e0b0a0d0c0908);
-  for (Index i = 0; i < blocks * WideningReader::rows; i += lanes) {
-    store(words + i,
-          _mm256_shuffle_epi8(load<__m256i>(static_cast<const Word*>(values) + i), order));
+inline bool stage_bounded(const void* values, Index blocks, Word* low, Word* high) {
+  const auto beyond = [](I16 x, std::int16_t limit) {
+    return as<I16>(_mm256_abs_epi16(as<__m256i>(x))) > limit;
+  };
+  const auto carry = [](I16 x) { return (x + 64) >> 7; };
+  I16 any{};
+  for (Index block = 0; block < blocks; ++block, high += BoundedTile::wide_words) {
+    I16 digits[3][2];
+    TILEFOLD_UNROLL
+    for (Index half = 0; half < 2; ++half) {
+      const I16 x = load<I16>(static_cast<const I16*>(values) + 2 * block + half);
+      const U16 pair_sums = as<U16>(x) + as<U16>(as<U32>(x) >> 16 | as<U32>(x) << 16);
+      const I16 unsafe = as<I16>(as<I32>(beyond(x, 127) | beyond(as<I16>(pair_sums), 128)) != 0);
+      const I16 rest = carry(x) & unsafe;
+      digits[0][half] = x - rest * 128;
+      digits[1][half] = rest - carry(rest) * 128;
+      digits[2][half] = carry(rest);
+      any |= rest;
+    }
+    Word* const places[3] = {low + block * digit_words, high, high + digit_words};
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 3; ++i) {
+      const __m256i bytes =
+          _mm256_packs_epi16(as<__m256i>(digits[i][0]), as<__m256i>(digits[i][1]));
+      store(places[i], _mm256_permute4x64_epi64(bytes, 0xd8));
+    }
   }
-  return false;
+  return nonzero_lanes(as<U32>(any)) != 0;
 }
 
-inline constexpr EngineKernels widening_int8_engine = {
-    .shape = {.rows = 6,
-              .rate = 32,
-              .a_words = 16,
-              .expanded_words = 16,
-              .direct_format = Format::int8,
-              .direct_rows = 24},
-    .stage = stage_pairs,
-    .expand = expand_with<WideningReader>,
-    .packed = make_tiles<DotTile<Int16Dot, WideningReader>, 6>(),
-    .expanded = make_tiles<DotTile<Int16Dot, ExpandedReader<16>>, 6>(),
-    .weight_offset = weight_offset};
+inline constexpr EngineKernels bounded_int8_engine = {.shape = {.rows = 5,
+                                                                .rate = 32,
+                                                                .a_words = digit_words,
+                                                                .expanded_words = 0,
+                                                                .direct_format = Format::int8,
+                                                                .direct_rows = any_rows},
+                                                      .stage = stage_bounded,
+                                                      .wide_words = BoundedTile::wide_words,
+                                                      .expand = nullptr,
+                                                      .packed = make_tiles<BoundedTile, 5, true>(),
+                                                      .expanded = {},
+                                                      .weight_offset = weight_offset};
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

@@ -11,24 +11,20 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-inline constexpr Index digit_words = 8;
-
-/// Two sums of 16 bits in each lane. They may wrap on the way.
+/// Two sums of 16 bits in each lane, which may wrap on the way. In assembly, like BoundedDot.
 struct PairDot : WholeWordDot<U16> {
-  TILEFOLD_INLINE static Sum products(U32 w, U32 a) {
-    return as<U16>(_mm256_maddubs_epi16(as<__m256i>(w), as<__m256i>(a)));
-  }
-  TILEFOLD_INLINE static Sum add(Sum sum, U32 w, U32 a) { return pinned(sum + products(w, a)); }
-
-  /// What raising the weights adds to the products of a word of activations.
-  TILEFOLD_INLINE static Sum excess(U32 a) {
-    return products(splat(0x01010101U * raised_e2m1[0]), a);
-  }
-
-  TILEFOLD_INLINE static U32 widen(Sum sum, U32 factors) {
-    return as<U32>(_mm256_madd_epi16(as<__m256i>(sum), as<__m256i>(factors)));
+  TILEFOLD_INLINE static Sum add(Sum sum, U32 w, U32 a) {
+    U16 products;
+    asm("vpmaddubsw %[a], %[w], %[products]\n\t"
+        "vpaddw %[products], %[sum], %[sum]"
+        : [sum] "+x"(sum), [products] "=&x"(products)
+        : [w] "x"(w), [a] "x"(a));
+    return sum;
   }
 };
+
+/// What raising the weights adds to the products of a word of activations.
+TILEFOLD_INLINE U16 excess(U32 a) { return multiply_pairs(splat(0x01010101U * raised_e2m1[0]), a); }
 
 class RaisingReader : public NibbleReader {
  public:
@@ -49,6 +45,7 @@ class RaisingReader : public NibbleReader {
 template <Reader R>
 struct BlockTile {
   using Weights = R;
+  static constexpr Index wide_words = digit_words;
 
   template <Index Rows>
   static void multiply(const TileJob& job) {
@@ -78,15 +75,15 @@ struct BlockTile {
         TILEFOLD_UNROLL
         for (Index i = 0; i < Rows * vectors; ++i) {
           Word* const total = totals + column + Halves::offset(i);
-          store(total, load<U32>(total) + PairDot::widen(halves.sums[i], factors[i % vectors]));
+          store(total, load<U32>(total) + add_pairs(halves.sums[i], factors[i % vectors]));
         }
       }
     }
   }
 
-  TILEFOLD_INLINE static U32 products(U32 a, const R& read, Index row, Index column) {
-    return PairDot::widen(PairDot::products(read(row, column), a) - PairDot::excess(a),
-                          read(digit_words, column));
+  TILEFOLD_INLINE static U32 wide_products(U32 a, const R& read, Word word, Index column) {
+    const U16 halves = multiply_pairs(read(word, column), a) - excess(a);
+    return add_pairs(halves, read(digit_words, column)) << 8;
   }
 };
 
@@ -94,7 +91,7 @@ inline bool stage_blocks(const void* values, Index blocks, Word* words, Word* hi
   const bool is_wide = stage_digits(values, blocks, words, high);
   for (Index block = blocks - 1; block >= 0; --block) {
     const U32 digits = load<U32>(words + block * digit_words);
-    U16 start = -PairDot::excess(digits);
+    U16 start = -excess(digits);
     start += as<U16>(_mm256_shuffle_epi32(as<__m256i>(start), 0x4e));
     start += as<U16>(_mm256_shuffle_epi32(as<__m256i>(start), 0xb1));
     start += as<U16>(_mm256_permute4x64_epi64(as<__m256i>(start), 0x4e));
@@ -112,6 +109,7 @@ inline constexpr EngineKernels block_mxfp4_engine = {
               .direct_format = Format::mxfp4,
               .direct_rows = 12},
     .stage = stage_blocks,
+    .wide_words = digit_words,
     .expand = expand_with<RaisingReader>,
     .packed = make_tiles<BlockTile<RaisingReader>, 6, true>(),
     .expanded = make_tiles<BlockTile<ExpandedReader<RaisingReader::rows>>, 6, true>(),

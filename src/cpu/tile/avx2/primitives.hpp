@@ -7,11 +7,14 @@ namespace tilefold::detail::TILEFOLD_ISA {
 
 constexpr Index tile_vectors(Index rows) { return rows <= 2 ? 4 : 2; }
 
-/// Keeps the compiler from regrouping a chain of additions, which would run it out of registers.
-template <typename Vector>
-TILEFOLD_INLINE Vector pinned(Vector sum) {
-  asm("" : "+x"(sum));
-  return sum;
+/// Unsigned bytes times signed bytes, with each two neighbouring products added and saturated.
+TILEFOLD_INLINE U16 multiply_pairs(U32 w, U32 a) {
+  return as<U16>(_mm256_maddubs_epi16(as<__m256i>(w), as<__m256i>(a)));
+}
+
+/// The sum of the two signed halves of each lane, each times its factor.
+TILEFOLD_INLINE U32 add_pairs(U16 halves, U32 factors) {
+  return as<U32>(_mm256_madd_epi16(as<__m256i>(halves), as<__m256i>(factors)));
 }
 
 template <typename T>
