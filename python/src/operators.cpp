@@ -92,13 +92,14 @@ void grouped(const Operand& a, const PackedWeights& w, Text kind,
 void bind_matmul(nb::module_& module) {
   nb::class_<Activation>(module, "Activation")
       .def("__init__",
-           [](Activation* self, Text name, float alpha, float limit) {
-             new (self) Activation(parse_activation(name), alpha, limit);
+           [](Activation* self, Text name, float alpha, float limit, float shift) {
+             new (self) Activation(parse_activation(name), alpha, limit, shift);
            })
       .def_prop_ro("name", [](const Activation& it) { return to_string(it.kind); })
       .def_prop_ro("is_gated", [](const Activation& it) { return is_gated(it.kind); })
       .def_ro("alpha", &Activation::alpha)
-      .def_ro("limit", &Activation::limit);
+      .def_ro("limit", &Activation::limit)
+      .def_ro("shift", &Activation::shift);
 
   nb::class_<Options>(module, "Options")
       .def(

@@ -15,12 +15,14 @@ class Activation:
 
     `name` is `relu`, `gelu`, `gelu_tanh` or `silu`, or one of the gated `swiglu`, `geglu`,
     `geglu_tanh` and `swiglu_clamped`, which halve the number of columns. The last computes
-    `g * sigmoid(alpha * g) * (u + 1)` with `g = min(gate, limit)` and `u = clamp(up, ±limit)`.
+    `g * sigmoid(alpha * g) * (u + shift)` with `g = min(gate, limit)` and `u = clamp(up, ±limit)`.
+    The defaults are those of gpt-oss.
     """
 
     name: str
     alpha: float = 1.702
     limit: float = 7.0
+    shift: float = 1.0
 
     def __post_init__(self) -> None:
         _lowered(self)
@@ -47,8 +49,8 @@ def lower(activation: str | Activation | None) -> _native.Activation:
 
 def lift(activation: _native.Activation) -> Activation:
     """The reverse of `lower`, with the shortest decimals that give the same float32."""
-    alpha, limit = (float(str(np.float32(x))) for x in (activation.alpha, activation.limit))
-    return Activation(activation.name, alpha, limit)
+    parameters = (activation.alpha, activation.limit, activation.shift)
+    return Activation(activation.name, *(float(str(np.float32(each))) for each in parameters))
 
 
 _named = functools.cache(Activation)
@@ -56,4 +58,4 @@ _named = functools.cache(Activation)
 
 @functools.lru_cache(maxsize=64)
 def _lowered(activation: Activation) -> _native.Activation:
-    return _native.Activation(activation.name, activation.alpha, activation.limit)
+    return _native.Activation(*dataclasses.astuple(activation))

@@ -57,7 +57,8 @@ class Activation:
     is_gated: bool
     alpha: float
     limit: float
-    def __init__(self, name: str, alpha: float, limit: float, /) -> None: ...
+    shift: float
+    def __init__(self, name: str, alpha: float, limit: float, shift: float, /) -> None: ...
 
 class Options:
     def __init__(

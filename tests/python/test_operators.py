@@ -105,9 +105,9 @@ def test_activation_parameters_and_layouts(normal, gated):
     y = x.astype(np.float64) @ weights.T
     gate, up = (y[:, ::2], y[:, 1::2]) if gated == "interleaved" else (y[:, :5], y[:, 5:])
     gate, up = np.minimum(gate, 2), np.clip(up, -2, 2)
-    activation = tilefold.Activation("swiglu_clamped", alpha=0.5, limit=2)
+    activation = tilefold.Activation("swiglu_clamped", alpha=0.5, limit=2, shift=3)
     got = tilefold.matmul(x, tilefold.pack(weights, gated=gated), activation=activation)
-    assert_allclose(got, gate * sigmoid(0.5 * gate) * (up + 1), atol=1e-4)
+    assert_allclose(got, gate * sigmoid(0.5 * gate) * (up + 3), atol=1e-4)
 
 
 @pytest.mark.parametrize(

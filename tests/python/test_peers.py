@@ -79,6 +79,11 @@ def test_blocks_equal_gfloat(blocks, format):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("rule", ["floor", "ceil", "rceil", "even"])
 def test_blocks_equal_torchao(blocks, format, rule, dtype):
+    if rule == "rceil":
+        # torchao takes a float32 logarithm, which misses a maximum just past the largest element.
+        largest = np.float32(ml_dtypes.finfo(NUMPY_ELEMENTS[format]).max)
+        missed = np.frexp(abs(blocks).max(axis=1))[0] == np.frexp(np.nextafter(largest, np.inf))[0]
+        blocks = blocks[~missed]
     x = torch.from_numpy(blocks).to(dtype)
     scales, data = to_mx(x, TORCH_ELEMENTS[format], 32, ScaleCalculationMode[rule.upper()])
     q = tilefold.quantize(x, format, scale_rule=rule)

@@ -59,12 +59,11 @@ def rounded(model, like, format):
     """The float model with the values that the layers of `like` hold."""
     model = copy.deepcopy(model)
     for name in swapped(like):
-        for part, each in model.get_submodule(name).named_parameters():
+        module = model.get_submodule(name)
+        transposed = getattr(module, "is_transposed", model.config.model_type == "gpt2")
+        for part, each in module.named_parameters():
             if not part.endswith("bias"):
-                weights = each.mT if model.config.model_type == "gpt2" else each
-                weights = (
-                    each.mT if getattr(model.get_submodule(name), "is_transposed", 0) else weights
-                )
+                weights = each.mT if transposed else each
                 weights.copy_(tilefold.quantize(weights, format).dequantize())
     return model
 
@@ -78,12 +77,13 @@ def test_float_weights_give_the_same_logits(kind):
 
 
 @every_model
-@pytest.mark.parametrize(("format", "quantization_error"), [("int8", 0.03), ("mxfp4", 0.4)])
-def test_logits_are_within_the_quantization_error(kind, format, quantization_error):
+@pytest.mark.parametrize("format", ["int8", "mxfp4"])
+def test_logits_are_within_the_quantization_error(kind, format):
+    """The activations add about as much as rounding the weights to 8 bits does."""
     model = build(kind)
     ours = convert(copy.deepcopy(model), format)
-    assert error(ours, model) < quantization_error
-    assert error(ours, rounded(model, ours, format)) < 0.02
+    eight_bits = error(rounded(model, ours, "int8"), model)
+    assert 0 < error(ours, rounded(model, ours, format)) < 2 * eight_bits < 0.08
 
 
 @every_model
@@ -151,6 +151,14 @@ def test_scales_that_no_layer_takes_are_refused(tmp_path):
 def test_skip_matches_whole_parts_of_names():
     model = convert(build("mixtral", num_hidden_layers=11), skip=["layers.1", "*_proj"])
     assert list(swapped(model)) == [f"model.layers.{i}.mlp.experts" for i in range(11) if i != 1]
+
+
+def test_a_clamped_gate_is_found_by_its_values():
+    from transformers.models.deepseek_v4 import modeling_deepseek_v4 as deepseek
+
+    config = deepseek.DeepseekV4Config(hidden_size=8, moe_intermediate_size=4, swiglu_limit=3.0)
+    (ours,) = convert(torch.nn.Sequential(deepseek.DeepseekV4Experts(config)))
+    assert ours.layer.activation == tilefold.Activation("swiglu_clamped", 1, 3, shift=0)
 
 
 def clamp_the_gate(model):

@@ -88,6 +88,7 @@ class Linear(nn.Module):
             self.activation.name,
             self.activation.alpha,
             self.activation.limit,
+            self.activation.shift,
             self.input_format,
             self.scale_rule,
         )

@@ -49,6 +49,7 @@ def matmul(
     activation: str = "none",
     alpha: float = tilefold.Activation.alpha,
     limit: float = tilefold.Activation.limit,
+    shift: float = tilefold.Activation.shift,
     input_format: str = "precise",
     scale_rule: str = "floor",
 ) -> Tensor:
@@ -58,7 +59,7 @@ def matmul(
         x,
         _resolve(weights),
         bias=bias,
-        activation=tilefold.Activation(activation, alpha, limit),
+        activation=tilefold.Activation(activation, alpha, limit, shift),
         out_format=_format_of(x.dtype),
         input_format=input_format,
         scale_rule=scale_rule,

@@ -70,9 +70,10 @@ def _candidates(module: Any) -> Iterator[tilefold.Activation]:
         tilefold.Activation, names if module.has_gate else ("silu", "gelu", "gelu_tanh", "relu")
     )
     for prefix in ("", "swiglu_"):
-        alpha, limit = (getattr(module, prefix + each, None) for each in ("alpha", "limit"))
+        alpha, limit = getattr(module, f"{prefix}alpha", 1), getattr(module, f"{prefix}limit", None)
         if module.has_gate and isinstance(alpha, int | float) and isinstance(limit, int | float):
-            yield tilefold.Activation("swiglu_clamped", alpha, limit)
+            for shift in (1, 0):
+                yield tilefold.Activation("swiglu_clamped", alpha, limit, shift)
 
 
 def _find_activation(module: Any, width: int, gated: str) -> tilefold.Activation | None:
