@@ -6,6 +6,10 @@ function(tilefold_test_code name)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
+if(TARGET gtest)
+  tilefold_test_code(gtest)
+endif()
+
 # tilefold_test(NAME SOURCES file... [LIBRARIES target...])
 # Builds a GoogleTest binary against the library and the reference, and runs it as one ctest test.
 # It may include "tests/support/..." and "reference/...".

@@ -8,7 +8,7 @@
 #ifdef __clang__
 TILEFOLD_TARGET_BEGIN("dotprod")
 #else
-TILEFOLD_TARGET_BEGIN("+dotprod")
+TILEFOLD_TARGET_BEGIN("arch=armv8.2-a+dotprod")
 #endif
 
 #include "cpu/tile/neon/primitives.hpp"
