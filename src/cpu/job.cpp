@@ -29,9 +29,9 @@ class Job::Worker {
       block_->stage(rows, part.k);
       for (Index panel = work.panels.begin; panel < work.panels.end; ++panel) {
         epilogue_->begin_panel(panel);
-        block_->multiply(
-            op.w->panel(part.w_matrix, panel),
-            [this](Range tile, const ScaleJob& sums) { epilogue_->apply(tile, sums); });
+        block_->multiply(part.w_matrix, panel, [this](Range tile, const ScaleJob& sums) {
+          epilogue_->apply(tile, sums);
+        });
       }
       if (whole) epilogue_->row_pass(rows);
     });

@@ -121,7 +121,7 @@ void Packer::pack(const View& source, Index matrix, Index panel) {
     if (is_extreme(column)) notes.extreme_columns |= 1U << column;
   }
   notes.folded = fold_ && fold(notes, scales);
-  transpose(weights_.storage.data() + index * weights_.layout.bytes);
+  transpose(weights_.panel_bytes(matrix, panel));
 }
 
 /// A `row` of -1 pads the panel with zeros.
@@ -184,8 +184,8 @@ void Packer::transpose(std::byte* bytes) const {
   const PanelLayout& layout = weights_.layout;
   const Index rows = words_per_block(layout.format);
   for (Index i = 0; i < words_per_column_; ++i) {
-    auto* row =
-        reinterpret_cast<Word*>(bytes + layout.block_offset(i / rows)) + i % rows * panel_width;
+    auto* row = reinterpret_cast<Word*>(bytes + layout.block_offset(i / rows) +
+                                        layout.row_offset(i % rows));
     for (Index column = 0; column < panel_width; ++column) row[column] = words_[column][i];
     if (layout.format == Format::int8) {
       std::transform(row, row + panel_width, row, [](Word word) { return word ^ 0x80808080U; });

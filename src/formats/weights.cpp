@@ -39,20 +39,17 @@ double block_scale(const Panel& panel, Index column, Index block) {
 
 }  // namespace
 
-PanelLayout::PanelLayout(Format its_format, Index k, const Tuning& tuning)
-    : format(its_format),
-      bytes(divide_up(k, mx_block) * words_per_block(format) * word_row_bytes),
-      block_bytes(words_per_block(format) * word_row_bytes),
-      word_stride(2 * block_bytes) {
-  if (!is_mx(format)) return;
-  if (tuning.merged_scale_loads) {
-    first_word = cache_line;
-    scale_stride = word_stride += cache_line;
-  } else {
-    first_scale = bytes;
-    scale_stride = cache_line;
+PanelLayout::PanelLayout(Format its_format, Index k, Index panels, const Tuning& tuning)
+    : format(its_format), block_bytes(words_per_block(format) / strands * word_row_bytes) {
+  const Index blocks = divide_up(k, mx_block);
+  panel_bytes = blocks * block_bytes;
+  if (is_mx(format)) {
+    scale_gap = tuning.merged_scale_loads ? cache_line : 0;
+    first_scale = tuning.merged_scale_loads ? 0 : panel_bytes;
+    scale_stride = cache_line + (tuning.merged_scale_loads ? 8 * block_bytes : 0);
+    panel_bytes += divide_up(blocks, 8) * cache_line;
   }
-  bytes += divide_up(k, 2 * mx_block) * cache_line;
+  strand_bytes = panels * panel_bytes;
 }
 
 Weights::Weights(Format its_format, const Shape& its_shape, Index its_group, Gated its_gated,
@@ -62,9 +59,9 @@ Weights::Weights(Format its_format, const Shape& its_shape, Index its_group, Gat
       group(its_group),
       gated(its_gated),
       order{shape.rows, gated == Gated::halves},
-      layout(format, shape.columns, tuning),
+      layout(format, shape.columns, order.panels(), tuning),
       scale_count(scales_per_panel(format, shape.columns, group)),
-      storage(shape.matrices * order.panels() * layout.bytes),
+      storage(shape.matrices * strands * layout.strand_bytes),
       scales(shape.matrices * order.panels() * scale_count),
       notes(shape.matrices * order.panels()) {}
 
@@ -87,7 +84,7 @@ void unpack_column(const Panel& panel, Index column, Index k, double* values) {
   const Format format = panel.layout->format;
   for (Index i = 0; i < k; ++i) {
     const Index row = i % mx_block / values_per_word(format);
-    const Word word = panel.words(i / mx_block)[row * panel_width + column];
+    const Word word = panel.words(i / mx_block, row)[column];
     values[i] = decode_word(format, word, i % values_per_word(format)) *
                 block_scale(panel, column, i / mx_block);
   }

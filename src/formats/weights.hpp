@@ -1,14 +1,16 @@
 // The packed layout, the same for every instruction set.
 //
-// A matrix is cut along N into panels of 32 columns, each contiguous. Along K a panel is a run of
-// word rows: one 32-bit word per column, holding as many consecutive values as fit. A word is what
-// one lane of a dot-product instruction consumes.
+// A matrix is cut along N into panels of 32 columns. Along K a panel is a run of word rows: one
+// 32-bit word per column, holding as many consecutive values as fit. A word is what one lane of a
+// dot-product instruction consumes.
 //
 //   int8       four values, each plus 128, because the instruction wants one unsigned operand
 //   mxfp4      eight values: the first four in the low nibbles, the others in the high nibbles
 //   the rest   the values as they are
 //
-// In the MX formats, each pair of blocks follows a cache line with their 2 x 32 scale bytes.
+// The word rows are dealt in turn to four strands, each of which runs through all the panels of a
+// matrix. A core that reads four distant streams gets about a third more bandwidth than from one.
+// In the MX formats, every eight blocks follow a cache line of scale bytes in each strand.
 //
 // An MXFP4 panel is folded if it can be (see mx_row.hpp). Its scale bytes then hold a shift of 0 to
 // 3 in bits 4 and 5, so that shift and nibble together index one table of 64 int8 values. The few
@@ -32,6 +34,7 @@ using Word = std::uint32_t;
 inline constexpr Index panel_width = 32;
 inline constexpr Index half_panel = panel_width / 2;
 inline constexpr Index word_row_bytes = panel_width * sizeof(Word);
+inline constexpr Index strands = 4;
 inline constexpr int weight_offset = 128;
 inline constexpr int max_table_shift = 3;
 
@@ -59,25 +62,33 @@ struct PanelNotes {
   std::vector<Correction> corrections;
 };
 
-/// Where things are within a panel.
+/// Where things are, in bytes from the start of a panel in the first strand.
 struct PanelLayout {
   Format format = Format::int8;
-  Index bytes = 0;
-  Index first_word = 0;
+  Index strand_bytes = 0;
+  /// These are within one strand.
+  Index panel_bytes = 0;
+  Index block_bytes = 0;
+  Index scale_gap = 0;
   Index first_scale = 0;
-  Index block_bytes = 0;  ///< Of the words of 32 values.
-  Index word_stride = 0;  ///< Bytes from one pair of blocks to the next.
   Index scale_stride = 0;
 
   PanelLayout() = default;
-  PanelLayout(Format its_format, Index k, const Tuning& tuning);
+  PanelLayout(Format its_format, Index k, Index panels, const Tuning& tuning);
 
   Index block_offset(Index block) const {
-    return first_word + (block >> 1) * word_stride + (block & 1) * block_bytes;
+    return block * block_bytes + ((block >> 3) + 1) * scale_gap;
+  }
+  /// From the start of a block.
+  Index row_offset(Index row) const {
+    return (row & 3) * strand_bytes + (row >> 2) * word_row_bytes;
   }
   Index scale_offset(Index block) const {
-    return first_scale + (block >> 1) * scale_stride + (block & 1) * panel_width;
+    return first_scale + (block >> 3) * scale_stride + (block >> 1 & 3) * strand_bytes +
+           (block & 1) * panel_width;
   }
+  /// How far a block moves along a strand, with its share of the scales.
+  Index block_stride() const { return block_bytes + scale_gap / 8; }
 };
 
 struct Panel {
@@ -87,16 +98,19 @@ struct Panel {
   /// `[groups][32]`: the scales of int8, or the units of folded MXFP4.
   const float* scales;
 
-  const Word* words(Index block) const {
-    return reinterpret_cast<const Word*>(bytes + layout->block_offset(block));
+  const Word* words(Index block, Index row) const {
+    return reinterpret_cast<const Word*>(bytes + layout->block_offset(block) +
+                                         layout->row_offset(row));
   }
   const std::uint8_t* scale_bytes(Index block) const {
     return reinterpret_cast<const std::uint8_t*>(bytes + layout->scale_offset(block));
   }
 
   std::span<const Correction> corrections(Range blocks) const {
-    const auto at = [this](Index block) {
-      return std::ranges::lower_bound(notes->corrections, block * mx_block, {}, &Correction::k);
+    const std::span<const Correction> all = notes->corrections;
+    if (all.empty() || (blocks.begin == 0 && all.back().k < blocks.end * mx_block)) return all;
+    const auto at = [all](Index block) {
+      return std::ranges::lower_bound(all, block * mx_block, {}, &Correction::k);
     };
     return {at(blocks.begin), at(blocks.end)};
   }
@@ -143,9 +157,13 @@ struct Weights {
   void summarize();
   std::size_t size_bytes() const;
 
+  std::byte* panel_bytes(Index matrix, Index index) const {
+    return storage.data() + matrix * strands * layout.strand_bytes + index * layout.panel_bytes;
+  }
+
   Panel panel(Index matrix, Index index) const {
     const Index i = matrix * order.panels() + index;
-    return {&layout, storage.data() + i * layout.bytes, &notes[i], scales.data() + i * scale_count};
+    return {&layout, panel_bytes(matrix, index), &notes[i], scales.data() + i * scale_count};
   }
 
   Format format;

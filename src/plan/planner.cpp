@@ -25,10 +25,9 @@ constexpr Index strips_per_worker = 8;
 constexpr double call_cycles = 60;
 constexpr double row_cycles = 16;
 
-/// The blocks of K whose weights, at `words` per block and column, fill half of L1.
-Index chunk_for(Index words, const Caches& caches) {
-  const Index blocks = caches.l1 / 2 / (std::max<Index>(words, 1) * word_row_bytes);
-  return std::max<Index>(round_down(blocks, 2), 2);
+/// The blocks of K whose weights, at `words` per block and column, fill `bytes`.
+Index chunk_for(Index words, Index bytes) {
+  return std::max<Index>(bytes / (std::max<Index>(words, 1) * word_row_bytes), 1);
 }
 
 }  // namespace
@@ -46,8 +45,9 @@ double PanelCost::cycles() const {
 Blocking plan_blocks(const Dimensions& size, const Hardware& hardware) {
   const TileShape& tile = hardware.tile;
   const Caches& caches = hardware.caches;
-  Blocking plan{tallest_block, chunk_for(tile.expanded_words, caches),
-                chunk_for(words_per_block(size.weights), caches),
+  // Expanded weights stay in L1. Packed ones stream well from L2, and long chunks save calls.
+  Blocking plan{tallest_block, chunk_for(tile.expanded_words, caches.l1 * 3 / 4),
+                chunk_for(words_per_block(size.weights), caches.l2 / 8),
                 "taller blocks would save no more work on the weights"};
   const auto limit = [&plan](Index rows, const char* reason) {
     rows = std::max(rows, shortest_block);

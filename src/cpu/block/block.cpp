@@ -6,6 +6,11 @@
 namespace tilefold::detail {
 namespace {
 
+/// With this few rows, every tile reads its weights once and in order. It then fetches just this
+/// many bytes ahead in each strand, which measured faster than a whole chunk.
+constexpr Index streaming_rows = 2;
+constexpr Index streaming_distance = 512;
+
 constexpr auto ones = [] {
   std::array<float, panel_width> values{};
   values.fill(1.0F);
@@ -37,7 +42,9 @@ void Block::stage(Range rows, Range k) {
   tiles_ = a_.expands() ? &engine_.expanded : &engine_.packed;
 }
 
-void Block::multiply(const Panel& panel, Consumer consume) {
+void Block::multiply(Index matrix, Index panel_index, Consumer consume) {
+  const Panel panel = op_.w->panel(matrix, panel_index);
+  fetch_notes(matrix, panel_index);
   const std::span<const RowTile> tiles = a_.tiles();
   const auto hand_over = [&](const RowTile& tile) {
     consume({rows_.begin + tile.rows.begin, rows_.begin + tile.rows.end}, finish(tile, panel));
@@ -62,14 +69,27 @@ bool Block::is_stepwise(const RowTile& tile, const Panel& panel) const {
          (op_.path.engine == Engine::mxfp4 && !panel.notes->folded);
 }
 
-/// Panels follow each other in memory, so the weights are one stream. It is fetched a chunk ahead,
-/// with an equal part during each tile.
+/// Panels follow each other in each strand, so the fetch runs straight on into the next one. Each
+/// tile fetches an equal part of the next chunk, unless there is only the latency to cover.
 Fetch Block::fetch_ahead(const Panel& panel, Range blocks) const {
-  const Index block_bytes = tuning_.double_buffering ? panel.layout->word_stride / 2 : 0;
-  const Index distance = a_.expands() ? op_.blocking.expanded_chunk : op_.blocking.packed_chunk;
-  return Fetch::of(panel.words(blocks.begin), block_bytes)
-      .after(distance)
-      .shared_by(std::ssize(a_.tiles()));
+  if (!tuning_.double_buffering) return {};
+  const Fetch here = Fetch::of(panel.words(blocks.begin, 0), panel.layout->block_stride());
+  if (rows_.size() <= streaming_rows) return {here.from + streaming_distance, here.rate};
+  return here.after(blocks.size()).shared_by(std::ssize(a_.tiles()));
+}
+
+/// Asks for the small arrays of the coming panels, which would each stall a stream of few rows.
+void Block::fetch_notes(Index matrix, Index index) const {
+  if (!tuning_.double_buffering || index + 2 >= op_.w->order.panels()) return;
+  const Panel next = op_.w->panel(matrix, index + 1);
+  const std::span<const Correction> corrections = next.notes->corrections;
+  constexpr std::size_t per_line = cache_line / sizeof(Correction);
+  for (std::size_t i = 0; i < corrections.size(); i += per_line)
+    __builtin_prefetch(&corrections[i]);
+  for (Index i = 0; i <= std::min(op_.w->scale_count, panel_width); i += half_panel)
+    __builtin_prefetch(next.scales + i);
+  __builtin_prefetch(next.notes + 1);
+  __builtin_prefetch(&next.notes[1].corrections + 1);
 }
 
 void Block::add_chunk(const Chunk& chunk, Index tile_index, const Piece& piece, Fetch fetch) {

@@ -16,11 +16,12 @@ class Block {
   /// Keeps what it has staged if it is the same, unless the tuning says otherwise.
   void stage(Range rows, Range k);
 
-  void multiply(const Panel& panel, Consumer consume);
+  void multiply(Index matrix, Index panel_index, Consumer consume);
 
  private:
   bool is_stepwise(const RowTile& tile, const Panel& panel) const;
   Fetch fetch_ahead(const Panel& panel, Range blocks) const;
+  void fetch_notes(Index matrix, Index index) const;
   void add_chunk(const Chunk& chunk, Index tile_index, const Piece& piece, Fetch fetch);
   void add_piece(const TileJob& job, Index tile_index, Index staged);
   void add_corrections(const RowTile& tile, const Panel& panel, Range blocks, Index staged);

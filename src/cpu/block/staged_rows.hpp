@@ -1,8 +1,8 @@
 // A block of rows of A in the form that the tiles read, which a worker keeps while it walks along
 // N.
 //
-// The rows are cut into tiles of nearly equal height, and K into chunks whose weights fit L1. The
-// words are stored in the order of their use: by chunk, then by tile, then as word rows.
+// The rows are cut into tiles of nearly equal height, and K into chunks whose weights stay in
+// cache. The words are stored in the order of their use: by chunk, then by tile, then as word rows.
 #pragma once
 
 #include "cpu/block/segments.hpp"

@@ -26,45 +26,45 @@ TILEFOLD_INLINE void put_four(Word*& out, const Value& value) {
   put_pair<To>(out, value(2), value(3));
 }
 
-template <Format To, Reader R>
-TILEFOLD_INLINE void expand_integers(const R& read, Index column, F32 unit, Word* out) {
+/// One vector of columns of the block that `read` stands at. A column with Inf or NaN is extreme,
+/// and whatever comes out for it here is not used.
+template <Format From, Format To, Reader R>
+TILEFOLD_INLINE void expand_block(R read, const Panel& panel, Index column, Word* out) {
+  F32 scale = splat(1.0F);
+  if constexpr (is_mx(From)) scale = decode_scales(read.scale_bytes(column));
+  if constexpr (From == Format::mxfp4) {
+    scale = panel.notes->folded ? load<F32>(panel.scales + column) : scale * 0.5F;
+  }
   TILEFOLD_NO_UNROLL
-  for (Index row = 0; row < R::rows; ++row) {
-    const U32 integers = read(row, column) ^ 0x80808080U;
-    put_four<To>(out, [&](Index i) { return to_float(signed_byte(integers, i)) * unit; });
+  for (Index first = 0; first < R::rows; first += 4, read.skip_four_rows()) {
+    TILEFOLD_UNROLL
+    for (Index row = 0; row < 4; ++row) {
+      const U32 words = read(row, column);
+      if constexpr (From == Format::int8 || From == Format::mxfp4) {
+        put_four<To>(
+            out, [&](Index i) { return to_float(signed_byte(words ^ 0x80808080U, i)) * scale; });
+      } else if constexpr (is_mx(From)) {
+        put_four<To>(out, [&](Word i) { return decode_finite<From>(words >> (8 * i)) * scale; });
+      } else if constexpr (From == Format::bfloat16) {
+        put_pair<To>(out, as<F32>(words << 16), as<F32>(words & 0xffff0000U));
+      } else {
+        const F32 low = load_float16(read.address(row, column));
+        const F32 high = load_float16(read.address(row, column + lanes / 2));
+        put_pair<To>(out, shuffle<even_lanes>(low, high), shuffle<odd_lanes>(low, high));
+      }
+    }
   }
 }
 
-/// One vector of columns of one block. A column with Inf or NaN is extreme, and whatever comes out
-/// for it here is not used.
 template <Format From, Format To, typename Expander>
-TILEFOLD_INLINE void expand_block(const Piece& w, Index block, Index column, Word* out) {
-  const Panel& panel = *w.panel;
-  const Word* words = panel.words(w.blocks.begin + block) + column;
-  const Word* const end = words + words_per_block(From) * panel_width;
-  const auto scales = [&] {
-    return decode_scales(panel.scale_bytes(w.blocks.begin + block) + column);
-  };
-  if constexpr (From == Format::int8) {
-    expand_integers<To>(PlainReader<From>(w, block), column, splat(1.0F), out);
-  } else if constexpr (From == Format::mxfp4) {
-    const F32 unit = panel.notes->folded ? load<F32>(panel.scales + column) : scales() * 0.5F;
-    expand_integers<To>(Mxfp4Reader<Expander>(w, block), column, unit, out);
-  } else if constexpr (is_mx(From)) {
-    for (const F32 scale = scales(); words != end; words += panel_width) {
-      const U32 codes = load<U32>(words);
-      put_four<To>(out, [&](Word i) { return decode_finite<From>(codes >> (8 * i)) * scale; });
-    }
-  } else if constexpr (From == Format::bfloat16) {
-    for (; words != end; words += panel_width) {
-      const U32 pairs = load<U32>(words);
-      put_pair<To>(out, as<F32>(pairs << 16), as<F32>(pairs & 0xffff0000U));
-    }
-  } else {
-    for (; words != end; words += panel_width) {
-      const F32 low = load_float16(words);
-      const F32 high = load_float16(words + lanes / 2);
-      put_pair<To>(out, shuffle<even_lanes>(low, high), shuffle<odd_lanes>(low, high));
+void expand_blocks(const Piece& w, Word* out) {
+  std::conditional_t<From == Format::mxfp4, Mxfp4Reader<Expander>, PlainReader<From>> read(w);
+  for (Index block = 0; block < w.blocks.size();
+       ++block, out += words_per_block(To) * panel_width) {
+    read.seek(block);
+    TILEFOLD_NO_UNROLL
+    for (Index column = 0; column < panel_width; column += lanes) {
+      expand_block<From, To>(read, *w.panel, column, out + column);
     }
   }
 }
@@ -85,15 +85,7 @@ template <Format To, typename Expander>
 void expand_floats(const Piece& w, Word* out) {
   using enum Format;
   with_format<mxfp8_e4m3, mxfp8_e5m2, mxfp4, int8, bfloat16, float16>(
-      w.panel->layout->format, [piece = w, out](auto from) {
-        for (Index block = 0; block < piece.blocks.size(); ++block) {
-          TILEFOLD_NO_UNROLL
-          for (Index column = 0; column < panel_width; column += lanes) {
-            expand_block<from(), To, Expander>(
-                piece, block, column, out + block * words_per_block(To) * panel_width + column);
-          }
-        }
-      });
+      w.panel->layout->format, [&](auto from) { expand_blocks<from(), To, Expander>(w, out); });
   put_corrections<To>(w, out);
 }
 

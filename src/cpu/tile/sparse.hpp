@@ -9,17 +9,20 @@ namespace tilefold::detail::TILEFOLD_ISA {
 template <typename Tile>
 const WideWord* add_wide(const WideWord* words, Index first, const Piece& w, std::int32_t* sums) {
   constexpr Word block_words = Tile::wide_words;
-  const Piece piece = w;
-  for (const Index end = (first + piece.blocks.size()) * block_words; words->word < end; ++words) {
+  typename Tile::Weights read(w);
+  for (const Index end = (first + w.blocks.size()) * block_words; words->word < end; ++words) {
     const Word word = words->word - first * block_words;
-    const typename Tile::Weights read(piece, word / block_words);
+    read.seek(word / block_words);
     const U32 digits = splat(words->digits);
     std::int32_t* const row = sums + words->row * panel_width;
+    U32 products[panel_vectors];
     TILEFOLD_UNROLL
-    for (Index column = 0; column < panel_width; column += lanes) {
-      const U32 products = Tile::wide_products(digits, read, word % block_words, column);
-      store(row + column, load<U32>(row + column) + products);
+    for (Index v = 0; v < panel_vectors; ++v) {
+      products[v] = Tile::wide_products(digits, read, word % block_words, v * lanes);
     }
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < panel_vectors; ++v)
+      store(row + v * lanes, load<U32>(row + v * lanes) + products[v]);
   }
   return words;
 }

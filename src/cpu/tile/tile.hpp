@@ -50,10 +50,6 @@ struct Sums {
   }
 };
 
-/// Fetches as much as R reads, over `Turns` turns of a loop for each block.
-template <Reader R, Index Turns>
-using FetcherFor = Fetcher<Turns, std::max<Index>(divide_up(R::bytes, Turns* cache_line), 1)>;
-
 /// The tile that gives each word of a Reader to a Dot.
 template <Dot D, Reader R>
 struct DotTile {
@@ -64,7 +60,8 @@ struct DotTile {
   static void multiply(const TileJob& job) {
     constexpr Index vectors = tile_vectors(Rows);
     constexpr Index unrolled = 4;
-    FetcherFor<R, R::rows / unrolled * panel_vectors / vectors> fetcher(job.fetch);
+    StrandFetcher<panel_vectors / vectors> fetcher(job);
+    R read(job.w);
     TILEFOLD_NO_UNROLL
     for (Index column = 0; column < panel_width; column += vectors * lanes) {
       Word* const memory = static_cast<Word*>(job.sums) + column;
@@ -72,13 +69,13 @@ struct DotTile {
       job.start != nullptr ? sums.fill(job.start) : sums.load_from(memory);
       const Word* a = job.a;
       for (Index block = 0; block < job.w.blocks.size(); ++block) {
-        R read(job.w, block);
+        read.seek(block);
+        fetcher.advance();
         TILEFOLD_NO_UNROLL
         for (const Word* const end = a + R::rows * Rows; a != end; a += unrolled * Rows) {
-          fetcher.advance();
           TILEFOLD_UNROLL
           for (Index row = 0; row < unrolled; ++row) sums.add(a, read, row, column);
-          read.skip(unrolled);
+          read.skip_four_rows();
         }
       }
       sums.store_to(memory);

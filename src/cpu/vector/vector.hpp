@@ -122,6 +122,11 @@ TILEFOLD_INLINE void transpose(U32* rows) {
   }
 }
 
+TILEFOLD_INLINE void prefetch(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
 /// Walks a Fetch in step with a loop that takes `Turns` turns for 32 values, `Count` lines a turn.
 template <Index Turns, Index Count>
 class Fetcher {
@@ -132,10 +137,7 @@ class Fetcher {
 
   TILEFOLD_INLINE void advance() {
     TILEFOLD_UNROLL
-    for (Index i = 0; i < Count; ++i, at_ += stride_) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
-      __builtin_prefetch(reinterpret_cast<const void*>(at_), 0, 2);
-    }
+    for (Index i = 0; i < Count; ++i, at_ += stride_) prefetch(at_);
   }
 
  private:

@@ -30,12 +30,12 @@ class RaisingReader : public NibbleReader {
  public:
   static constexpr Index rows = digit_words + 1;
 
-  TILEFOLD_INLINE RaisingReader(const Piece& w, Index block)
-      : NibbleReader(w, block), expander_(w.panel->notes->folded) {}
+  TILEFOLD_INLINE explicit RaisingReader(const Piece& w)
+      : NibbleReader(w), expander_(w.panel->notes->folded) {}
 
   TILEFOLD_INLINE U32 operator()(Index row, Index column) const {
     if (row < digit_words) return look_up(raised_e2m1, nibbles(row, column) & 0x0f0f0f0fU);
-    return splat(0x00010001U) << expander_.shifts(scale_bytes_ + column).count;
+    return splat(0x00010001U) << expander_.shifts(scale_bytes(column)).count;
   }
 
  private:
@@ -56,15 +56,15 @@ struct BlockTile {
       TILEFOLD_UNROLL
       for (Index i = 0; i < Rows * panel_width; i += lanes) store(totals + i, U32{});
     }
-    FetcherFor<R, panel_vectors / vectors> fetcher(job.fetch);
-    const Panel panel = *job.w.panel;
-    const Piece w = {&panel, job.w.blocks, job.w.expanded};
+    StrandFetcher<1> fetcher(job);
+    R read(job.w);
     const Word* a = job.a;
-    for (Index block = 0; block < w.blocks.size(); ++block, a += R::rows * Rows) {
-      const R read(w, block);
+    for (Index block = 0, end = job.w.blocks.size(); block < end; ++block, a += R::rows * Rows) {
+      read.seek(block);
+      fetcher.advance();
       TILEFOLD_NO_UNROLL
       for (Index column = 0; column < panel_width; column += vectors * lanes) {
-        fetcher.advance();
+        asm volatile("" ::: "memory");  // or the compiler keeps copies of memory, and spills them
         Halves halves;
         halves.fill(a + digit_words * Rows);
         TILEFOLD_UNROLL
