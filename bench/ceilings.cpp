@@ -87,6 +87,7 @@ Measurement Probes::race(std::vector<Contender> contenders, double seconds,
     add(rate, [=, this] { on_each_thread(threads_, [&](std::size_t) { probe.run(steps); }); });
   };
   add_arithmetic(&Ceilings::int8, probes.int8);
+  add_arithmetic(&Ceilings::int8, probes.other_int8);
   add_arithmetic(&Ceilings::bfloat16, probes.bfloat16);
   add_arithmetic(&Ceilings::narrow, probes.narrow);
   for (const Reading way : {Reading::plain, Reading::prefetched}) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <set>
 #include <sstream>
 
@@ -188,40 +189,86 @@ std::string draw_ladders(const Report& report) {
 
 // The timeline.
 
+/// A stretch of one worker's lane, in milliseconds.
+struct Stretch {
+  double begin;
+  double end;
+  std::string phase;
+};
+
+double milliseconds_into(const Trace& trace, std::chrono::steady_clock::time_point time) {
+  return std::chrono::duration<double, std::milli>(time - trace.begin).count();
+}
+
+/// The phases of a call, from the one that took longest down.
+std::vector<std::string> phases_of(const Trace& trace) {
+  std::map<std::string, std::chrono::steady_clock::duration> totals;
+  std::vector<std::string> phases;
+  for (const TraceEvent& event : trace.events) {
+    index_in(phases, event.phase);
+    totals[event.phase] += event.end - event.begin;
+  }
+  std::ranges::sort(phases, std::greater{},
+                    [&](const std::string& phase) { return totals[phase]; });
+  return phases;
+}
+
+/// Draws a worker's pieces, and returns how long it was busy. Pieces too thin to tell apart are
+/// joined, lest their seams look like idle time.
+double draw_lane(Svg& svg, const Trace& trace, int worker, const Axis& x, double y, double height,
+                 std::vector<std::string>& phases) {
+  constexpr double thin = 8;
+  std::vector<Stretch> stretches;
+  double busy = 0;
+  for (const TraceEvent& event : trace.events) {
+    if (event.worker != worker) continue;
+    const Stretch piece{milliseconds_into(trace, event.begin), milliseconds_into(trace, event.end),
+                        event.phase};
+    busy += piece.end - piece.begin;
+    if (!stretches.empty() && stretches.back().phase == piece.phase &&
+        x(piece.begin) - x(stretches.back().end) < 0.5 && x(piece.end) - x(piece.begin) < thin) {
+      stretches.back().end = piece.end;
+    } else {
+      stretches.push_back(piece);
+    }
+  }
+  for (const Stretch& stretch : stretches) {
+    const double length = x(stretch.end) - x(stretch.begin);
+    svg.box({x(stretch.begin), y}, {length > thin ? length - 0.6 : length + 0.1, height},
+            Svg::series(index_in(phases, stretch.phase)));
+  }
+  return busy;
+}
+
+void draw_time_scale(Svg& svg, const Axis& x, double y) {
+  const double decade = std::floor(std::log10(x.high / 2));
+  const double unit = std::pow(10, decade);
+  const double step = unit * (x.high < 8 * unit ? 1 : 2);
+  for (int tick = 0; tick * step <= x.high; ++tick) {
+    svg.line({x(tick * step), y}, {x(tick * step), y + 5}, "axis");
+    svg.text({x(tick * step), y + 16}, decimal(tick * step, std::max(0, -static_cast<int>(decade))),
+             "muted", Align::middle);
+  }
+  svg.line({x.from, y}, {x.to, y}, "axis");
+  svg.text({Svg::margin, y + 16}, "ms", "muted");
+}
+
 std::string draw_timeline(const Report& report) {
   if (report.traces.empty()) return {};
   const Trace& trace = report.traces.back();
-  const auto ms = [&trace](std::chrono::steady_clock::time_point time) {
-    return std::chrono::duration<double, std::milli>(time - trace.begin).count();
-  };
   const double lane = std::clamp(320.0 / trace.workers, 16.0, 36.0);
-  const double top = Svg::top + 32;
-  const Axis x{0, ms(trace.end), 96, Svg::right - 80};
+  const Axis x{0, std::max(milliseconds_into(trace, trace.end), 1e-6), 96, Svg::right - 80};
   Svg svg("One call of " + trace.name, "Blank stretches are idle. " + machine_text(report));
-  std::vector<std::string> phases;
-  for (int worker = 0; worker < trace.workers; ++worker) {
-    const double y = top + worker * lane;
-    double busy = 0;
-    for (const TraceEvent& event : trace.events) {
-      if (event.worker != worker) continue;
-      busy += ms(event.end) - ms(event.begin);
-      const double length = x(ms(event.end)) - x(ms(event.begin));
-      // A hairline between pieces, where there is room for one.
-      svg.box({x(ms(event.begin)), y}, {length > 4 ? length - 0.6 : length + 0.1, lane - 4},
-              Svg::series(index_in(phases, event.phase)));
-    }
+  std::vector<std::string> phases = phases_of(trace);
+  double y = svg.legend(Svg::top, phases) + 12;
+  for (int worker = 0; worker < trace.workers; ++worker, y += lane) {
+    const double busy = draw_lane(svg, trace, worker, x, y, lane - 4, phases);
     svg.text({Svg::margin, y + lane / 2 - 2}, trace.worker_name(worker));
     svg.text({Svg::right, y + lane / 2 - 2}, whole_percent(busy / x.high) + " busy", "muted",
              Align::end);
   }
-  const double bottom = top + trace.workers * lane;
-  for (const double time : {0.0, x.high / 4, x.high / 2, x.high * 3 / 4, x.high}) {
-    svg.line({x(time), bottom}, {x(time), bottom + 5}, "dashed");
-    svg.text({x(time), bottom + 16}, decimal(time, x.high < 1 ? 3 : 2) + " ms", "muted",
-             Align::middle);
-  }
-  svg.legend(Svg::top, phases);
-  return svg.finish(bottom + 40);
+  draw_time_scale(svg, x, y);
+  return svg.finish(y + 40);
 }
 
 }  // namespace

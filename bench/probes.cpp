@@ -123,11 +123,20 @@ using Floats512 = float __attribute__((vector_size(64)));
                : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", \
                  "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15")
 
-/// The best that is exact on all of int8, with the operands already widened to 16 bits.
+/// Exact on all of int8, with the operands already widened to 16 bits.
 [[gnu::target("avx2")]] void int8_avx2(std::int64_t steps) {
   TILEFOLD_AVX2_LOOP(steps, ".rept 8\n" TILEFOLD_SIX("vpmaddwd", "vpaddd") ".endr\n");
 }
 constexpr double int8_avx2_operations = 2.0 * 16 * 6 * 8;
+
+/// Exact once the few pairs that could saturate are set aside. It has as many multiplications per
+/// product, and half the additions.
+[[gnu::target("avx2")]] void bounded_int8_avx2(std::int64_t steps) {
+  TILEFOLD_AVX2_LOOP(steps,
+                     ".rept 4\n.irp t, 6, 7, 8, 9, 10, 11\n"
+                     "vpmaddubsw %%ymm14, %%ymm15, %%ymm\\t\n.endr\n" TILEFOLD_SIX(
+                         "vpmaddwd", "vpaddd") ".endr\n");
+}
 
 /// Eight steps of 32 products in 16-bit sums, and one to widen them.
 [[gnu::target("avx2")]] void narrow_avx2(std::int64_t steps) {
@@ -162,7 +171,8 @@ ProbeSet probes_for([[maybe_unused]] Isa isa) {
       return {{int8_avx2, int8_avx2_operations},
               {float_avx2, operations(8)},
               read_avx2,
-              {narrow_avx2, narrow_avx2_operations}};
+              {narrow_avx2, narrow_avx2_operations},
+              {bounded_int8_avx2, int8_avx2_operations}};
     case Isa::avx2_vnni:
       return {{int8_avx2_vnni, operations(32)}, {float_avx2, operations(8)}, read_avx2};
     case Isa::avx512:
@@ -173,7 +183,7 @@ ProbeSet probes_for([[maybe_unused]] Isa isa) {
       break;
   }
 #elif defined(__aarch64__)
-  if (isa != Isa::portable) {
+  if (isa == Isa::neon) {
     return {{int8_dotprod, operations(16)}, {float_portable, operations(4)}, read_portable};
   }
 #endif

@@ -27,6 +27,8 @@ struct ProbeSet {
   void (*read)(Reading way, const std::byte* memory, std::size_t bytes);
   /// Only where 16-bit sums are faster than 32-bit ones.
   ArithmeticProbe narrow = {};
+  /// A second sequence, if there is one. The int8 peak is that of the faster.
+  ArithmeticProbe other_int8 = {};
 };
 
 /// An instruction set with no probes of its own gets portable ones, on 128-bit vectors.

@@ -69,7 +69,7 @@ MatmulOptions options_for(const ExpertsOptions& options, const std::optional<Vie
 
 Expected experts(const View& x, const View& gate_up, const View& down, const Routing& routing,
                  const ExpertsOptions& options, Gated gated) {
-  Expected out({x.shape.rows, x.shape.columns});
+  Expected out({x.shape.rows, down.shape.rows});
   for (std::int64_t slot = 0; slot < std::ssize(routing.ids); ++slot) {
     const std::int64_t token = slot / routing.top_k;
     const std::int64_t e = routing.ids[slot];
@@ -82,7 +82,7 @@ Expected experts(const View& x, const View& gate_up, const View& down, const Rou
                                         options_for(options, options.down_bias, e));
     if (!hidden.exact()) widen(result, down.matrix(e), uncertainty(hidden, down.format, options));
 
-    for (std::int64_t n = 0; n < x.shape.columns; ++n) {
+    for (std::int64_t n = 0; n < down.shape.rows; ++n) {
       out.at(token, n) = out.at(token, n) + Estimate{routing.weights[slot]} * result.at(0, n);
     }
   }
