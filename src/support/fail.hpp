@@ -6,20 +6,26 @@
 
 namespace tilefold::detail {
 
-/// Throws an Error whose message is the parts in a row. A part with a `to_string` of its own, such
-/// as a Shape or a Format, is printed through it.
+/// The parts in a row. One with a `to_string` of its own, such as a Shape or a Format, is printed
+/// through it.
 template <typename... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  std::ostringstream message;
-  const auto print = [&message](const auto& part) {
+std::string concatenate(const Parts&... parts) {
+  std::ostringstream text;
+  const auto print = [&text](const auto& part) {
     if constexpr (requires { to_string(part); }) {
-      message << to_string(part);
+      text << to_string(part);
     } else {
-      message << part;
+      text << part;
     }
   };
   (print(parts), ...);
-  throw Error(message.str());
+  return text.str();
+}
+
+/// Throws an Error with that text.
+template <typename... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
+  throw Error(concatenate(parts...));
 }
 
 }  // namespace tilefold::detail
