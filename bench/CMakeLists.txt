@@ -22,6 +22,7 @@ add_library(tilefold_bench STATIC
   timing.cpp
   workloads.cpp
 )
+tilefold_in_batches(tilefold_bench)
 target_include_directories(tilefold_bench PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilefold_bench
   PUBLIC tilefold tilefold_internals

@@ -25,3 +25,11 @@ if(TILEFOLD_SANITIZE)
   add_link_options(-fsanitize=${TILEFOLD_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+
+# Most files take less time to compile than the standard headers that they include, so a target
+# compiles several as one. -DCMAKE_UNITY_BUILD=OFF compiles each by itself.
+function(tilefold_in_batches target)
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  endif()
+endfunction()

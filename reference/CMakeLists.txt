@@ -9,5 +9,7 @@ add_library(tilefold_reference STATIC
   quantize.cpp
   sums.cpp
 )
+tilefold_in_batches(tilefold_reference)
+target_compile_options(tilefold_reference PRIVATE $<$<CONFIG:Release>:-O2>)
 target_include_directories(tilefold_reference PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilefold_reference PUBLIC tilefold)

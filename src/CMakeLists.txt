@@ -39,12 +39,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   target_sources(tilefold PRIVATE cpu/tile/neon/neon.cpp)
 endif()
-# Each instruction set compiles the same headers for itself.
+tilefold_in_batches(tilefold)
+# Each instruction set compiles the same headers for itself. The tiles say themselves what to
+# unroll, and -O3 only lengthens the build.
 file(GLOB tiles cpu/tile/*/*.cpp)
-set_source_files_properties(${tiles} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# The tiles say themselves what to unroll. More only lengthens the build.
-file(GLOB tile_sources cpu/tile/*/*.cpp)
-set_source_files_properties(${tile_sources} PROPERTIES
+set_source_files_properties(${tiles} PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(tilefold::tilefold ALIAS tilefold)
 target_compile_features(tilefold PUBLIC cxx_std_20)
