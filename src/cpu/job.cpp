@@ -112,7 +112,6 @@ void Job::add(const Part& part) {
 }
 
 Job::Outline Job::plan() {
-  double cycles = 0;
   for (Entry& entry : entries_) entry.strips = 0;
   for (Index index = 0; index < part_count_; ++index) {
     const Part& part = parts_[index];
@@ -122,9 +121,9 @@ Job::Outline Job::plan() {
     const Grid& grid = grids_[index] =
         plan_grid(size, part.rows.size(), entry.op.blocking, team_.hardware(entry.op.path.engine));
     entry.strips += grid.strips();
-    cycles += double(grid.strips() * grid.panels) * double(grid.cost);
   }
-  const Index workers = plan_workers(cycles, team_.workers());
+  const std::span<const Grid> grids(grids_, part_count_);
+  const Index workers = plan_workers(grids, team_.workers());
   for (Index index = 0; index < part_count_; ++index) {
     const Entry& entry = entries_[parts_[index].operation];
     Grid& grid = grids_[index];
@@ -132,7 +131,7 @@ Job::Outline Job::plan() {
                         plan_whole_strips(entry.strips, workers, team_.tuning().row_schedule);
     if (grid.whole_strips) grid.tile_panels = grid.panels;
   }
-  return {workers, {grids_, std::size_t(part_count_)}};
+  return {workers, grids};
 }
 
 void Job::run() {

@@ -92,6 +92,20 @@ Index plan_workers(double cycles, Index available) {
   return Index(std::clamp(cycles / worker_cycles, 1.0, double(available)));
 }
 
+Index plan_workers(std::span<const Grid> grids, Index available) {
+  double cycles = 0;
+  Index panels = 0;
+  bool equal = true;
+  for (const Grid& grid : grids) {
+    panels += grid.strips() * grid.panels;
+    cycles += double(grid.strips() * grid.panels) * double(grid.cost);
+    equal = equal && grid.cost == grids.front().cost;
+  }
+  const Index workers = plan_workers(cycles, available);
+  if (workers == 1 || !equal || panels >= workers * panels_per_share) return workers;
+  return divide_up(panels, divide_up(panels, workers));
+}
+
 bool plan_whole_strips(Index strips, Index workers, RowSchedule wish) {
   if (wish != RowSchedule::automatic) return wish == RowSchedule::row_blocks;
   return workers == 1 || strips >= strips_per_worker * workers;

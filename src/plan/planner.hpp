@@ -53,6 +53,10 @@ constexpr Index bank_aware_stride(Index words, const Tuning& tuning) {
 /// How many of the hardware's workers are worth waking for `cycles` of work.
 Index plan_workers(double cycles, Index available);
 
+/// The same for some Grids. Where each worker would get only a few equal panels, these are the
+/// fewest workers that finish in as many rounds: more would only take bandwidth from them.
+Index plan_workers(std::span<const Grid> grids, Index available);
+
 /// Whether each worker should finish whole rows, when the output needs them.
 bool plan_whole_strips(Index strips, Index workers, RowSchedule wish);
 
