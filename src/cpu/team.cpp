@@ -21,8 +21,11 @@ thread_local Pages kept_workspace;
 // for threads that it does not have. So the pool is dissolved first, and returns at the next call.
 // LLVM's runtime, which defines this macro, sees to that itself.
 #ifndef KMP_VERSION_MAJOR
-const int fork_handler =
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+void dissolve_pool() {
+  // OpenMP forbids this inside a parallel region.
+  if (omp_get_level() == 0) omp_pause_resource_all(omp_pause_soft);
+}
+const int fork_handler = pthread_atfork(dissolve_pool, nullptr, nullptr);
 #endif
 
 Index count_workers(const char* op, const Context& context) {
@@ -84,6 +87,7 @@ void Team::run(Index count, FunctionRef<void(Index)> task) const {
     context_.executor->run(int(count), std::cref(guarded));
   } else {
     // Always the whole team, because GNU OpenMP ends and restarts threads when the size changes.
+    // It may grant fewer threads, down to one inside a host's parallel region.
 #pragma omp parallel num_threads(workers_)
     for (int i = omp_get_thread_num(); i < count; i += omp_get_num_threads()) guarded(i);
   }

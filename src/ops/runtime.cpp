@@ -71,7 +71,7 @@ void set_isa(Isa isa) {
 int threads() {
   if (const int chosen = chosen_threads.load(); chosen > 0) return chosen;
   static const int usual = default_threads();
-  return usual > 0 ? usual : std::min(omp_get_max_threads(), max_threads);
+  return usual > 0 ? usual : std::min({omp_get_max_threads(), omp_get_thread_limit(), max_threads});
 }
 
 void set_threads(int count) {

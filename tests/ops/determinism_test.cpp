@@ -1,8 +1,10 @@
 // Nothing about where or how a call runs may change a bit of its result.
+#include <omp.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cfenv>
+#include <cstdlib>
 #include <thread>
 
 #if defined(__x86_64__)
@@ -236,6 +238,54 @@ TEST(Determinism, TheTraceCoversTheOutputOnce) {
   };
   EXPECT_TRUE(same(trial.run(), trial.run({.threads = 3, .trace = record})));
   EXPECT_EQ(area, 300 * 500);
+}
+
+// What the OpenMP specification lets a host do.
+TEST(OpenMp, TheTeamMayBeSmallerThanAskedFor) {
+  const int dynamic = omp_get_dynamic();
+  omp_set_dynamic(1);
+  expect_same_bits({.threads = 64});
+  omp_set_dynamic(dynamic);
+}
+
+TEST(OpenMp, AHostMayCallFromItsOwnParallelRegion) {
+  const Job job = layer_job({.tokens = 150});
+  const int levels = omp_get_max_active_levels();
+  for (const int allowed : {1, 2}) {
+    omp_set_max_active_levels(allowed);
+#pragma omp parallel num_threads(2)
+    EXPECT_TRUE(same(job.want, job.run({.threads = 3}))) << allowed << " active levels";
+  }
+  omp_set_max_active_levels(levels);
+}
+
+TEST(OpenMp, PoolThreadsKeepTheFloatModeThatAHostGaveThem) {
+  thread_local std::optional<OddFloatMode> mode;
+  thread_local std::array<float, 3> before;
+  const Job& job = jobs().front();
+#pragma omp parallel num_threads(3)
+  if (omp_get_thread_num() > 0) {
+    mode.emplace(FE_UPWARD);
+    before = OddFloatMode::fingerprint();
+  }
+  EXPECT_TRUE(same(job.want, job.run({.threads = 3})));
+#pragma omp parallel num_threads(3)
+  if (mode) {
+    EXPECT_EQ(OddFloatMode::fingerprint(), before);
+    mode.reset();
+  }
+}
+
+TEST(OpenMp, TheHostsThreadCountIsFollowedAndKept) {
+  const int usual = omp_get_max_threads();
+  omp_set_num_threads(5);
+  expect_same_bits({.threads = 3});
+  EXPECT_TRUE(succeeds_in_child([] { return true; }));
+  EXPECT_EQ(omp_get_max_threads(), 5);
+  if (std::getenv("TILEFOLD_THREADS") == nullptr) {
+    EXPECT_EQ(threads(), std::min(5, omp_get_thread_limit()));
+  }
+  omp_set_num_threads(usual);
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <iostream>
+
 #include "tests/ops/common.hpp"
 
 namespace tilefold::test {
@@ -19,6 +21,7 @@ TEST(Runtime, TheInstructionSetCanBeForced) {
   const Trial trial({.pairing = {{}, {Format::bfloat16}}});
   EXPECT_EQ(supported_isas().front(), Isa::portable);
   on_every_isa([&](const Context& context) {
+    std::cout << "This run covers " << to_string(*context.isa) << '\n';
     set_isa(*context.isa);
     EXPECT_EQ(isa(), context.isa);
     EXPECT_TRUE(same(trial.run(context), trial.run()));
