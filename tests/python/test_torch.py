@@ -86,6 +86,21 @@ def test_linear_drops_in(dtype, format, error):
     assert torch.equal(layer(x[1, 2]), got[1, 2])
 
 
+def test_the_direct_call_equals_the_operator_and_tracers_still_see_it():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    activation = tilefold.Activation("swiglu_clamped", alpha=0.5, limit=1, shift=2)
+    w = tilefold.pack(tilefold.quantize(torch.randn(64, 32), "int8"))
+    first = Linear(
+        w, torch.randn(64), activation=activation, input_format="mxfp4", scale_rule="ceil"
+    )
+    model, x = nn.Sequential(first, Block()), torch.randn(3, 32)
+    wanted = model(x)
+    with torch.no_grad():
+        assert torch.equal(model(x), wanted)
+        assert torch.equal(make_fx(model)(torch.zeros(3, 32))(x), wanted)
+
+
 def test_backward_is_an_error_and_not_a_zero_gradient():
     y = Linear.from_float(nn.Linear(8, 4))(torch.randn(8, requires_grad=True))
     with pytest.raises(RuntimeError, match="autograd"):
@@ -124,6 +139,7 @@ def count():
     return len(os.listdir("/proc/self/task"))
 
 torch.set_num_threads(1)
+torch.set_grad_enabled(False)
 tilefold.set_threads(7)
 x, idle = torch.ones(512, 1024), count()
 layer = tilefold.torch.Linear.from_float(torch.nn.Linear(1024, 1024))

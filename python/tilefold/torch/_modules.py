@@ -10,7 +10,7 @@ from torch import Tensor, nn
 import tilefold
 from tilefold._activation import as_activation
 from tilefold._operands import result_columns
-from tilefold.torch._ops import handle
+from tilefold.torch._ops import format_of, handle, is_unobserved
 
 
 def packed_as(
@@ -79,7 +79,20 @@ class Linear(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         """`[..., in_features]` to `[..., out_features]`."""
-        result: Tensor = torch.ops.tilefold.matmul.default(
+        result: Tensor
+        if is_unobserved(input):
+            result = tilefold.matmul(
+                input,
+                self.weight,
+                self.bias,
+                self.activation,
+                format_of(input.dtype),
+                input_format=self.input_format,
+                scale_rule=self.scale_rule,
+                threads=torch.get_num_threads(),
+            )
+            return result
+        result = torch.ops.tilefold.matmul.default(
             input,
             self._handle,
             self.out_features,
@@ -147,9 +160,12 @@ class Experts(nn.Module):
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """`[..., H]`, `[..., top_k]` and `[..., top_k]` to `[..., H]`."""
-        result: Tensor = torch.ops.tilefold.experts.default(
-            hidden_states, self._handle, top_k_index, top_k_weights
-        )
+        result: Tensor
+        routing = (top_k_index, top_k_weights)
+        if is_unobserved(hidden_states):
+            result = self.layer(hidden_states, *routing, threads=torch.get_num_threads())
+        else:
+            result = torch.ops.tilefold.experts.default(hidden_states, self._handle, *routing)
         return result
 
     def get_extra_state(self) -> tilefold.Experts:

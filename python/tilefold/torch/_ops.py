@@ -35,8 +35,23 @@ def _resolve(weights: Tensor) -> Any:
     return found
 
 
-def _format_of(dtype: torch.dtype) -> str:
+def format_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def is_unobserved(x: Tensor) -> bool:
+    """Whether neither autograd nor a tracer is looking, so that a call on `x` needs no operator.
+
+    The way through PyTorch's dispatcher takes as long as a small layer does on one token.
+    """
+    return not (
+        torch.compiler.is_compiling()
+        or torch.is_grad_enabled()
+        or type(x) is not Tensor
+        or x.is_meta
+        or torch.overrides.has_torch_function((x,))
+        or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+    )
 
 
 @custom_op("tilefold::matmul", mutates_args=())
@@ -60,7 +75,7 @@ def matmul(
         _resolve(weights),
         bias=bias,
         activation=tilefold.Activation(activation, alpha, limit, shift),
-        out_format=_format_of(x.dtype),
+        out_format=format_of(x.dtype),
         input_format=input_format,
         scale_rule=scale_rule,
         threads=torch.get_num_threads(),
@@ -123,7 +138,7 @@ def dequantize(
 ) -> Tensor:
     """The values of `tilefold.Quantized(data, scales, format, group=group, k=k)`."""
     q = tilefold.Quantized(data, scales, format, group=group, k=k)
-    result: Tensor = tilefold.dequantize(q, _format_of(dtype), threads=torch.get_num_threads())
+    result: Tensor = tilefold.dequantize(q, format_of(dtype), threads=torch.get_num_threads())
     return result
 
 
