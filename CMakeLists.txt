@@ -13,7 +13,7 @@ include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(src)
-set(parts src/checkpoint)
+set(parts src/checkpoint src/ascend)
 if(TILEFOLD_CLI OR TILEFOLD_TESTS)
   list(APPEND parts reference)
 endif()

@@ -5,6 +5,7 @@
 #include "command.hpp"
 #include "names.hpp"
 #include "output.hpp"
+#include "plan_chip.hpp"
 #include "plan_cpu.hpp"
 #include "support/fail.hpp"
 
@@ -105,7 +106,10 @@ class Plan : public Command {
     arguments.option("--k", request_.k, "Columns of both").at_least(1).required();
     arguments.option("--experts", request_.experts, "Matrices of weights that share the rows")
         .at_least(1);
-    arguments.option("--format", format_, "Format of the weights").shown_as("NAME");
+    arguments.option("--format", format_, "Of the weights (default: mxfp4, or int8 on a 910B)")
+        .shown_as("NAME");
+    arguments.option("--chip", chip_, "Plan for a model of this Ascend chip, and not for the CPU")
+        .one_of(chip_choices());
     arguments.option("--input-format", input_, "What becomes of float activations")
         .one_of(names_of(InputFormat::precise, InputFormat::mxfp8_e5m2));
     arguments.option("--output-format", output_, "Format of the result").shown_as("NAME");
@@ -114,15 +118,17 @@ class Plan : public Command {
     arguments.footer =
         "Examples:\n"
         "  tilefold plan --m 512 --n 4096 --k 4096 --format int8\n"
+        "  tilefold plan --m 8448 --n 4096 --k 4096 --chip ascend950\n"
         "  tilefold plan --m 128 --n 5760 --k 2880 --experts 32 --activation swiglu --threads 64";
   }
 
   int run(const Common& common) override {
+    if (!chip_.empty()) return run_for_chip(common);
     require_at_most("--m", request_.m, largest_side);
     require_at_most("--n", request_.n, largest_side);
     require_at_most("--k", request_.k, max_k);
     require_at_most("--experts", request_.experts, max_groups);
-    request_.weights = parse_format(format_);
+    request_.weights = format_.empty() ? Format::mxfp4 : parse_format(format_);
     if (request_.weights == Format::int32) detail::fail("plan: weights cannot be int32");
     request_.output = parse_format(output_);
     request_.options.input_format = parse_input_format(input_);
@@ -137,12 +143,27 @@ class Plan : public Command {
     return 0;
   }
 
+  int run_for_chip(const Common& common) const {
+    const Plan plain;
+    if (request_.experts != plain.request_.experts || input_ != plain.input_ ||
+        output_ != plain.output_ || activation_ != plain.activation_) {
+      detail::fail(
+          "plan: --experts, --input-format, --output-format and --activation are for the CPU; with "
+          "--chip, both operands are in --format");
+    }
+    const ascend::Chip& chip = ascend::find_chip(chip_);
+    const Format format = format_.empty() ? default_format(chip) : parse_format(format_);
+    print_chip_plan(chip, {format, request_.m, request_.n, request_.k}, common);
+    return 0;
+  }
+
   static void require_at_most(const char* option, Index value, Index most) {
     if (value > most) detail::fail("plan: ", option, " must be at most ", most, ", not ", value);
   }
 
   PlanRequest request_;
-  std::string format_ = "mxfp4";
+  std::string format_;
+  std::string chip_;
   std::string input_ = "precise";
   std::string output_ = "bfloat16";
   std::string activation_ = "none";

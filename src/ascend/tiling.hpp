@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ascend/recording.hpp"
+#include "tilefold/ascend/tiling.hpp"
+
+namespace tilefold::ascend::detail {
+
+/// Columns are shared out in panels of this many.
+inline constexpr Index panel_columns = 32;
+/// MX scales come in pairs along K, so depths are multiples of two blocks.
+inline constexpr Index depth_step = 2 * mx_block;
+/// Scales are at most double buffered, however many stages the elements have.
+constexpr int scale_stages(const Tiling& tiling) { return std::min(tiling.l1_stages, 2); }
+
+/// Throws unless a kernel can be written with them. Whether its buffers fit is for `check` to say.
+void validate(const Chip& chip, const MatmulShape& shape);
+void validate(const Tiling& tiling);
+
+}  // namespace tilefold::ascend::detail
