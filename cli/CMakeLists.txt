@@ -12,5 +12,9 @@ target_link_libraries(tilefold_cli PRIVATE
   CLI11::CLI11
   nlohmann_json::nlohmann_json)
 
+if(TARGET tilefold_distributed)
+  add_subdirectory(mpi)
+endif()
+
 # Parsing arguments takes no time, and optimizing the parser takes long.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -40,24 +40,25 @@ struct Speed {
   bench::Timing timing;
   bench::Work work;
   bench::Ceilings ceilings;
+  /// The probes see one process, so a layer on several ranks has a timing and nothing else.
+  bool has_floor = true;
 
   double floor() const { return bench::floor_seconds(work, ceilings); }
   bool memory_bound() const { return bench::is_memory_bound(work, ceilings); }
 };
 
 /// Each call renames the experts, so that with few tokens the weights still come from memory.
-Speed measure(const Experts& layer, const View& x, const bench::Routes& routes, double seconds) {
-  const std::vector<bench::Routes> rotations = bench::rotations(routes, layer.expert_count());
+Speed measure(const Subject& subject, Ranks& ranks, const View& x, const bench::Routes& routes,
+              double seconds) {
+  const std::vector<bench::Routes> rotations = bench::rotations(routes, subject.info.expert_count);
   Tensor out(Format::float32, x.shape);
   std::size_t turn = 0;
-  const auto call = [&] { layer(x, rotations[turn++ % rotations.size()].routing(), out); };
+  const auto call = [&] { ranks.run(x, rotations[turn++ % rotations.size()].routing(), out); };
+  if (ranks.count() > 1)
+    return {bench::race(std::vector<bench::Contender>{{call}}, seconds).front(), {}, {}, false};
   const bench::Measurement measured = bench::Probes().race({{call}}, seconds);
-  return {measured.timings.front(), bench::experts_work(layer, routes.routing()),
+  return {measured.timings.front(), bench::experts_work(subject.experts, routes.routing()),
           measured.ceilings};
-}
-
-std::int64_t packed_bytes(const Experts& layer) {
-  return static_cast<std::int64_t>(layer.gate_up().size_bytes() + layer.down().size_bytes());
 }
 
 void print_check(const Check& check) {
@@ -76,11 +77,13 @@ void print_check(const Check& check) {
 void print_speed(const Speed& speed, std::int64_t tokens) {
   const double seconds = speed.timing.seconds;
   const auto giga = [](double rate) { return fixed(rate / 1e9, 0); };
+  const std::string rate =
+      speed.has_floor ? ", " + giga(speed.work.operations / seconds) + " Gop/s" : "";
   print_field("time", fixed(seconds * 1e3, 3) +
-                          " ms: " + fixed(static_cast<double>(tokens) / seconds, 0) +
-                          " tokens/s, " + giga(speed.work.operations / seconds) +
-                          " Gop/s (best tenth of " + std::to_string(speed.timing.samples) +
+                          " ms: " + fixed(static_cast<double>(tokens) / seconds, 0) + " tokens/s" +
+                          rate + " (best tenth of " + std::to_string(speed.timing.samples) +
                           " calls; the median is " + percent(speed.timing.spread) + " slower)");
+  if (!speed.has_floor) return;
   const std::string ceiling =
       speed.memory_bound()
           ? "memory at " + giga(speed.ceilings.bandwidth) + " GB/s"
@@ -89,7 +92,7 @@ void print_speed(const Speed& speed, std::int64_t tokens) {
   print_field("speed", percent(speed.floor() / seconds) + " of the floor");
 }
 
-Json to_json(const Subject& subject) {
+Json to_json(const Subject& subject, const Ranks& ranks) {
   const LayerInfo& info = subject.info;
   return {{"source", subject.source},
           {"generated", !subject.layer},
@@ -103,9 +106,10 @@ Json to_json(const Subject& subject) {
           {"input_format", to_string(subject.experts.options().input_format)},
           {"activation", to_string(info.activation.kind)},
           {"router", subject.generated_router ? "generated" : "checkpoint"},
-          {"packed_bytes", packed_bytes(subject.experts)},
+          {"packed_bytes", ranks.packed_bytes()},
           {"isa", to_string(isa())},
-          {"threads", threads()}};
+          {"threads", threads()},
+          {"ranks", ranks.count()}};
 }
 
 Json to_json(const Check& check) {
@@ -116,14 +120,16 @@ Json to_json(const Check& check) {
 }
 
 Json to_json(const Speed& speed) {
-  return {{"seconds", speed.timing.seconds},
-          {"spread", speed.timing.spread},
-          {"calls", speed.timing.samples},
-          {"floor_seconds", speed.floor()},
-          {"share_of_floor", speed.floor() / speed.timing.seconds},
-          {"bound", speed.memory_bound() ? "memory" : "compute"},
-          {"peak_ops_per_second", bench::peak_rate(speed.work.peak, speed.ceilings)},
-          {"bytes_per_second", speed.ceilings.bandwidth}};
+  Json document = {{"seconds", speed.timing.seconds},
+                   {"spread", speed.timing.spread},
+                   {"calls", speed.timing.samples}};
+  if (!speed.has_floor) return document;
+  document.update({{"floor_seconds", speed.floor()},
+                   {"share_of_floor", speed.floor() / speed.timing.seconds},
+                   {"bound", speed.memory_bound() ? "memory" : "compute"},
+                   {"peak_ops_per_second", bench::peak_rate(speed.work.peak, speed.ceilings)},
+                   {"bytes_per_second", speed.ceilings.bandwidth}});
+  return document;
 }
 
 class Run : public Command {
@@ -144,18 +150,31 @@ class Run : public Command {
         "Examples:\n"
         "  tilefold run                                an MXFP4 layer of gpt-oss-20b's shape\n"
         "  tilefold run --model qwen3-30b-a3b --format int8 --tokens 1\n"
-        "  tilefold run granite-3.1-1b-a400m --layer 5 --input x.npy --output y.npy\n\n"
+        "  tilefold run granite-3.1-1b-a400m --layer 5 --input x.npy --output y.npy\n"
+        "  mpirun -n 2 tilefold run                    half of the experts on each rank\n\n"
         "The exit status is 2 for bad input, and 1 if the check fails.";
   }
 
   int run(const Common& common) override {
+    ranks_ = Ranks::join();
+    if (ranks_->index() > 0) {
+      ranks_->serve([&] { return prepare(choice_, {.quiet = true}, *ranks_).experts; });
+      return 0;
+    }
+    return lead(common);
+  }
+
+ private:
+  int lead(const Common& common) {
     if (!std::isfinite(seconds_)) fail("--seconds must be finite");
     if (tokens_ > max_tokens) fail("--tokens must be at most ", max_tokens);
     if (!output_.empty()) check_output(output_, choice_.checkpoint);
     std::optional<FloatArray> given;
     if (!input_.empty()) given = read_array(input_);
     const auto start = std::chrono::steady_clock::now();
-    Subject subject = prepare(choice_, common);
+    std::optional<Subject> prepared;
+    ranks_->load([&] { return prepared.emplace(prepare(choice_, common, *ranks_)).experts; });
+    const Subject& subject = *prepared;
     load_ = LoadCost::since(start);
     const std::int64_t hidden = subject.info.hidden_size;
     const FloatArray input =
@@ -170,18 +189,17 @@ class Run : public Command {
     const Routing routing = subject.router(x, routes.ids, routes.weights);
     FloatArray output{input.shape, std::vector<float>(input.values.size())};
     const MutableView y(output.values.data(), x.shape);
-    subject.experts(x, routing, y);
+    ranks_->run(x, routing, y);
 
-    const Check checked = check(subject, x, routing, y);
+    const Check checked = check(subject, *ranks_, x, routing, y);
     if (!common.json) print_check(checked);
     if (!output_.empty() && !checked.fault) write_array(output_, output);
     std::optional<Speed> speed;
-    if (seconds_ > 0) speed = measure(subject.experts, x, routes, seconds_);
+    if (seconds_ > 0) speed = measure(subject, *ranks_, x, routes, seconds_);
     report(subject, tokens, checked, speed, common);
     return checked.fault ? 1 : 0;
   }
 
- private:
   FloatArray generate_tokens(std::int64_t hidden) const {
     const std::int64_t tokens = tokens_ > 0 ? tokens_ : default_tokens;
     const Tensor generated = bench::generate_tokens(tokens, hidden);
@@ -210,20 +228,22 @@ class Run : public Command {
                               ? "layer " + std::to_string(*subject.layer) + " of " + subject.source
                               : "generated weights in the shape of " + subject.source +
                                     " (name a CHECKPOINT to run real ones)");
-    print_field("layer", summary(subject.info) + ", " + byte_size(packed_bytes(subject.experts)) +
-                             " packed");
+    print_field("layer",
+                summary(subject.info) + ", " + byte_size(ranks_->packed_bytes()) + " packed");
     print_field("loaded", "in " + fixed(load_.seconds, 2) + " s, with at most " +
                               byte_size(load_.peak_bytes) + " in memory");
     print_field("input", counted(tokens, "token") +
                              (input_.empty() ? ", generated" : " from " + input_) + ", as " +
                              choice_.input_format);
-    print_field("machine", std::string(to_string(isa())) + ", " + counted(threads(), "thread"));
+    const std::string each = ranks_->count() > 1 ? counted(ranks_->count(), "rank") + " of " : "";
+    print_field("machine",
+                std::string(to_string(isa())) + ", " + each + counted(threads(), "thread"));
   }
 
   void report(const Subject& subject, std::int64_t tokens, const Check& checked,
               const std::optional<Speed>& speed, const Common& common) const {
     std::vector<std::string> notes = subject.info.notes;
-    if (speed && speed->memory_bound() &&
+    if (speed && speed->has_floor && speed->memory_bound() &&
         subject.experts.gate_up().size_bytes() < bench::beyond_cache_bytes(threads()) / 2) {
       notes.emplace_back("a layer this small may stay in cache, and can then beat the floor");
     }
@@ -234,7 +254,7 @@ class Run : public Command {
       for (const std::string& note : notes) print_field("note", note);
       return;
     }
-    Json document = to_json(subject);
+    Json document = to_json(subject, *ranks_);
     document["load_seconds"] = load_.seconds;
     document["load_peak_bytes"] = load_.peak_bytes;
     document["tokens"] = tokens;
@@ -251,6 +271,7 @@ class Run : public Command {
   std::string output_;
   double seconds_ = 1;
   LoadCost load_;
+  std::unique_ptr<Ranks> ranks_;
 };
 
 const Registration<Run> run_command("run", "Run an expert layer, check its result and time it");

@@ -142,8 +142,8 @@ bool quantize_as(const Experts& layer, ExpertWeights& expert) {
   return convert(expert.down, layer.down()) || changed;
 }
 
-std::optional<std::string> differs_from_reference(const Subject& subject, const View& token,
-                                                  std::int32_t id) {
+std::optional<std::string> differs_from_reference(const Subject& subject, Ranks& ranks,
+                                                  const View& token, std::int32_t id) {
   const Experts& layer = subject.experts;
   ExpertWeights expert = subject.original(id);
   quantize_as(layer, expert);
@@ -154,7 +154,7 @@ std::optional<std::string> differs_from_reference(const Subject& subject, const 
   const float weight = 1;
   const std::int32_t only = 0;
   Tensor got(Format::float32, token.shape);
-  layer(token, {{&id, 1}, {&weight, 1}, 1}, got);
+  ranks.run(token, {{&id, 1}, {&weight, 1}, 1}, got);
   const auto why = reference::mismatch(
       reference::experts(token, expert.gate_up, expert.down, {{&only, 1}, {&weight, 1}, 1}, options,
                          layer.gate_up().gated()),
@@ -163,15 +163,14 @@ std::optional<std::string> differs_from_reference(const Subject& subject, const 
   return "expert " + std::to_string(id) + " differs from the scalar reference: " + *why;
 }
 
-std::optional<std::string> differs_alone(const Experts& layer, const View& x,
-                                         const Routing& routing, const View& y,
-                                         std::int64_t token) {
+std::optional<std::string> differs_alone(Ranks& ranks, const View& x, const Routing& routing,
+                                         const View& y, std::int64_t token) {
   const std::int64_t top_k = routing.top_k;
   Tensor alone(Format::float32, {1, x.shape.columns});
-  layer(x.rows(token, 1),
-        {routing.ids.subspan(token * top_k, top_k), routing.weights.subspan(token * top_k, top_k),
-         top_k},
-        alone);
+  ranks.run(x.rows(token, 1),
+            {routing.ids.subspan(token * top_k, top_k),
+             routing.weights.subspan(token * top_k, top_k), top_k},
+            alone);
   const auto why = reference::mismatch(alone.view(), y.rows(token, 1));
   if (!why) return std::nullopt;
   return "token " + std::to_string(token) + " differs between the batch and alone: " + *why;
@@ -179,11 +178,12 @@ std::optional<std::string> differs_alone(const Experts& layer, const View& x,
 
 }  // namespace
 
-Check check(const Subject& subject, const View& x, const Routing& routing, const View& y) {
+Check check(const Subject& subject, Ranks& ranks, const View& x, const Routing& routing,
+            const View& y) {
   const Experts& layer = subject.experts;
   Check result;
   result.tokens = std::min(sampled_tokens, x.shape.rows);
-  result.fault = differs_from_reference(subject, x.rows(0, 1), routing.ids[0]);
+  result.fault = differs_from_reference(subject, ranks, x.rows(0, 1), routing.ids[0]);
 
   Vectors inputs;
   Vectors outputs;
@@ -195,7 +195,7 @@ Check check(const Subject& subject, const View& x, const Routing& routing, const
     }
     inputs.push_back(reference::elements_of_row(x, token));
     outputs.push_back(reference::elements_of_row(y, token));
-    if (!result.fault) result.fault = differs_alone(layer, x, routing, y, token);
+    if (!result.fault) result.fault = differs_alone(ranks, x, routing, y, token);
   }
 
   FloatLayer original(layer, inputs);

@@ -17,6 +17,7 @@ struct Check {
 };
 
 /// `x` and `y` are contiguous float32 `[T, H]`, and `y` is the result under `routing`.
-Check check(const Subject& subject, const View& x, const Routing& routing, const View& y);
+Check check(const Subject& subject, Ranks& ranks, const View& x, const Routing& routing,
+            const View& y);
 
 }  // namespace tilefold::cli

@@ -27,7 +27,7 @@ LoadOptions load_options(const LayerChoice& choice, Format default_format, Progr
   return options;
 }
 
-Subject generate(const LayerChoice& choice, const Common& common) {
+Subject generate(const LayerChoice& choice, const Common& common, const Ranks& ranks) {
   using bench::Projection;
   if (choice.layer >= 0 || !choice.stack.empty()) fail("--layer and --stack need a CHECKPOINT");
   const bench::Model& model =
@@ -51,15 +51,19 @@ Subject generate(const LayerChoice& choice, const Common& common) {
   const auto floats = [&model](Projection projection, std::int64_t expert) {
     return bench::generate_expert(model, projection, expert, Format::bfloat16);
   };
+  const detail::Range share = ranks.share(model.experts);
   std::int64_t done = 0;
   const auto packed = [&](Projection projection, Gated gated) {
     Tensor matrix;
     const auto next = [&](std::int64_t expert) -> View {
-      matrix = quantize(floats(projection, expert), format, options.group, {.scale_rule = rule});
-      options.progress(done += projection == Projection::gate_up ? 2 : 1, 3 * model.experts);
+      matrix = quantize(floats(projection, share.begin + expert), format, options.group,
+                        {.scale_rule = rule});
+      options.progress(done += projection == Projection::gate_up ? 2 : 1, 3 * share.size());
       return matrix;
     };
-    return pack(model.experts, next, {gated});
+    if (!share.empty()) return pack(share.size(), next, {gated});
+    const Shape shape = floats(projection, 0).shape();
+    return pack(Tensor(format, {0, shape.rows, shape.columns}, options.group), {gated});
   };
   Experts experts{packed(Projection::gate_up, Gated::halves),
                   packed(Projection::down, Gated::none),
@@ -86,14 +90,16 @@ Router choose_router(const Checkpoint& checkpoint, std::int64_t layer, std::int6
   return generate_router(info);
 }
 
-Subject load(const LayerChoice& choice, const Common& common) {
+Subject load(const LayerChoice& choice, const Common& common, const Ranks& ranks) {
   if (!choice.model.empty()) fail("--model generates a layer, so it takes no CHECKPOINT");
   const Checkpoint checkpoint(choice.checkpoint, choice.stack);
   const std::vector<std::int64_t> layers = checkpoint.layers();
   const std::int64_t layer = choice.layer >= 0 ? choice.layer : layers.empty() ? 0 : layers.front();
   LayerInfo info = checkpoint.describe(layer);
   ProgressBar bar("loading", common);
-  const LoadOptions options = load_options(choice, Format::int8, bar);
+  LoadOptions options = load_options(choice, Format::int8, bar);
+  options.first_expert = ranks.share(info.expert_count).begin;
+  options.expert_count = ranks.share(info.expert_count).size();
   if (!choice.format.empty() && is_quantized(info.gate_up_format) &&
       is_quantized(info.down_format) && options.format != info.gate_up_format) {
     fail("--format ", choice.format, " is for float weights: this layer is ", info.gate_up_format,
@@ -139,8 +145,8 @@ void LayerChoice::declare(Arguments& arguments) {
   arguments.option("--top-k", top_k, "Experts per token (default: the model's)").at_least(1);
 }
 
-Subject prepare(const LayerChoice& choice, const Common& common) {
-  return choice.checkpoint.empty() ? generate(choice, common) : load(choice, common);
+Subject prepare(const LayerChoice& choice, const Common& common, const Ranks& ranks) {
+  return choice.checkpoint.empty() ? generate(choice, common, ranks) : load(choice, common, ranks);
 }
 
 }  // namespace tilefold::cli

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "command.hpp"
+#include "ranks.hpp"
 #include "tilefold/checkpoint.hpp"
 
 namespace tilefold::cli {
@@ -32,6 +33,7 @@ struct Subject {
   std::optional<std::int64_t> layer;
   /// With the formats in which it runs.
   LayerInfo info;
+  /// This rank's share. `Ranks::run` runs the whole layer.
   Experts experts;
   Router router;
   bool generated_router = false;
@@ -39,6 +41,6 @@ struct Subject {
   std::function<ExpertWeights(std::int64_t expert)> original;
 };
 
-Subject prepare(const LayerChoice& choice, const Common& common);
+Subject prepare(const LayerChoice& choice, const Common& common, const Ranks& ranks);
 
 }  // namespace tilefold::cli

@@ -34,6 +34,10 @@ tilefold_extension(_native
 target_compile_options(nanobind-static PRIVATE -w -O1)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
+if(TARGET tilefold_distributed)
+  tilefold_extension(_distributed SOURCES src/distributed.cpp LIBRARIES tilefold::distributed)
+endif()
+
 if(TARGET tilefold_cli)
   add_dependencies(tilefold_python tilefold_cli)
   file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tilefold ${package}/bin/tilefold SYMBOLIC)
