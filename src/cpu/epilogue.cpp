@@ -190,7 +190,7 @@ void Epilogue::row_pass(Range rows) {
     for (Index row = few.begin; row < few.end; ++row) {
       float* values = waiting_.row(row);
       std::fill(values + columns, values + round_up(columns, mx_block), 0.0F);
-      codec_.write(values, out_, row, options_.scale_rule,
+      codec_.write({values}, out_, row, options_.scale_rule,
                    Fetch::of(values + waiting_.stride, mx_block * sizeof(float)));
     }
   }

@@ -133,19 +133,27 @@ struct StageKernels {
   WideWord* (*list_wide)(const Word* high, Index rows, Index words, WideWord* list);
 };
 
-/// These work on one row. Rows of floats to quantize are padded with zeros to a multiple of 32.
+/// Contiguous float32 or bfloat16 values, padded with zeros to whole blocks.
+struct FloatRow {
+  const void* data;
+  Format format = Format::float32;
+};
+
+/// These work on one row.
 struct RowKernels {
   /// Converts between floats and contiguous data of a float format; `load` also reads int8.
   void (*load)(Format format, const void* from, Index count, float* to);
   void (*store)(Format format, const float* from, Index count, void* to);
   void (*load_mx)(Format format, const std::uint8_t* codes, const std::uint8_t* scales,
                   Index blocks, float* to);
+  /// Runs past the last group, to a whole block of codes and a whole vector of scales.
+  void (*quantize_int8)(FloatRow x, Index count, Index group, std::int8_t* codes, float* scales,
+                        Fetch fetch);
   /// Returns the scale.
-  float (*quantize_int8)(const float* x, Index count, std::int8_t* codes, Fetch fetch);
-  float (*quantize_precise)(const float* x, Index count, std::int16_t* codes, float* scratch,
+  float (*quantize_precise)(FloatRow x, Index count, std::int16_t* codes, float* scratch,
                             Fetch fetch);
-  void (*quantize_mx)(Format format, ScaleRule rule, const float* x, Index blocks,
-                      std::uint8_t* codes, std::uint8_t* scales, Fetch fetch);
+  void (*quantize_mx)(Format format, ScaleRule rule, FloatRow x, Index blocks, std::uint8_t* codes,
+                      std::uint8_t* scales, Fetch fetch);
   void (*multiply)(float* x, const float* factors, Index count);
   /// total += factor * x
   void (*add_scaled)(float* total, const float* x, float factor, Index count);

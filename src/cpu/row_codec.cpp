@@ -52,14 +52,15 @@ RowCodec::RowCodec(Arena& arena, const Kernels& kernels, Index columns, Format f
       columns_(columns),
       floats_(arena.take<float>(padded(columns))),
       codes_(arena.take<std::int8_t>(format == Format::int8 ? padded(columns) : 0)),
+      scales_(arena.take<float>(format == Format::int8 ? padded(columns) : 0)),
       mx_(arena, format, is_mx(format) ? columns : 0) {}
 
-const float* RowCodec::read(const View& view, Index row) {
-  if (view.format == Format::float32 && view.strides.column == 1 && columns_ % mx_block == 0 &&
-      columns_ > 0) {
-    return reinterpret_cast<const float*>(element_address(view, row));
+FloatRow RowCodec::read(const View& view, Index row) {
+  const bool readable = view.format == Format::float32 || view.format == Format::bfloat16;
+  if (readable && view.strides.column == 1 && columns_ % mx_block == 0 && columns_ > 0) {
+    return {element_address(view, row), view.format};
   }
-  return dequantize(view, row);
+  return {dequantize(view, row)};
 }
 
 float* RowCodec::dequantize(const View& view, Index row) {
@@ -81,35 +82,34 @@ float* RowCodec::dequantize(const View& view, Index row) {
   return floats_;
 }
 
-void RowCodec::write(const float* x, const MutableView& out, Index row, ScaleRule rule,
-                     Fetch fetch) {
-  if (out.format == Format::int8) return write_int8(x, out, row, fetch);
-  if (is_mx(out.format)) return write_mx(x, out, row, rule, fetch);
-  store_floats(kernels_, x, out, row);
+const float* RowCodec::in_scratch(FloatRow x) {
+  if (x.data != floats_) kernels_.row.load(x.format, x.data, columns_, floats_);
+  return floats_;
 }
 
-void RowCodec::write_int8(const float* x, const MutableView& out, Index row, Fetch fetch) {
-  const Index span = out.group > 0 ? std::min(out.group, columns_) : columns_;
-  // The quantizer works in whole vectors, so it may write past a row or read past a group.
-  const bool whole_vectors = span % max_lanes == 0 && columns_ % max_lanes == 0;
-  const bool in_place = out.strides.column == 1 && columns_ > 0 && whole_vectors;
+void RowCodec::write(FloatRow x, const MutableView& out, Index row, ScaleRule rule, Fetch fetch) {
+  if (out.format == Format::int8) return write_int8(x, out, row, fetch);
+  if (is_mx(out.format)) return write_mx(x, out, row, rule, fetch);
+  const bool is_float32 = x.format == Format::float32;
+  store_floats(kernels_, is_float32 ? static_cast<const float*>(x.data) : in_scratch(x), out, row);
+}
+
+void RowCodec::write_int8(FloatRow x, const MutableView& out, Index row, Fetch fetch) {
+  const Index group = out.group > 0 ? std::min(out.group, columns_) : columns_;
+  const bool whole_blocks = group % mx_block == 0 && columns_ % mx_block == 0;
+  const bool in_place = out.strides.column == 1 && columns_ > 0 && whole_blocks;
   auto* codes = in_place ? reinterpret_cast<std::int8_t*>(element_address(out, row)) : codes_;
-  if (!whole_vectors && x != floats_) {
-    std::memcpy(floats_, x, columns_ * sizeof(float));
-    x = floats_;
-  }
-  for (Index index = 0; index < scales_per_row(out.format, columns_, out.group); ++index) {
-    const Range group = Range{0, columns_}.chunk(index, span);
-    detail::write(scale_address(out, row, index),
-                  kernels_.row.quantize_int8(x + group.begin, group.size(), codes + group.begin,
-                                             fetch.after(group.begin / mx_block)));
+  if (!whole_blocks) x = {in_scratch(x)};
+  kernels_.row.quantize_int8(x, columns_, group, codes, scales_, fetch);
+  if (const Index count = scales_per_row(out.format, columns_, out.group); count > 0) {
+    copy_items(scale_address(out, row), out.scale_strides.column, scales_, 1, count, sizeof(float));
   }
   if (!in_place && columns_ > 0) {
     copy_items(element_address(out, row), out.strides.column, codes, 1, columns_, 1);
   }
 }
 
-void RowCodec::write_mx(const float* x, const MutableView& out, Index row, ScaleRule rule,
+void RowCodec::write_mx(FloatRow x, const MutableView& out, Index row, ScaleRule rule,
                         Fetch fetch) {
   if (columns_ == 0) return;
   const bool in_place = out.strides.column == 1 && columns_ % mx_block == 0;

@@ -28,24 +28,25 @@ class RowCodec {
   float* floats() const { return floats_; }
   MxRow& mx() { return mx_; }
 
-  /// A row of floats, padded with zeros to whole blocks. It is the view's own memory if possible,
-  /// and otherwise `floats()`.
-  const float* read(const View& view, Index row);
+  /// A row of floats. It is the view's own memory if possible, and otherwise `floats()`.
+  FloatRow read(const View& view, Index row);
 
-  /// The values of a row of any format, in `floats()`, padded likewise.
+  /// The values of a row of any format, in `floats()`, padded with zeros to whole blocks.
   float* dequantize(const View& view, Index row);
 
-  /// Casts or quantizes padded floats to a row of `out`.
-  void write(const float* x, const MutableView& out, Index row, ScaleRule rule, Fetch fetch = {});
+  /// Casts or quantizes to a row of `out`.
+  void write(FloatRow x, const MutableView& out, Index row, ScaleRule rule, Fetch fetch = {});
 
  private:
-  void write_int8(const float* x, const MutableView& out, Index row, Fetch fetch);
-  void write_mx(const float* x, const MutableView& out, Index row, ScaleRule rule, Fetch fetch);
+  const float* in_scratch(FloatRow x);
+  void write_int8(FloatRow x, const MutableView& out, Index row, Fetch fetch);
+  void write_mx(FloatRow x, const MutableView& out, Index row, ScaleRule rule, Fetch fetch);
 
   const Kernels& kernels_;
   Index columns_;
   float* floats_;
   std::int8_t* codes_;
+  float* scales_;
   MxRow mx_;
 };
 

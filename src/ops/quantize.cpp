@@ -24,21 +24,19 @@ void convert(const char* op, const View& from, const MutableView& out,
   });
   if (options.smooth_scales) load_floats(kernels, *options.smooth_scales, 0, smooth);
 
-  team.run_rows(op, rows, conversion_cycles(columns),
-                [&, smooth = smooth, memory = memory](Index worker, Range share) {
-                  Arena arena = memory.of(worker);
-                  RowCodec codec(arena, kernels, columns, format);
-                  for (Index index = share.begin; index < share.end; ++index) {
-                    const Cell cell = row_major_order(index, from.shape.rows);
-                    const View matrix = from.matrix(cell.row);
-                    const float* x = options.smooth_scales ? codec.dequantize(matrix, cell.column)
-                                                           : codec.read(matrix, cell.column);
-                    if (options.smooth_scales)
-                      kernels.row.multiply(codec.floats(), smooth, columns);
-                    codec.write(x, out.matrix(cell.row), cell.column, options.scale_rule,
-                                next_row(matrix, cell.column));
-                  }
-                });
+  const auto convert_rows = [&, smooth = smooth, memory = memory](Index worker, Range share) {
+    Arena arena = memory.of(worker);
+    RowCodec codec(arena, kernels, columns, format);
+    for (Index index = share.begin; index < share.end; ++index) {
+      const auto [matrix, row] = row_major_order(index, from.shape.rows);
+      const View source = from.matrix(matrix);
+      if (options.smooth_scales)
+        kernels.row.multiply(codec.dequantize(source, row), smooth, columns);
+      codec.write(options.smooth_scales ? FloatRow{codec.floats()} : codec.read(source, row),
+                  out.matrix(matrix), row, options.scale_rule, next_row(source, row));
+    }
+  };
+  team.run_rows(op, rows, conversion_cycles(columns), convert_rows);
 }
 
 }  // namespace

@@ -72,7 +72,9 @@ const Source& RowReader::joined(const Source& source, Index row) {
 /// Leaves the codes in `codes_`.
 void RowReader::read_int8(const View& view, Index row, float* scales) {
   if (is_float(view.format)) {
-    scales[0] = kernels_.row.quantize_int8(codec_.read(view, row), k_, codes_, next_row(view, row));
+    kernels_.row.quantize_int8(codec_.read(view, row), k_, k_, codes_, scales_,
+                               next_row(view, row));
+    scales[0] = scales_[0];
   } else {
     copy_elements(view, row, codes_);
     copy_scales(view, row, scales);

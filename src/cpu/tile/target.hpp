@@ -38,12 +38,15 @@
 #define TILEFOLD_TARGET_END TILEFOLD_PRAGMA(clang attribute pop)
 #define TILEFOLD_UNROLL TILEFOLD_PRAGMA(unroll)
 #define TILEFOLD_NO_UNROLL TILEFOLD_PRAGMA(nounroll)
+#define TILEFOLD_INTERLEAVED [[gnu::noinline]]
 #else
 #define TILEFOLD_TARGET_BEGIN(features) \
   TILEFOLD_PRAGMA(GCC push_options) TILEFOLD_PRAGMA(GCC target(features))
 #define TILEFOLD_TARGET_END TILEFOLD_PRAGMA(GCC pop_options)
 #define TILEFOLD_UNROLL TILEFOLD_PRAGMA(GCC unroll 32)
 #define TILEFOLD_NO_UNROLL TILEFOLD_PRAGMA(GCC unroll 1)
+// For a loop of long, independent chains, which GCC would otherwise leave one after another.
+#define TILEFOLD_INTERLEAVED [[gnu::noinline, gnu::optimize("schedule-insns", "sched-pressure")]]
 #endif
 
 // A sanitized build checks the same accesses without the unrolling, and compiles much sooner.

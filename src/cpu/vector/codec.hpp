@@ -27,20 +27,6 @@ TILEFOLD_INLINE F32 decode(U32 codes) {
   return as<F32>(above > 0 ? (value & sign_bit) | special : value);
 }
 
-/// See Minifloat::encode.
-template <Format F>
-TILEFOLD_INLINE I32 encode(F32 x) {
-  constexpr Minifloat type = element_type(F);
-  constexpr auto lowest = std::int32_t(bits_of(power_of_two(type.min_exponent)));
-  constexpr int dropped = 23 - type.mantissa_bits;
-  const I32 clamped = min(magnitude_bits(x), splat(std::int32_t(bits_of(type.largest))));
-  const I32 binade = max(clamped, splat(lowest)) & std::int32_t{infinity_bits};
-  const I32 rounder = binade + (dropped << 23);
-  const I32 units = as<I32>(as<F32>(clamped) + as<F32>(rounder)) - rounder;
-  return (units + ((binade - lowest) >> dropped)) |
-         as<I32>(as<U32>(x) >> (32 - type.width) & type.sign());
-}
-
 TILEFOLD_INLINE F32 decode_scales(const std::uint8_t* from) {
   const I32 bytes = load_widened<std::uint8_t>(from);
   const I32 bits = max(bytes << 23, splat(std::int32_t(bits_of(decode_scale(0)))));

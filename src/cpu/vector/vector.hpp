@@ -60,18 +60,15 @@ TILEFOLD_INLINE F32 to_float(I32 x) { return __builtin_convertvector(x, F32); }
 /// Adding this to a magnitude below 2^22 rounds it to an integer, held in the low bits of the sum.
 inline constexpr float integer_rounder = 0x1.8p23F;
 
-TILEFOLD_INLINE I32 round_to_integer(F32 x) {
-  return as<I32>(as<U32>(x + integer_rounder) - bits_of(integer_rounder));
-}
-
 /// Byte `index` of each lane, with its sign.
 TILEFOLD_INLINE I32 signed_byte(U32 words, Index index) {
   return as<I32>(words << std::uint32_t(24 - 8 * index)) >> 24;
 }
 
-/// Lane i of the result is lane `Pick(i)` of `a` and `b` laid end to end.
+/// Lane i of the result is lane `Pick(i)` of `a` and `b` laid end to end. Floats have the
+/// cheaper shuffles on x86.
 template <auto Pick, std::size_t... Lane>
-TILEFOLD_INLINE U32 shuffle(U32 a, U32 b, std::index_sequence<Lane...>) {
+TILEFOLD_INLINE F32 shuffle(F32 a, F32 b, std::index_sequence<Lane...>) {
 #ifdef __clang__
   return __builtin_shufflevector(a, b, Pick(Lane)...);
 #else
@@ -81,7 +78,7 @@ TILEFOLD_INLINE U32 shuffle(U32 a, U32 b, std::index_sequence<Lane...>) {
 
 template <auto Pick, typename Vector>
 TILEFOLD_INLINE Vector shuffle(Vector a, Vector b) {
-  return as<Vector>(shuffle<Pick>(as<U32>(a), as<U32>(b), std::make_index_sequence<lanes>{}));
+  return as<Vector>(shuffle<Pick>(as<F32>(a), as<F32>(b), std::make_index_sequence<lanes>{}));
 }
 
 constexpr Word even_lanes(std::size_t i) { return 2 * i; }
@@ -126,23 +123,5 @@ TILEFOLD_INLINE void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
-
-/// Walks a Fetch in step with a loop that takes `Turns` turns for 32 values, `Count` lines a turn.
-template <Index Turns, Index Count>
-class Fetcher {
- public:
-  TILEFOLD_INLINE explicit Fetcher(Fetch fetch)
-      : at_(fetch.from),
-        stride_((std::uintptr_t(fetch.rate) + Turns * Count - 1) / (Turns * Count)) {}
-
-  TILEFOLD_INLINE void advance() {
-    TILEFOLD_UNROLL
-    for (Index i = 0; i < Count; ++i, at_ += stride_) prefetch(at_);
-  }
-
- private:
-  std::uintptr_t at_;
-  std::uintptr_t stride_;
-};
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

@@ -32,8 +32,8 @@ template <typename T>
 TILEFOLD_INLINE void store_narrowed(void* to, I32 x) {
   if constexpr (sizeof(T) == 1) {
     const __m256i gathered = _mm256_shuffle_epi8(as<__m256i>(x), _mm256_set1_epi32(0x0c080400));
-    const __m256i joined = _mm256_permutevar8x32_epi32(gathered, _mm256_set1_epi64x(4LL << 32));
-    store(to, _mm_cvtsi128_si64(_mm256_castsi256_si128(joined)));
+    store(to, _mm_cvtsi128_si64(_mm_unpacklo_epi32(_mm256_castsi256_si128(gathered),
+                                                   _mm256_extracti128_si256(gathered, 1))));
   } else {
     const __m256i gathered =
         _mm256_shuffle_epi8(as<__m256i>(x), _mm256_set1_epi64x(0x0d0c090805040100));
@@ -44,6 +44,15 @@ TILEFOLD_INLINE void store_narrowed(void* to, I32 x) {
 TILEFOLD_INLINE void store_low_bytes(void* to, U16 x) {
   const auto bytes = as<__m256i>(x & 0xff);
   store(to, _mm_packus_epi16(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
+}
+
+TILEFOLD_INLINE U16 join_halves(U32 a, U32 b) {
+  const __m256i joined = _mm256_packus_epi32(as<__m256i>(a), as<__m256i>(b));
+  return as<U16>(_mm256_permute4x64_epi64(joined, 0xd8));
+}
+
+TILEFOLD_INLINE U16 subtract_or_zero(U16 a, U16 b) {
+  return as<U16>(_mm256_subs_epu16(as<__m256i>(a), as<__m256i>(b)));
 }
 
 TILEFOLD_INLINE F32 load_float16(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }

@@ -32,6 +32,15 @@ TILEFOLD_INLINE void store_low_bytes(void* to, U16 x) {
   store(to, _mm512_cvtepi16_epi8(as<__m512i>(x)));
 }
 
+TILEFOLD_INLINE U16 join_halves(U32 a, U32 b) {
+  const __m512i joined = _mm512_packus_epi32(as<__m512i>(a), as<__m512i>(b));
+  return as<U16>(_mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0), joined));
+}
+
+TILEFOLD_INLINE U16 subtract_or_zero(U16 a, U16 b) {
+  return as<U16>(_mm512_subs_epu16(as<__m512i>(a), as<__m512i>(b)));
+}
+
 TILEFOLD_INLINE F32 load_float16(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
 
 TILEFOLD_INLINE void store_float16(void* to, F32 x) {

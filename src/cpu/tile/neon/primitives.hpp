@@ -37,6 +37,14 @@ TILEFOLD_INLINE void store_narrowed(void* to, I32 x) {
 
 TILEFOLD_INLINE void store_low_bytes(void* to, U16 x) { store(to, vmovn_u16(as<uint16x8_t>(x))); }
 
+TILEFOLD_INLINE U16 join_halves(U32 a, U32 b) {
+  return as<U16>(vuzp1q_u16(as<uint16x8_t>(a), as<uint16x8_t>(b)));
+}
+
+TILEFOLD_INLINE U16 subtract_or_zero(U16 a, U16 b) {
+  return as<U16>(vqsubq_u16(as<uint16x8_t>(a), as<uint16x8_t>(b)));
+}
+
 TILEFOLD_INLINE F32 load_float16(const void* from) {
   return as<F32>(vcvt_f32_f16(vreinterpret_f16_u16(load<uint16x4_t>(from))));
 }

@@ -28,6 +28,14 @@ TILEFOLD_INLINE void store_low_bytes(void* to, U16 x) {
   std::memcpy(to, bytes, sizeof bytes);
 }
 
+/// The lanes of `a` and then those of `b`, each of which fits 16 bits.
+TILEFOLD_INLINE U16 join_halves(U32 a, U32 b) {
+  return __builtin_shufflevector(as<U16>(a), as<U16>(b), 0, 2, 4, 6, 8, 10, 12, 14);
+}
+
+/// `a - b`, or zero where that would be negative.
+TILEFOLD_INLINE U16 subtract_or_zero(U16 a, U16 b) { return max(a, b) - b; }
+
 TILEFOLD_INLINE F32 load_float16(const void* from) {
   const auto codes = read<std::array<std::uint16_t, lanes>>(from);
   F32 x{};
