@@ -90,6 +90,7 @@ void Block::fetch_notes(Index matrix, Index index) const {
     __builtin_prefetch(next.scales + i);
   __builtin_prefetch(next.notes + 1);
   __builtin_prefetch(&next.notes[1].corrections + 1);
+  asm volatile("");  // or GCC drops the call, because a prefetch has no effect that it knows of
 }
 
 void Block::add_chunk(const Chunk& chunk, Index tile_index, const Piece& piece, Fetch fetch) {
