@@ -63,14 +63,14 @@ inline constexpr Index digit_words = mx_block / sizeof(Word);
 
 /// Higher digits of four neighbouring activations, of which the tile could not take at least one.
 struct WideWord {
-  std::uint32_t row : 4;
+  std::uint32_t row : 8;
   /// Along K, at `wide_words` to a block.
-  std::uint32_t word : 28;
+  std::uint32_t word : 24;
   Word digits;
 };
 
 /// Ends a list of wide words.
-inline constexpr WideWord last_wide_word = {0, (1 << 28) - 1, 0};
+inline constexpr WideWord last_wide_word = {0, (1 << 24) - 1, 0};
 
 /// The tiles for one way of reading the weights.
 struct Tiles {

@@ -62,6 +62,14 @@ TEST(Quantize, OddGroupSizes) {
   }
 }
 
+TEST(Quantize, GroupsOfWholeBlocks) {
+  Random random(7);
+  for (const Format from : float_formats) {
+    const Array x(random_tensor(random, from, {9, 19 * mx_block}, Texture::hostile));
+    for (const std::int64_t group : {0, 32, 64, 96}) check_quantize(x, {Format::int8, group});
+  }
+}
+
 TEST(Quantize, EveryLayoutAndRank) {
   Random random(3);
   for (const Shape& shape : {Shape{67}, Shape{5, 67}, Shape{3, 4, 67}}) {
@@ -121,14 +129,19 @@ TEST(Quantize, MxElementsRoundHalfToEvenAtEveryScale) {
   for (const Format format : mx_formats) {
     const auto top = static_cast<float>(reference::largest(format));
     std::vector<float> x;
-    for (const int exponent : {-135, -127, -120, 0, 9, 127 - std::ilogb(top)}) {
+    std::vector<int> exponents = {0, 9, 127 - std::ilogb(top)};
+    // Among these, the subnormals of float32 stop mattering, at another place for each format.
+    for (int exponent = -135; exponent < -105; ++exponent) exponents.push_back(exponent);
+    for (const int exponent : exponents) {
       for (const float tie : near_ties(format, top)) {
         if (x.size() % mx_block == 0) x.push_back(std::ldexp(top * 1.1F, exponent));
         x.push_back(std::ldexp(tie, exponent));
       }
       x.resize((x.size() / mx_block + 1) * mx_block);
     }
-    check_quantize(View(x.data(), {1, std::ssize(x)}), {format});
+    const View row(x.data(), {1, std::ssize(x)});
+    check_quantize(row, {format});
+    check_quantize(reference::quantize(row, Format::bfloat16), {format});
   }
 }
 

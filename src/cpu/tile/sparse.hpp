@@ -2,23 +2,29 @@
 // totals fit int32, so their order does not matter.
 #pragma once
 
-#include "cpu/vector/vector.hpp"
+#include "cpu/tile/readers.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
 template <typename Tile>
 const WideWord* add_wide(const WideWord* words, Index first, const Piece& w, std::int32_t* sums) {
   constexpr Word block_words = Tile::wide_words;
+  // Where the blocks follow each other with no gap, any word can be read from the first.
+  constexpr bool gapless = std::is_same_v<typename Tile::Weights, ExpandedReader<block_words>>;
   typename Tile::Weights read(w);
+  read.seek(0);
   for (const Index end = (first + w.blocks.size()) * block_words; words->word < end; ++words) {
-    const Word word = words->word - first * block_words;
-    read.seek(word / block_words);
+    Index word = words->word - first * block_words;
+    if (!gapless) {
+      read.seek(Word(word) / block_words);
+      word = Word(word) % block_words;
+    }
     const U32 digits = splat(words->digits);
-    std::int32_t* const row = sums + words->row * panel_width;
+    std::int32_t* const row = sums + Index{words->row} * panel_width;
     U32 products[panel_vectors];
     TILEFOLD_UNROLL
     for (Index v = 0; v < panel_vectors; ++v) {
-      products[v] = Tile::wide_products(digits, read, word % block_words, v * lanes);
+      products[v] = Tile::wide_products(digits, read, word, v * lanes);
     }
     TILEFOLD_UNROLL
     for (Index v = 0; v < panel_vectors; ++v)

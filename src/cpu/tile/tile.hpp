@@ -83,7 +83,7 @@ struct DotTile {
   }
 
   /// What a word of high digits adds to one vector of sums.
-  TILEFOLD_INLINE static U32 wide_products(U32 a, const R& read, Word word, Index column) {
+  TILEFOLD_INLINE static U32 wide_products(U32 a, const R& read, Index word, Index column) {
     return D::add(U32{}, D::weights(read(word, column)), D::activations(a)) << 8;
   }
 };
