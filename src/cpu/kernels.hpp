@@ -111,8 +111,8 @@ struct SumKernels {
   /// Adds the products of some corrections. `a` is word rows of int16, and starts at their `first`.
   void (*add_corrections)(const Correction* corrections, Index count, Index first, const Word* a,
                           Index rows, std::int32_t* sums);
-  /// Decodes 32 scale bytes, and multiplies them by `factor`.
-  void (*decode_scales)(const std::uint8_t* bytes, float factor, float* out);
+  /// Writes the 32 units of each block of MXFP4 that is not folded.
+  void (*decode_scales)(const Piece& w, float* out);
   /// total += (sums * column_scales) * row_scales
   void (*add_scaled_float)(const ScaleJob& job, float* total);
   void (*add_scaled_double)(const ScaleJob& job, double* total);

@@ -32,6 +32,9 @@ Block::Block(Arena& arena, const Team& team, const Operation& op)
   sums_ = arena.take<Word>(rows * panel_width);
   wide_ = arena.take<const WideWord*>(divide_up(rows, engine_.shape.rows));
   totals_ = arena.take<double>(op.path.segment() > 0 ? rows * panel_width : 0);
+  const Index longest = std::max(op.blocking.expanded_chunk, op.blocking.packed_chunk);
+  const Index scaled = op.path.engine == Engine::mxfp4 ? divide_up(op.size.k, mx_block) : 0;
+  block_scales_ = arena.take<float>(std::min(longest, scaled) * panel_width);
   exact_ = arena.take<double>(exact_rows * op.size.k);
 }
 
@@ -54,6 +57,7 @@ void Block::multiply(Index matrix, Index panel_index, Consumer consume) {
   for (const Chunk& chunk : a_.chunks()) {
     const Piece piece = {&panel, chunk.blocks, expanded_};
     if (a_.expands()) engine_.expand(piece, expanded_);
+    if (has_block_scales(panel)) kernels_.sum.decode_scales(piece, block_scales_);
     Fetch fetch = fetch_ahead(panel, chunk.blocks);
     for (Index index = 0; index < std::ssize(tiles); ++index) {
       add_chunk(chunk, index, piece, fetch);
@@ -65,8 +69,11 @@ void Block::multiply(Index matrix, Index panel_index, Consumer consume) {
 
 /// Whether each segment has its own sums and scales. If not, one sum runs through all of K.
 bool Block::is_stepwise(const RowTile& tile, const Panel& panel) const {
-  return op_.path.grouped() || !tile.folded ||
-         (op_.path.engine == Engine::mxfp4 && !panel.notes->folded);
+  return op_.path.grouped() || !tile.folded || has_block_scales(panel);
+}
+
+bool Block::has_block_scales(const Panel& panel) const {
+  return op_.path.engine == Engine::mxfp4 && !panel.notes->folded;
 }
 
 /// Panels follow each other in each strand, so the fetch runs straight on into the next one. Each
@@ -121,7 +128,9 @@ void Block::add_chunk(const Chunk& chunk, Index tile_index, const Piece& piece, 
               tile_index, staged);
     if (blocks.end != all.end) continue;
     add_corrections(tile, panel, all, segments.staged(segment, all.begin));
-    add_to_total(tile, panel, segment);
+    add_to_total(tile, segment,
+                 has_block_scales(panel) ? block_scales_ + skipped * panel_width
+                                         : column_scales(panel, segment));
   }
 }
 
@@ -141,24 +150,21 @@ void Block::add_corrections(const RowTile& tile, const Panel& panel, Range block
                                reinterpret_cast<std::int32_t*>(sums(tile)));
 }
 
-/// The scales of the weights in a segment, apart from any that expanding them has applied.
-const float* Block::column_scales(const Panel& panel, Index segment) {
-  const Path& path = op_.path;
-  const Index k = a_.segments().range(segment).begin;
-  if (path.w == Format::int8)
-    return panel.scales + (path.w_group > 0 ? k / path.w_group * panel_width : 0);
-  if (path.engine != Engine::mxfp4) return nullptr;
-  if (panel.notes->folded) return panel.scales;
-  kernels_.sum.decode_scales(panel.scale_bytes(k / mx_block), 0.5F, column_scales_.data());
-  return column_scales_.data();
+/// The scales of int8 weights in a segment, or the units of folded ones.
+const float* Block::column_scales(const Panel& panel, Index segment) const {
+  const Index group = op_.path.w_group;
+  return panel.scales + (group > 0 ? a_.segments().range(segment).begin / group * panel_width : 0);
 }
 
-void Block::add_to_total(const RowTile& tile, const Panel& panel, Index segment) {
+void Block::add_to_total(const RowTile& tile, Index segment, const float* weight_scales) {
   const Path& path = op_.path;
-  ScaleJob job = {sums(tile), path.on_integers(), tile.rows.size(), column_scales(panel, segment),
+  ScaleJob job = {sums(tile), path.on_integers(), tile.rows.size(), weight_scales,
                   a_.scales(segment) + tile.rows.begin};
+  // On a float path, expanding the weights has applied any MX scales.
+  if (path.w_scale_follows() || !(path.on_integers() || path.w == Format::int8)) {
+    job.column_scales = ones.data();
+  }
   if (segment == 0) std::fill_n(total<double>(tile), job.rows * panel_width, 0.0);
-  if (path.w_scale_follows()) job.column_scales = ones.data();
   if (path.a_scale_follows()) job.row_scales = ones.data();
   if (path.exact_mx()) {
     kernels_.sum.add_scaled_double(job, total<double>(tile));

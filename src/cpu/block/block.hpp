@@ -20,13 +20,14 @@ class Block {
 
  private:
   bool is_stepwise(const RowTile& tile, const Panel& panel) const;
+  bool has_block_scales(const Panel& panel) const;
   Fetch fetch_ahead(const Panel& panel, Range blocks) const;
   void fetch_notes(Index matrix, Index index) const;
   void add_chunk(const Chunk& chunk, Index tile_index, const Piece& piece, Fetch fetch);
   void add_piece(const TileJob& job, Index tile_index, Index staged);
   void add_corrections(const RowTile& tile, const Panel& panel, Range blocks, Index staged);
-  void add_to_total(const RowTile& tile, const Panel& panel, Index segment);
-  const float* column_scales(const Panel& panel, Index segment);
+  void add_to_total(const RowTile& tile, Index segment, const float* weight_scales);
+  const float* column_scales(const Panel& panel, Index segment) const;
   ScaleJob finish(const RowTile& tile, const Panel& panel);
   void redo_extremes(const RowTile& tile, const Panel& panel, float* sums);
 
@@ -50,8 +51,9 @@ class Block {
   double* totals_;
   /// For each tile, the first wide word not yet added.
   const WideWord** wide_;
+  /// The units of each block of the chunk, if MXFP4 weights are not folded.
+  float* block_scales_;
   double* exact_;
-  std::array<float, panel_width> column_scales_;
 };
 
 }  // namespace tilefold::detail

@@ -39,6 +39,10 @@ inline void store_tile(Format format, const float* values, Index rows, Index col
   with_format<Format::bfloat16, Format::float16, Format::float32>(format, [=](auto f) {
     for (Index row = 0; row < rows; ++row) {
       store_row_as<f()>(values + row * panel_width, columns, to + row * stride);
+      // The next tile's rows lie too far apart for the hardware to see them coming.
+      const auto next = reinterpret_cast<std::uintptr_t>(to) + (row + rows) * stride;
+      prefetch(next);
+      prefetch(next + columns * element_size(f()) - 1);
     }
   });
 }

@@ -43,7 +43,8 @@ inline void add_scaled_float(const ScaleJob& job, float* total) {
   });
 }
 
-/// For int32 sums, and with both scales present.
+/// For int32 sums, and with both scales present. One is a power of two, so the products are exact
+/// and fusing them changes no bit.
 inline void add_scaled_double(const ScaleJob& job, double* total) {
   constexpr Index step = lanes / 2;
   F64 column_scales[panel_width / step];
@@ -53,10 +54,11 @@ inline void add_scaled_double(const ScaleJob& job, double* total) {
   }
   const auto* sums = static_cast<const std::int32_t*>(job.sums);
   for (const float *scale = job.row_scales, *end = scale + job.rows; scale != end; ++scale) {
-    const double row_scale = *scale;
+    const F64 row_scale = double{*scale} - F64{};
     TILEFOLD_UNROLL
     for (Index v = 0; v < panel_width / step; ++v, sums += step, total += step) {
-      store(total, load<F64>(total) + load_doubles(sums) * column_scales[v] * row_scale);
+      store(total,
+            multiply_add(load_doubles(sums) * column_scales[v], row_scale, load<F64>(total)));
     }
   }
 }
@@ -67,8 +69,11 @@ inline void round_to_float(const double* total, Index rows, float* out) {
   }
 }
 
-inline void decode_panel_scales(const std::uint8_t* bytes, float factor, float* out) {
-  for (Index i = 0; i < panel_width; i += lanes) store(out + i, decode_scales(bytes + i) * factor);
+inline void decode_panel_scales(const Piece& w, float* out) {
+  for (Index block = w.blocks.begin; block < w.blocks.end; ++block, out += panel_width) {
+    const std::uint8_t* bytes = w.panel->scale_bytes(block);
+    for (Index i = 0; i < panel_width; i += lanes) store(out + i, decode_scales(bytes + i) * 0.5F);
+  }
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

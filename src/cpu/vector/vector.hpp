@@ -104,18 +104,41 @@ TILEFOLD_INLINE std::int32_t largest_lane(I32 x) {
   return x[0];
 }
 
+/// Zips lanes within each four, which is a cheap shuffle, or zips whole fours.
+template <Word High>
+constexpr Word zip_within_fours(std::size_t i) {
+  return i / 4 * 4 + High * 2 + i % 4 / 2 + i % 2 * lanes;
+}
+template <Word High>
+constexpr Word zip_fours(std::size_t i) {
+  return High * lanes / 2 + i / 8 * 4 + i % 4 + i / 4 % 2 * lanes;
+}
+
+/// Transposes `Count` vectors that lie `stride` apart, in the units that the shuffles zip.
+template <Index Count, auto Low, auto High>
+TILEFOLD_INLINE void transpose_by_zipping(U32* rows, Index stride) {
+  TILEFOLD_UNROLL
+  for (Index width = Count; width > 1; width /= 2) {
+    U32 zipped[Count];
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < Count / 2; ++i) {
+      zipped[2 * i] = shuffle<Low>(rows[i * stride], rows[(i + Count / 2) * stride]);
+      zipped[2 * i + 1] = shuffle<High>(rows[i * stride], rows[(i + Count / 2) * stride]);
+    }
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < Count; ++i) rows[i * stride] = zipped[i];
+  }
+}
+
 /// Transposes `lanes` vectors in place.
 TILEFOLD_INLINE void transpose(U32* rows) {
   TILEFOLD_UNROLL
-  for (Index width = lanes; width > 1; width /= 2) {
-    U32 zipped[lanes];
-    TILEFOLD_UNROLL
-    for (Index i = 0; i < lanes / 2; ++i) {
-      zipped[2 * i] = shuffle<zip_low>(rows[i], rows[i + lanes / 2]);
-      zipped[2 * i + 1] = shuffle<zip_high>(rows[i], rows[i + lanes / 2]);
-    }
-    TILEFOLD_UNROLL
-    for (Index i = 0; i < lanes; ++i) rows[i] = zipped[i];
+  for (Index i = 0; i < lanes; i += 4) {
+    transpose_by_zipping<4, zip_within_fours<0>, zip_within_fours<1>>(rows + i, 1);
+  }
+  TILEFOLD_UNROLL
+  for (Index i = 0; i < 4; ++i) {
+    transpose_by_zipping<lanes / 4, zip_fours<0>, zip_fours<1>>(rows + i, 4);
   }
 }
 

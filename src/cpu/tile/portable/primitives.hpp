@@ -70,8 +70,9 @@ TILEFOLD_INLINE unsigned nonzero_lanes(U32 x) {
   return load<U32>(bytes);
 }
 
-/// `a * b + c`, fused where that is faster. Only the float tiles use it.
+/// `a * b + c`, fused where that is faster. So it is for the float tiles, and exact products.
 TILEFOLD_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
+TILEFOLD_INLINE F64 multiply_add(F64 a, F64 b, F64 c) { return a * b + c; }
 
 /// Works on 16 bits, which hold each product.
 struct IntegerDot {
