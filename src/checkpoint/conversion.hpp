@@ -7,13 +7,18 @@
 
 namespace tilefold::detail {
 
+struct QuantizedModule {
+  TensorSpec data;
+  TensorSpec scales;
+};
+
 /// One tensor of the input and what it becomes.
 struct Conversion {
   const StoredTensor* source = nullptr;
-  TensorSpec data;
-  /// Both absent if the tensor is copied.
+  /// Absent if the tensor is copied.
   std::optional<StoredWeights> weights = {};
-  std::optional<TensorSpec> scales = {};
+  /// They take equal shares of the rows, in order.
+  std::vector<QuantizedModule> modules = {};
 };
 
 struct ConversionPlan {

@@ -52,8 +52,13 @@ Activation named_activation(const Config& config, bool gated, std::vector<std::s
     notes.push_back("no config.json names the activation, so it is taken to be " + name);
   }
   if (config.swiglu_limit > 0) {
-    fail("the SwiGLU of ", quote(config.model_type), " is clamped (swiglu_limit) in another way ",
-         "than gpt-oss's, which is not supported");
+    // Models differ in what they clamp, and only their type tells.
+    if (config.model_type != "deepseek_v4" || name != "silu" || !gated) {
+      fail("the clamped SwiGLU (swiglu_limit) of the model type ", quote(config.model_type),
+           " is not supported, only those of gpt_oss and deepseek_v4");
+    }
+    return {swiglu_clamped, /*its_alpha=*/1, static_cast<float>(config.swiglu_limit),
+            /*its_shift=*/0};
   }
   if (is_one_of(name, {"silu", "swish", "swiglu"})) return gated ? swiglu : silu;
   if (is_one_of(name, {"gelu", "gelu_python"})) return gated ? geglu : gelu;

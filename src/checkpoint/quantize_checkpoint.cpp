@@ -90,8 +90,11 @@ class Converter {
   static std::vector<TensorSpec> specs_of(const Shard& shard) {
     std::vector<TensorSpec> specs;
     for (const Conversion* conversion : shard) {
-      specs.push_back(conversion->data);
-      if (conversion->scales) specs.push_back(*conversion->scales);
+      const StoredTensor& source = *conversion->source;
+      if (!conversion->weights) specs.push_back({source.name, source.dtype, source.shape});
+      for (const QuantizedModule& module : conversion->modules) {
+        specs.insert(specs.end(), {module.data, module.scales});
+      }
     }
     return specs;
   }
@@ -124,22 +127,25 @@ class Converter {
   void convert(const Conversion& conversion, SafetensorsWriter& writer) {
     const StoredWeights& weights = *conversion.weights;
     const Shape& shape = weights.shape;
-    const std::int64_t chunk = weights.rows_per_chunk();
+    const std::int64_t total = shape.matrices * shape.rows;
+    const std::int64_t per_module = total / std::ssize(conversion.modules);
+    // A chunk stays within one matrix and one module.
+    const std::int64_t stretch = std::min(per_module, shape.rows);
+    const std::int64_t chunk = std::min(weights.rows_per_chunk(), stretch);
     Tensor codes(options_.format, {chunk, shape.columns}, options_.group);
     ErrorNorm error;
-    for (std::int64_t matrix = 0; matrix < shape.matrices; ++matrix) {
-      for (std::int64_t row = 0; row < shape.rows; row += chunk) {
-        const std::int64_t rows = std::min(chunk, shape.rows - row);
-        const MutableView out = codes.view().rows(0, rows);
-        quantize_rows(weights, matrix, row, out, error);
-        const auto bytes = [](const void* start, std::int64_t size) {
-          return Bytes(static_cast<const std::byte*>(start), size);
-        };
-        writer.append(conversion.data.name, bytes(out.data, rows * out.strides.row));
-        writer.append(conversion.scales->name,
-                      bytes(out.scales, rows * out.scale_strides.row * scale_size(out.format)));
-        meter_.advance(rows * shape.columns * element_size(weights.format));
-      }
+    for (std::int64_t row = 0, rows = 0; row < total; row += rows) {
+      rows = std::min(chunk, stretch - row % stretch);
+      const MutableView out = codes.view().rows(0, rows);
+      quantize_rows(weights, row / shape.rows, row % shape.rows, out, error);
+      const auto bytes = [](const void* start, std::int64_t size) {
+        return Bytes(static_cast<const std::byte*>(start), size);
+      };
+      const QuantizedModule& module = conversion.modules[row / per_module];
+      writer.append(module.data.name, bytes(out.data, rows * out.strides.row));
+      writer.append(module.scales.name,
+                    bytes(out.scales, rows * out.scale_strides.row * scale_size(out.format)));
+      meter_.advance(rows * shape.columns * element_size(weights.format));
     }
     result_.tensors.push_back({weights.data->name, weights.data->shape, error.relative()});
     if (options_.report) options_.report(result_.tensors.back());
