@@ -1,6 +1,7 @@
 // Parses the command line, runs one subcommand, and turns any failure into one message.
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <csignal>
 #include <cstdio>
 #include <iostream>
 #include <list>
@@ -131,6 +132,8 @@ int report(std::string_view message) {
 
 int main(int argc, char** argv) {
   using tilefold::cli::report;
+  // A write beyond `ulimit -f` then fails as on a full disk, and the partial output is removed.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     const int status = tilefold::cli::dispatch(argc, argv);
     if (!std::cout.flush() || std::fflush(stdout) != 0) return report("cannot write to stdout");
