@@ -1,28 +1,22 @@
+# Each group uses only those above it.
 add_library(tilefold_checkpoint
-  atomic_file.cpp
-  checkpoint.cpp
-  config.cpp
-  conversion.cpp
-  conversion_config.cpp
-  gguf.cpp
-  json.cpp
-  layer.cpp
-  locate.cpp
-  mapped_file.cpp
-  naming.cpp
-  npy.cpp
-  projection.cpp
-  quantize_checkpoint.cpp
-  router.cpp
-  safetensors.cpp
-  store.cpp
-  stored_tensor.cpp
-  text.cpp
-  weights.cpp
-  weights_scheme.cpp
+  # Bytes and text
+  text.cpp json.cpp mapped_file.cpp atomic_file.cpp
+  # File formats: bytes to StoredTensors
+  stored_tensor.cpp safetensors.cpp gguf.cpp npy.cpp
+  # A checkpoint: a path to a Store of tensors and settings
+  locate.cpp config.cpp store.cpp
+  # A model: tensors to modules, and modules to layers
+  weights_scheme.cpp weights.cpp naming.cpp projection.cpp layer.cpp
+  # What to write when quantizing
+  conversion.cpp conversion_config.cpp
+  # The public interface
+  router.cpp checkpoint.cpp quantize_checkpoint.cpp
 )
 add_library(tilefold::checkpoint ALIAS tilefold_checkpoint)
-set_target_properties(tilefold_checkpoint PROPERTIES EXPORT_NAME checkpoint)
+# These files are short, and the headers that they share are long.
+set_target_properties(tilefold_checkpoint PROPERTIES
+  EXPORT_NAME checkpoint UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(tilefold_checkpoint
   PUBLIC tilefold
   PRIVATE $<BUILD_INTERFACE:tilefold_internals> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -74,6 +74,18 @@ std::string activation_of(const Settings& settings) {
   return t5 == "gated-gelu" ? "gelu_new" : t5.substr(t5.find('-') + 1);
 }
 
+std::string gguf_activation(std::string_view architecture) {
+  if (architecture == "smallthinker") return "relu";
+  const bool gelu =
+      architecture.starts_with("gemma") || architecture.starts_with("t5") || architecture == "grok";
+  return gelu ? "gelu_pytorch_tanh" : "silu";
+}
+
+std::string gguf_scoring(double gating_function) {
+  if (gating_function <= 1) return "softmax";
+  return gating_function == 2 ? "sigmoid" : "another function";
+}
+
 std::string unsupported_scheme(const std::string& method, const Json& quantization) {
   if (method == "gptq") return "GPTQ";
   if (method == "awq") return "AWQ";
@@ -138,21 +150,16 @@ Config config_from_gguf(const GgufMetadata& metadata) {
     return value == nullptr ? otherwise : *value;
   };
   // GGUF leaves the activation and most of the routing to the architecture.
-  const bool gelu = type.starts_with("gemma") || type.starts_with("t5") || type == "grok";
-  config.activation = gelu ? "gelu_pytorch_tanh" : type == "smallthinker" ? "relu" : "silu";
+  config.activation = gguf_activation(type);
   config.swiglu_limit = number("swiglu_clamp_exp");
   config.expert_count = to_count(number("expert_count"), "experts");
   config.top_k = to_count(number("expert_used_count"), "experts per token");
   const bool raw_by_default =
       is_one_of(type, {"qwen2moe", "olmoe", "deepseek", "deepseek2", "jamba"});
   config.normalize = number("expert_weights_norm", raw_by_default ? 0 : 1) != 0;
-  const double gating = number("expert_gating_func");
-  config.known_routing = routes_by_softmax(config.model_type);
+  config.known_routing = routes_by_softmax(type);
   config.unsupported_routing =
-      routing_difference(type,
-                         gating <= 1   ? ""
-                         : gating == 2 ? "sigmoid"
-                                       : "another function",
+      routing_difference(type, gguf_scoring(number("expert_gating_func")),
                          number("expert_weights_scale"), number("expert_group_count"));
   return config;
 }

@@ -65,6 +65,13 @@ class Cursor {
 
   std::string_view read_string() { return as_text(take(read<std::uint64_t>())); }
 
+  std::string read_name(std::string_view of, std::int64_t limit) {
+    const std::string_view name = read_string();
+    if (std::ssize(name) > limit)
+      fail(of, " has ", name.size(), " bytes, and the limit is ", limit);
+    return std::string(name);
+  }
+
   double read_number(ValueType type) {
     switch (type) {
       case ValueType::boolean:
@@ -144,15 +151,16 @@ void check_version(std::uint32_t version) {
 GgufMetadata read_metadata(Cursor& cursor, std::uint64_t count) {
   GgufMetadata metadata;
   for (std::uint64_t i = 0; i < count; ++i) {
-    const std::string key(cursor.read_string());
-    if (metadata.contains(key)) fail("the GGUF metadata has the key ", quote(key), " twice");
+    const std::string key = cursor.read_name("a metadata key", limits::gguf_key_bytes);
+    const auto [entry, is_new] = metadata.try_emplace(key);
+    if (!is_new) fail("the GGUF metadata has the key ", quote(key), " twice");
     const auto type = cursor.read<ValueType>();
     if (type == ValueType::string) {
-      metadata[key] = std::string(cursor.read_string());
+      entry->second = std::string(cursor.read_string());
     } else if (type != ValueType::array) {
-      metadata[key] = cursor.read_number(type);
+      entry->second = cursor.read_number(type);
     } else if (const std::optional<double> largest = cursor.read_array(1)) {
-      metadata[key] = *largest;
+      entry->second = *largest;
     }
   }
   return metadata;
@@ -177,7 +185,7 @@ struct GgufEntry {
 GgufEntry read_entry(Cursor& cursor) {
   GgufEntry entry;
   StoredTensor& tensor = entry.tensor;
-  tensor.name = cursor.read_string();
+  tensor.name = cursor.read_name("a tensor's name", limits::name_bytes);
   tensor.shape.resize(cursor.read_count<std::uint32_t>("dimensions", limits::rank));
   for (std::int64_t& size : tensor.shape) size = cursor.read<std::int64_t>();
   const std::int64_t columns = tensor.shape.empty() ? 1 : tensor.shape.front();

@@ -9,8 +9,8 @@
 namespace tilefold::detail {
 
 /// Numbers and booleans as doubles, and strings. An array of numbers stands as its largest, and
-/// other arrays are left out.
-using GgufMetadata = std::map<std::string, std::variant<double, std::string>>;
+/// other arrays as nothing.
+using GgufMetadata = std::map<std::string, std::variant<std::monostate, double, std::string>>;
 
 struct Gguf {
   GgufMetadata metadata;
@@ -21,7 +21,7 @@ struct Gguf {
 bool is_gguf(Bytes file);
 Gguf parse_gguf(Bytes file);
 
-/// The value of a key, or null if it is absent or of the other type.
+/// The value of a key, or null if it is absent or of another type.
 template <typename T>
 const T* find_value(const GgufMetadata& metadata, const std::string& key) {
   const auto found = metadata.find(key);

@@ -37,6 +37,13 @@ void check_sizes(const LayerInfo& info) {
   }
 }
 
+bool is_gpt_oss(const Store& store, const Block& block) {
+  constexpr std::string_view marks[] = {"gate_up_proj_bias", "gate_up_proj_blocks"};
+  const std::string& type = store.config.model_type;
+  if (!type.empty()) return is_one_of(type, {"gpt_oss", "gpt-oss"});
+  return block.naming->up == "mlp1_weight" || store.find(block.modules, marks) != nullptr;
+}
+
 Activation gpt_oss_activation(const Config& config) {
   Activation activation = ActivationKind::swiglu_clamped;
   if (config.swiglu_alpha > 0) activation.alpha = static_cast<float>(config.swiglu_alpha);
@@ -122,13 +129,6 @@ void resolve_routing(const Store& store, const Block& block, Layer& layer) {
 
 }  // namespace
 
-bool is_gpt_oss(const Store& store, const Block& block) {
-  constexpr std::string_view marks[] = {"gate_up_proj_bias", "gate_up_proj_blocks"};
-  const std::string& type = store.config.model_type;
-  if (!type.empty()) return is_one_of(type, {"gpt_oss", "gpt-oss"});
-  return block.naming->up == "mlp1_weight" || store.find(block.modules, marks) != nullptr;
-}
-
 Layer resolve_layer(const Store& store, const Block& block,
                     const std::optional<Activation>& activation) {
   const Naming& naming = *block.naming;
@@ -162,10 +162,8 @@ Layer resolve_layer(const Store& store, const Block& block,
                                : named_activation(store.config, naming.gated, info.notes);
   resolve_routing(store, block, layer);
   if (!block.beside.empty()) {
-    info.notes.push_back(
-        "the model adds another MLP here, such as a shared expert, which is not "
-        "part of this layer: " +
-        quote(block.beside));
+    info.notes.push_back("the model also adds " + quote(block.beside) +
+                         ", a shared expert or another MLP, which is not part of this layer");
   }
   return layer;
 }

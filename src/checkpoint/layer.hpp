@@ -25,6 +25,4 @@ struct Layer {
 Layer resolve_layer(const Store& store, const Block& block,
                     const std::optional<Activation>& activation = {});
 
-bool is_gpt_oss(const Store& store, const Block& block);
-
 }  // namespace tilefold::detail

@@ -11,6 +11,7 @@ inline constexpr std::int64_t header_bytes = 100'000'000;
 inline constexpr std::int64_t nesting = 64;
 inline constexpr std::int64_t json_values = 4'000'000;
 inline constexpr std::int64_t gguf_keys = 65'536;
+inline constexpr std::int64_t gguf_key_bytes = 65'535;
 inline constexpr std::int64_t tensors = 1'000'000;
 inline constexpr std::int64_t files = 10'000;
 inline constexpr std::int64_t name_bytes = 1024;

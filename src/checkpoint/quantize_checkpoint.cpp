@@ -1,6 +1,7 @@
 // Carries out a ConversionPlan a few rows at a time, so that memory does not grow with the model.
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 
 #include "checkpoint/conversion.hpp"
 #include "checkpoint/locate.hpp"
@@ -30,6 +31,29 @@ class ErrorNorm {
   double change_ = 0;
   double size_ = 0;
 };
+
+/// The tokenizer, the license and the like.
+bool is_side_file(const fs::path& path) {
+  const std::string name = path.filename().string();
+  const bool wanted = is_one_of(path.extension().string(),
+                                {".json", ".txt", ".model", ".jinja", ".tiktoken", ".py", ".md"}) ||
+                      name.starts_with("LICENSE") || name.starts_with("NOTICE");
+  std::error_code ignored;
+  return wanted && name != "config.json" && !name.ends_with(".index.json") &&
+         fs::is_regular_file(path, ignored);
+}
+
+/// Unlike fs::copy_file's, the copy is on disk before its folder is renamed.
+void copy_side_file(const fs::path& from, const fs::path& to) {
+  std::ifstream in(from, std::ios::binary);
+  AtomicFile out(to);
+  for (std::string chunk(1 << 16, 0); in;) {
+    in.read(chunk.data(), std::ssize(chunk));
+    out.write(std::string_view(chunk).substr(0, in.gcount()));
+  }
+  if (!in.eof()) fail("cannot read ", quote(from.string()));
+  out.commit();
+}
 
 class Converter {
  public:
@@ -163,20 +187,9 @@ class Converter {
     if (!error.finite()) fail("quantize: ", quote(weights.data->name), " holds Inf or NaN");
   }
 
-  /// The tokenizer, the license and the like.
   void copy_side_files(const fs::path& folder) const {
     for (const fs::path& path : list_folder(store_.folder)) {
-      const std::string name = path.filename().string();
-      const bool wanted = is_one_of(path.extension().string(), {".json", ".txt", ".model", ".jinja",
-                                                                ".tiktoken", ".py", ".md"}) ||
-                          name.starts_with("LICENSE") || name.starts_with("NOTICE");
-      std::error_code error;
-      if (!wanted || name == "config.json" || name.ends_with(".index.json") ||
-          !fs::is_regular_file(path, error)) {
-        continue;
-      }
-      fs::copy_file(path, folder / name, error);
-      if (error) fail("cannot copy ", quote(path.string()), ": ", error.message());
+      if (is_side_file(path)) copy_side_file(path, folder / path.filename());
     }
   }
 

@@ -106,7 +106,8 @@ bool stays_in_folder(const std::string& name) {
 }  // namespace
 
 bool is_safetensors(Bytes file) {
-  return as_text(file).find_first_of("{ \t\r\n", length_bytes) == length_bytes;
+  // The format allows space before the header's brace.
+  return file.size() > length_bytes && contains("{ \t\r\n", as_text(file).substr(length_bytes, 1));
 }
 
 Safetensors parse_safetensors(Bytes file) {
@@ -181,6 +182,11 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
   }
   std::string text = header.dump();
   text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');
+  try {
+    parse_json_object(text);
+  } catch (const Error& error) {
+    fail("cannot write ", quote(path.string()), ", as readers would refuse it: ", error.what());
+  }
   const std::uint64_t length = text.size();
   file_.write(std::as_bytes(std::span(&length, 1)));
   file_.write(text);

@@ -151,8 +151,9 @@ StoredWeights scaled_weights(const Store& store, const std::string& module,
   if (data.dtype == "I8" && float_format(scales.dtype)) {
     return int8_weights(store.config, data, scales);
   }
-  if (is_one_of(data.dtype, {"U8", "I8", "F4"}) && mx_scales)
+  if (is_one_of(data.dtype, {"U8", "I8", "F4"}) && mx_scales) {
     return mxfp4_weights(module, data, scales);
+  }
   if (is_one_of(data.dtype, {"F8_E4M3", "F8_E5M2"})) {
     return mxfp8_weights(module, data, scales, mx_scales);
   }
