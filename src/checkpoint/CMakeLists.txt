@@ -14,9 +14,8 @@ add_library(tilefold_checkpoint
   router.cpp checkpoint.cpp quantize_checkpoint.cpp
 )
 add_library(tilefold::checkpoint ALIAS tilefold_checkpoint)
-# These files are short, and the headers that they share are long.
-set_target_properties(tilefold_checkpoint PROPERTIES
-  EXPORT_NAME checkpoint UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(tilefold_checkpoint PROPERTIES EXPORT_NAME checkpoint)
+tilefold_in_batches(tilefold_checkpoint)
 target_link_libraries(tilefold_checkpoint
   PUBLIC tilefold
   PRIVATE $<BUILD_INTERFACE:tilefold_internals> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -74,11 +74,17 @@ std::string activation_of(const Settings& settings) {
   return t5 == "gated-gelu" ? "gelu_new" : t5.substr(t5.find('-') + 1);
 }
 
+/// As llama.cpp runs each family of architectures. Empty for any other.
 std::string gguf_activation(std::string_view architecture) {
+  const auto is_among = [&](std::initializer_list<std::string_view> families) {
+    return std::ranges::any_of(
+        families, [&](std::string_view family) { return architecture.starts_with(family); });
+  };
   if (architecture == "smallthinker") return "relu";
-  const bool gelu =
-      architecture.starts_with("gemma") || architecture.starts_with("t5") || architecture == "grok";
-  return gelu ? "gelu_pytorch_tanh" : "silu";
+  if (is_among({"gemma", "t5", "grok"})) return "gelu_pytorch_tanh";
+  const bool silu = is_among(
+      {"llama", "mistral", "qwen", "olmo", "granite", "deepseek", "glm4", "smollm", "jamba"});
+  return silu ? "silu" : "";
 }
 
 std::string gguf_scoring(double gating_function) {
@@ -155,7 +161,7 @@ Config config_from_gguf(const GgufMetadata& metadata) {
   config.expert_count = to_count(number("expert_count"), "experts");
   config.top_k = to_count(number("expert_used_count"), "experts per token");
   const bool raw_by_default =
-      is_one_of(type, {"qwen2moe", "olmoe", "deepseek", "deepseek2", "jamba"});
+      is_one_of(type, {"qwen2moe", "olmoe", "deepseek", "deepseek2", "jamba", "llada-moe"});
   config.normalize = number("expert_weights_norm", raw_by_default ? 0 : 1) != 0;
   config.known_routing = routes_by_softmax(type);
   config.unsupported_routing =

@@ -56,7 +56,7 @@ Activation named_activation(const Config& config, bool gated, std::vector<std::s
   std::string name = config.activation;
   if (name.empty()) {
     name = gated ? "silu" : "relu";
-    notes.push_back("no config.json names the activation, so it is taken to be " + name);
+    notes.push_back("no setting names the activation, so it is taken to be " + name);
   }
   if (config.swiglu_limit > 0) {
     // Models differ in what they clamp, and only their type tells.

@@ -117,6 +117,12 @@ bool is_gguf_sidecar(const fs::path& file) {
   return name.ends_with(".gguf") && (contains(name, "mmproj") || name.starts_with("mtp-"));
 }
 
+/// "owner/model", where there is no folder "owner".
+bool looks_like_hub_name(const fs::path& path) {
+  return std::ranges::count(path.native(), '/') == 1 && path.is_relative() && path.has_filename() &&
+         !is_present(path.parent_path());
+}
+
 Location from_folder(const fs::path& folder) {
   // The order of preference is that of transformers.
   if (is_present(folder / "model.safetensors")) return from_file(folder / "model.safetensors");
@@ -139,7 +145,12 @@ Location from_folder(const fs::path& folder) {
 
 Location locate(const fs::path& path) {
   std::error_code ignored;
-  if (!is_present(path)) fail("there is no file or folder ", quote(path.string()));
+  if (!is_present(path)) {
+    fail("there is no file or folder ", quote(path.string()),
+         looks_like_hub_name(path) ? "; for a model on Hugging Face, name the folder that "
+                                     "'hf download' prints"
+                                   : "");
+  }
   if (fs::is_directory(path, ignored)) return from_folder(path);
   if (path.filename() == "config.json") {
     return from_folder(path.has_parent_path() ? path.parent_path() : ".");
