@@ -1,0 +1,276 @@
+// Makes up a call of an operator, and may spoil one of its views. Every view stays true to its
+// memory unless the operator has to refuse it. A refused call must leave its output untouched, and
+// an unspoiled one that is accepted must agree with the reference.
+#include <cstring>
+#include <deque>
+
+#include "fuzz/fuzz.hpp"
+#include "reference/elements.hpp"
+#include "reference/experts.hpp"
+#include "reference/matmul.hpp"
+#include "reference/quantize.hpp"
+#include "tests/support/array.hpp"
+#include "tests/support/data.hpp"
+#include "tests/support/executors.hpp"
+#include "tilefold/tilefold.hpp"
+
+namespace tilefold::fuzz {
+namespace {
+
+using test::Array;
+
+class Caller {
+ public:
+  explicit Caller(Bytes input) : choose_(input), random_(choose_.below(256)) {
+    const std::vector<Isa> isas = supported_isas();
+    context_.isa = isas[choose_.below(std::ssize(isas))];
+    context_.executor = &executor_;
+    context_.threads = choose_.one_in(32) ? -1 : static_cast<int>(choose_.below(6));
+    context_.tuning.fold = !choose_.one_in(4);
+    context_.tuning.row_schedule = enumerator(RowSchedule::split_columns);
+  }
+
+  void call() {
+    switch (choose_.below(6)) {
+      case 0:
+        return call_quantize();
+      case 1:
+        return call_route();
+      case 2:
+        return call_experts();
+      default:
+        return call_matmul();
+    }
+  }
+
+ private:
+  std::int64_t size() {
+    return choose_.one_in(2) ? choose_.below(70) : choose_.among({32, 1, 2, 8, 33, 130});
+  }
+
+  /// Now and then one past the last.
+  template <typename Enum>
+  Enum enumerator(Enum last) {
+    if (!choose_.one_in(64)) return choose_.up_to(last);
+    spoiled_ = true;
+    return static_cast<Enum>(static_cast<int>(last) + 1 + choose_.below(2) * 100);
+  }
+
+  Format any_format() { return choose_.up_to(Format::mxfp8_e5m2); }
+  Format float_format() {
+    return choose_.one_in(16) ? any_format() : choose_.up_to(Format::float16);
+  }
+  std::int64_t group_for(Format format) {
+    return format == Format::int8 ? choose_.among({0, 0, 32, 64, 16, 1, 7}) : 0;
+  }
+
+  const Array& output(Format format, const Shape& shape) {
+    const std::int64_t group = group_for(format);
+    return arrays_.emplace_back(format, shape, group, choose_.up_to(test::Layout::reversed));
+  }
+
+  View input(Format format, const Shape& shape) {
+    const MutableView view = output(format, shape).view();
+    const test::Texture texture = choose_.up_to(test::Texture::hostile);
+    reference::copy(test::random_tensor(random_, format, shape, texture, view.group), view);
+    return view;
+  }
+
+  /// With `checked`, another operand states the shape too, so it may grow beyond the memory.
+  template <typename Void>
+  BasicView<Void> maybe_spoiled(BasicView<Void> view, bool checked = true) {
+    if (spoiled_ || !choose_.one_in(16)) return view;
+    spoiled_ = true;
+    std::int64_t& dimension =
+        *choose_.among({&view.shape.columns, &view.shape.rows, &view.shape.matrices});
+    switch (choose_.below(8)) {
+      case 0:
+        dimension = checked ? choose_.extreme() : -1;
+        break;
+      case 1:
+        dimension /= 2;
+        break;
+      case 2:
+        view.shape.rank = static_cast<int>(choose_.below(6)) - 1;
+        break;
+      case 3:
+        view.data = nullptr;
+        break;
+      case 4:
+        view.scales = nullptr;
+        break;
+      case 5:
+        view.group = choose_.extreme();
+        break;
+      case 6:
+        *choose_.among({&view.strides.column, &view.strides.row, &view.scale_strides.row}) = 0;
+        break;
+      default:
+        view.format = static_cast<Format>(8 + choose_.below(248));
+    }
+    return view;
+  }
+
+  /// Exactly what was asked for, a byte less, or none.
+  void give_workspace(std::size_t bytes) {
+    if (bytes > 1 << 26 || choose_.one_in(2)) return;
+    workspace_ = test::Guarded(bytes - (bytes > 0 && choose_.one_in(8) ? 1 : 0));
+    context_.workspace = workspace_.bytes();
+  }
+
+  /// Whether there is a result to compare.
+  template <typename Operator>
+  bool attempt(const Array& out, const Operator& run) {
+    const MutableView view = maybe_spoiled(out.view());
+    const bool accepted = succeeds([&] { run(view); });
+    require(accepted || out.untouched(), "a refused call writes nothing");
+    return accepted && !spoiled_;
+  }
+
+  static void require_match(const std::optional<std::string>& mismatch) {
+    require(!mismatch, "the result is right: " + mismatch.value_or(""));
+  }
+
+  void call_quantize() {
+    const Shape shape = {1 + choose_.below(2), choose_.below(5), size()};
+    const View x = maybe_spoiled(input(float_format(), shape));
+    QuantizeOptions options{enumerator(ScaleRule::even)};
+    if (choose_.one_in(4)) {
+      options.smooth_scales = maybe_spoiled(input(float_format(), {shape.columns}));
+    }
+    const Array& out = output(any_format(), shape);
+    if (!attempt(out, [&](const MutableView& to) { quantize(x, to, options, context_); })) return;
+    const Tensor expected = reference::quantize(x, out.view().format, out.view().group, options);
+    require_match(reference::mismatch(expected.view(), out.view()));
+    const Array& back = output(float_format(), shape);
+    const View q = maybe_spoiled(out.view());
+    attempt(back, [&](const MutableView& to) { dequantize(q, to, context_); });
+  }
+
+  void call_route() {
+    const Shape shape = {choose_.below(5), size()};
+    const std::int64_t top_k = choose_.below(6);
+    std::vector<std::int32_t> ids(shape.rows * top_k + (choose_.one_in(16) ? 1 : 0));
+    std::vector<float> weights(shape.rows * top_k);
+    const View logits = maybe_spoiled(input(float_format(), shape), false);
+    route(logits, ids, weights,
+          {choose_.one_in(16) ? choose_.extreme() : top_k, choose_.one_in(2)});
+    for (const std::int32_t id : ids) require(id >= -1 && id < shape.columns, "an id is valid");
+  }
+
+  void call_experts() {
+    const std::int64_t count = 1 + choose_.below(4);
+    const std::int64_t hidden = size();
+    const std::int64_t inner = size();
+    const std::int64_t tokens = choose_.below(6);
+    ExpertsOptions options{enumerator(ActivationKind::swiglu_clamped)};
+    options.input_format = enumerator(InputFormat::mxfp8_e5m2);
+    const std::int64_t rows = is_gated(options.activation.kind) ? 2 * inner : inner;
+    const View gate_up = input(any_format(), {count, rows, hidden});
+    const View down = input(any_format(), {count, hidden, inner + (choose_.one_in(32) ? 1 : 0)});
+    if (choose_.one_in(2)) {
+      options.gate_up_bias = maybe_spoiled(input(float_format(), {count, rows}));
+    }
+    if (choose_.one_in(2)) {
+      options.down_bias = maybe_spoiled(input(float_format(), {count, hidden}));
+    }
+    const Gated gated = enumerator(Gated::interleaved);
+    const Experts layer(pack(gate_up, {gated}, context_), pack(down, {}, context_), options);
+
+    const std::int64_t top_k = choose_.below(4);
+    std::vector<std::int32_t> ids(tokens * top_k);
+    for (std::int32_t& id : ids) {
+      id = static_cast<std::int32_t>(choose_.one_in(64) ? choose_.extreme()
+                                                        : choose_.below(count + 2) - 1);
+    }
+    const std::vector<float> weights(ids.size() + (choose_.one_in(32) ? 1 : 0), 0.75F);
+    const Routing routing{ids, weights, choose_.one_in(32) ? choose_.extreme() : top_k};
+    const View x = maybe_spoiled(input(float_format(), {tokens, hidden}));
+    const Array& out = output(float_format(), {tokens, hidden});
+    const auto run = [&](const MutableView& to) {
+      give_workspace(layer.workspace_size(x.shape.rows, routing.top_k, context_));
+      layer(x, routing, to, context_);
+    };
+    if (!attempt(out, run)) return;
+    require_match(
+        reference::mismatch(reference::experts(x, gate_up, down, routing, options, gated), out));
+  }
+
+  std::vector<std::int64_t> group_list(Groups::Kind kind, std::int64_t count, std::int64_t total) {
+    std::vector<std::int64_t> list;
+    std::int64_t end = 0;
+    for (std::int64_t group = 0; group < count; ++group) {
+      const std::int64_t length = choose_.below(total - end + 1);
+      end += length;
+      if (kind == Groups::Kind::pairs) list.push_back(choose_.below(count));
+      list.push_back(kind == Groups::Kind::ends ? end : length);
+    }
+    for (std::int64_t& entry : list) {
+      if (choose_.one_in(16)) entry = choose_.one_in(2) ? choose_.extreme() : entry + 1;
+    }
+    if (choose_.one_in(16)) list.resize(choose_.below(8));
+    return list;
+  }
+
+  MatmulOptions matmul_options(std::int64_t groups, std::int64_t n) {
+    MatmulOptions options{enumerator(InputFormat::mxfp8_e5m2), enumerator(ScaleRule::even)};
+    if (choose_.one_in(2)) options.activation = enumerator(ActivationKind::swiglu_clamped);
+    if (choose_.one_in(2)) {
+      options.bias = maybe_spoiled(
+          input(choose_.up_to(Format::int32), choose_.one_in(2) ? Shape{groups, n} : Shape{n}));
+    }
+    return options;
+  }
+
+  void call_matmul() {
+    enum class Split : std::uint8_t { none, along_m, along_k };
+    const Split split = choose_.up_to(Split::along_k);
+    const std::int64_t count = split == Split::none ? 1 : choose_.below(5);
+    const std::int64_t m = choose_.below(choose_.one_in(8) ? 40 : 9);
+    const std::int64_t n = size();
+    const std::int64_t k = size();
+    const View w = input(any_format(), split == Split::along_m ? Shape{count, n, k} : Shape{n, k});
+    const Gated gated = enumerator(Gated::interleaved);
+    const PackedWeights packed = pack(maybe_spoiled(w, false), {gated}, context_);
+    const View a = maybe_spoiled(input(any_format(), {m, k}));
+    const Groups::Kind kind = enumerator(Groups::Kind::pairs);
+    const std::vector<std::int64_t> list = group_list(kind, count, split == Split::along_k ? k : m);
+    const Groups groups{kind, list};
+    MatmulOptions options = matmul_options(count, n);
+    const std::int64_t columns = is_gated(options.activation.kind) ? n / 2 : n;
+    const Shape shape = split == Split::along_k ? Shape{count, m, columns} : Shape{m, columns};
+    if (choose_.one_in(4)) options.residual = maybe_spoiled(input(float_format(), shape));
+    const Array& out = output(any_format(), shape);
+
+    const auto run = [&](const MutableView& to) {
+      if (split == Split::along_m) {
+        give_workspace(workspace_size(a, packed, groups, to, options, context_));
+        return grouped_matmul(a, packed, groups, to, options, context_);
+      }
+      give_workspace(workspace_size(a, packed, to, options, context_));
+      if (split == Split::none) return matmul(a, packed, to, options, context_);
+      grouped_matmul_k(a, packed, groups, to, options, context_);
+    };
+    if (!attempt(out, run)) return;
+    const Stage last = out.view().format == Format::int32 ? Stage::sum : Stage::residual;
+    const reference::Expected expected =
+        split == Split::none      ? reference::matmul(a, w, options, gated, last)
+        : split == Split::along_m ? reference::grouped_matmul(a, w, groups, options, gated, last)
+                                  : reference::grouped_matmul_k(a, w, groups, options, gated, last);
+    require_match(reference::mismatch(expected, out, options.scale_rule));
+  }
+
+  Choices choose_;
+  test::Random random_;
+  test::TestExecutor executor_{5, test::Order::reversed};
+  Context context_;
+  test::Guarded workspace_;
+  std::deque<Array> arrays_;
+  bool spoiled_ = false;
+};
+
+}  // namespace
+
+void operators(Bytes input) { Caller(input).call(); }
+
+}  // namespace tilefold::fuzz

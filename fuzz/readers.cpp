@@ -1,0 +1,106 @@
+// The targets whose input is a file. They parse it in place, where ASan guards both its ends.
+#include <algorithm>
+#include <stdexcept>
+
+#include "checkpoint/conversion.hpp"
+#include "checkpoint/layer.hpp"
+#include "checkpoint/npy.hpp"
+#include "fuzz/fuzz.hpp"
+
+namespace tilefold::fuzz {
+namespace {
+
+void read_tensors(std::vector<detail::StoredTensor> tensors, Bytes file, detail::Store& store) {
+  for (detail::StoredTensor& tensor : tensors) {
+    const std::int64_t offset = tensor.bytes.data() - file.data();
+    require(offset >= 0 && offset + tensor.bytes.size() <= file.size(), "a tensor is in its file");
+    store.add(std::move(tensor));
+  }
+  read_everything(store);
+}
+
+void read_projection(const detail::Projection& projection) {
+  const detail::StoredWeights& stored = projection.first();
+  const Shape shape = projection.shape();
+  Tensor matrix(stored.format, {shape.rows, shape.columns}, stored.group);
+  for (std::int64_t expert = 0; expert < shape.matrices; ++expert) {
+    projection.read(expert, matrix, ScaleRule::floor, {.threads = 1});
+  }
+  projection.read_bias(0, shape.matrices);
+}
+
+void read_layer(const detail::Layer& layer) {
+  // Once a layer has been described as able to run, nothing in it may be refused.
+  require(succeeds([&] {
+            read_projection(layer.gate_up);
+            read_projection(layer.down);
+            if (layer.router.weights) detail::read_all(*layer.router.weights);
+          }),
+          "a resolved layer can be read");
+}
+
+}  // namespace
+
+void require(bool holds, const std::string& claim) {
+  if (!holds) throw std::logic_error("it does not hold that " + claim);
+}
+
+void read_everything(const detail::Store& store) {
+  set_threads(1);
+  for (const detail::Stack& stack : detail::find_stacks(store)) {
+    for (const auto& layer : stack.layers) {
+      succeeds([&] { read_layer(detail::resolve_layer(store, layer.second)); });
+    }
+  }
+  detail::plan_conversion(store,
+                          {.format = store.tensors.size() % 2 == 0 ? Format::int8 : Format::mxfp4});
+}
+
+void safetensors(Bytes input) {
+  detail::Safetensors contents = detail::parse_safetensors(input);
+  detail::Store store;
+  if (!contents.config.empty()) {
+    store.config = detail::parse_config(std::as_bytes(std::span(contents.config)));
+  }
+  read_tensors(std::move(contents.tensors), input, store);
+}
+
+void gguf(Bytes input) {
+  detail::Gguf contents = detail::parse_gguf(input);
+  detail::Store store;
+  store.gguf = true;
+  store.config = detail::config_from_gguf(contents.metadata);
+  read_tensors(std::move(contents.tensors), input, store);
+}
+
+void npy(Bytes input) {
+  const detail::FloatArray array = detail::parse_npy(input);
+  require(std::ssize(array.values) == detail::count_elements("", array.shape), "the shape fits");
+  std::string file = detail::npy_header(array.shape);
+  file += detail::as_text(std::as_bytes(std::span(array.values)));
+  require(succeeds([&] {
+            require(detail::parse_npy(std::as_bytes(std::span(file))).shape == array.shape,
+                    "a written array keeps its shape");
+          }),
+          "a written array can be read");
+}
+
+// The three kinds of JSON file.
+void config(Bytes input) {
+  succeeds([&] { detail::parse_tensor_schemes(input); });
+  succeeds([&] {
+    for (const auto& entry : detail::parse_shard_index(input)) {
+      const std::string path = (std::filesystem::path("/model") / entry.second).lexically_normal();
+      require(path.starts_with("/model/"), "a shard stays in its folder");
+    }
+  });
+  const detail::Config before = detail::parse_config(input);
+  const std::string text = detail::with_quantization_config(detail::as_text(input), {}, {});
+  detail::Config after;
+  require(succeeds([&] { after = detail::parse_config(std::as_bytes(std::span(text))); }) &&
+              after.quant_method == "compressed-tensors" && after.top_k == before.top_k &&
+              after.activation == before.activation,
+          "quantizing keeps the settings and adds its own");
+}
+
+}  // namespace tilefold::fuzz

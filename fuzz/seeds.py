@@ -1,0 +1,73 @@
+"""Writes a few valid inputs for each fuzz target: `python fuzz/seeds.py FOLDER`."""
+
+import json
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+from safetensors.numpy import save_file
+
+CONFIG = {
+    "model_type": "qwen3_moe",
+    "hidden_act": "silu",
+    "num_experts": 2,
+    "num_experts_per_tok": 1,
+    "norm_topk_prob": True,
+    "time_step_limit": [0.0, float("inf")],
+    "text_config": {"swiglu_limit": 7.0, "feed_forward_proj": "gated-gelu", "n_group": 1},
+    "quantization_config": {
+        "quant_method": "compressed-tensors",
+        "config_groups": {"group_0": {"weights": {"group_size": 32}}},
+    },
+}
+
+
+def write_safetensors(folder: Path) -> None:
+    floats = {
+        "h.0.gate_up_proj": np.ones((2, 2, 2), np.float16),
+        "h.0.down_proj": np.ones((2, 2, 1), np.float32),
+        "h.0.gate.weight": np.ones((2, 2), np.float16),
+        "empty": np.ones((0, 3), np.int64),
+    }
+    save_file(floats, folder / "floats", {"tilefold.config": '{"num_experts_per_tok":1}'})
+    for name, codes, scales in (("int8", np.int8, np.float32), ("mxfp4", np.uint8, np.uint8)):
+        columns = 2 if name == "int8" else 1
+        tensors = {f"w{i}.weight": np.ones((2, columns), codes) for i in (1, 2, 3)}
+        tensors |= {f"w{i}.weight_scale": np.ones((2, 1), scales) for i in (1, 2, 3)}
+        save_file(tensors, folder / name)
+
+
+def write_gguf(folder: Path) -> None:
+    for kind, size in (("F16", 2), ("Q8_0", 32), ("MXFP4", 32)):
+        dtype = gguf.GGMLQuantizationType[kind]
+        writer = gguf.GGUFWriter(folder / kind, "gpt-oss")
+        writer.add_custom_alignment(8)
+        writer.add_expert_used_count(1)
+        writer.add_array("nested", [["a", "b"], [1.5]])
+        for name in ("gate", "up", "down"):
+            data = gguf.quants.quantize(np.ones((1, size, size), np.float32), dtype)
+            writer.add_tensor(f"blk.0.ffn_{name}_exps.weight", data, raw_dtype=dtype)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+
+
+def main(root: Path) -> None:
+    for name in ("safetensors", "gguf", "npy", "config", "layers", "operators"):
+        (root / name).mkdir(parents=True, exist_ok=True)
+    write_safetensors(root / "safetensors")
+    write_gguf(root / "gguf")
+    for index, dtype in enumerate(("<f2", ">f4", "<f8")):
+        np.save(root / "npy" / f"{index}.npy", np.ones((2, 3), dtype, order="F" if index else "C"))
+    (root / "config" / "config").write_text(json.dumps(CONFIG))
+    (root / "config" / "index").write_text(json.dumps({"weight_map": {"a": "./x/y.safetensors"}}))
+    random = np.random.default_rng(0)
+    for index in range(50):
+        for name in ("layers", "operators"):
+            (root / name / str(index)).write_bytes(random.bytes(128))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
