@@ -31,6 +31,7 @@ nb::tuple borrow(const nb::ndarray<Traits...>& source) {
   if (width != 8 && width != 16 && width != 32 && width != 64) {
     detail::fail("elements of ", width, " bits are not supported");
   }
+  if (source.data() == nullptr && source.size() > 0) detail::fail("the array has no memory");
   const dtype bits{static_cast<std::uint8_t>(nb::dlpack::dtype_code::UInt),
                    static_cast<std::uint8_t>(width), 1};
   return nb::make_tuple(reinterpret<nb::numpy, Traits...>(source, bits),

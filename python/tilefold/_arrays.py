@@ -82,6 +82,8 @@ def _tensor_capsule(tensor: Any, name: str, writable: bool) -> object:
         raise Error(f"{name} is on {tensor.device}, where this call expects the CPU")
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise Error(f"{name} is not a dense tensor")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise Error(f"{name} is a {type(tensor).__name__}, whose memory need not hold its values")
     if writable:
         if tensor.requires_grad or tensor.is_neg():
             raise Error(f"{name} cannot be written: it requires grad or is lazily negated")

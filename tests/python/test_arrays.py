@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from torch._subclasses import FakeTensorMode
 
 import tilefold
 from tilefold import Error, Quantized
@@ -187,6 +188,12 @@ def test_tensors_with_autograd_state(normal, w):
         assert torch.equal(tilefold.matmul(x.clone(), w, out=torch.empty(3, 6)), wanted)
 
 
+def offloaded(tensor):
+    """As FSDP leaves a parameter between uses."""
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
 @pytest.mark.parametrize(
     ("array", "message"),
     [
@@ -196,6 +203,8 @@ def test_tensors_with_autograd_state(normal, w):
         (np.ma.zeros(40, np.float32), "masked"),
         (np.zeros((), np.float32), "at least one dimension"),
         (torch.zeros(40, device="meta"), "is on meta"),
+        (FakeTensorMode().from_tensor(torch.zeros(41)[1:]), "is a FakeTensor"),
+        (offloaded(torch.zeros(40)), "has no memory"),
         (torch.zeros(40).to_sparse(), "not a dense tensor"),
         (torch.zeros(40, dtype=torch.complex128), "128 bits"),
         (Foreign(np.zeros(40, np.float32), device=2), "device type 2"),
