@@ -86,6 +86,7 @@ def test_linear_drops_in(dtype, format, error):
     assert torch.equal(layer(x[1, 2]), got[1, 2])
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_the_direct_call_equals_the_operator_and_tracers_still_see_it():
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -99,6 +100,18 @@ def test_the_direct_call_equals_the_operator_and_tracers_still_see_it():
     with torch.no_grad():
         assert torch.equal(model(x), wanted)
         assert torch.equal(make_fx(model)(torch.zeros(3, 32))(x), wanted)
+        assert torch.equal(torch.vmap(first)(x), first(x))
+
+
+def test_weight_has_a_shape_and_a_type_but_no_values():
+    layer = Linear.from_float(nn.Linear(8, 4, dtype=torch.float16))
+    assert (layer.weight.shape, layer.weight.dtype) == ((4, 8), torch.float16)
+    assert layer.bfloat16().weight.dtype == torch.bfloat16
+    run = torch.compile(lambda x: layer(x.to(layer.weight.dtype)), fullgraph=True, backend="eager")
+    assert run(torch.ones(8)).dtype == torch.bfloat16
+    for use in (lambda w: w @ torch.ones(8), lambda w: nn.functional.linear(torch.ones(8), w)):
+        with pytest.raises(tilefold.Error, match="cannot be used as a tensor"):
+            use(layer.weight)
 
 
 def test_backward_is_an_error_and_not_a_zero_gradient():

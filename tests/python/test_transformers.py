@@ -153,6 +153,12 @@ def test_skip_matches_whole_parts_of_names():
     assert list(swapped(model)) == [f"model.layers.{i}.mlp.experts" for i in range(11) if i != 1]
 
 
+def test_layers_that_a_model_keeps_in_float32_stay():
+    config = transformers.T5Config(vocab_size=96, d_model=8, d_kv=4, d_ff=8, num_layers=1)
+    model = convert(transformers.T5EncoderModel(config))
+    assert {name.rpartition(".")[2] for name in swapped(model)} == {"q", "k", "v", "o", "wi"}
+
+
 def test_a_clamped_gate_is_found_by_its_values():
     from transformers.models.deepseek_v4 import modeling_deepseek_v4 as deepseek
 

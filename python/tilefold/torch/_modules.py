@@ -4,6 +4,9 @@ The weights are the modules' extra state, so `state_dict` and `load_state_dict` 
 model to another, and saving raises an error where it would otherwise leave them out.
 """
 
+import dataclasses
+from typing import Any, NoReturn
+
 import torch
 from torch import Tensor, nn
 
@@ -29,6 +32,22 @@ def packed_as(
     return tilefold.pack(weights, gated=gated, threads=threads)
 
 
+@dataclasses.dataclass(frozen=True)
+class WeightOutline:
+    """What models ask of a layer's `.weight`, as in `layer(x.to(layer.weight.dtype))`."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+
+    @classmethod
+    def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise tilefold.Error(
+            "the weight of a tilefold.torch.Linear is packed, and cannot be used as a tensor. "
+            "If a transformers model does that, name the layer in skip="
+        )
+
+
 class Linear(nn.Module):
     """A drop-in `torch.nn.Linear` for inference. The result has the type of the input.
 
@@ -38,9 +57,11 @@ class Linear(nn.Module):
         activation: Applied to the result in the same pass. A gated one halves `out_features`.
         input_format: What becomes of the input, as for `tilefold.matmul`.
         scale_rule: For an MX `input_format`.
+        dtype: What `weight.dtype` says. It follows `Module.to`, and changes no result.
     """
 
     bias: Tensor | None
+    _like: Tensor
 
     def __init__(
         self,
@@ -50,18 +71,21 @@ class Linear(nn.Module):
         activation: str | tilefold.Activation | None = None,
         input_format: str = "precise",
         scale_rule: str = "floor",
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         if len(weight.shape) != 2:
             raise tilefold.Error(f"Linear: weight must be [N, K], not {weight.shape}")
+        self._shape = torch.Size(weight.shape)
         self.in_features = weight.shape[-1]
         self.out_features = result_columns(weight, activation)
         self.activation = as_activation(activation)
         self.input_format = input_format
         self.scale_rule = scale_rule
-        self.weight = weight
+        self.packed = weight
         self._handle = handle(weight)
         self.register_buffer("bias", None if bias is None else bias.detach().clone())
+        self.register_buffer("_like", torch.empty(0, dtype=dtype, device="cpu"), persistent=False)
 
     @classmethod
     def from_float(
@@ -75,7 +99,15 @@ class Linear(nn.Module):
     ) -> "Linear":
         """Quantizes a `torch.nn.Linear` as `tilefold.quantize` would. None keeps the floats."""
         weight = packed_as(linear.weight, format, group, scale_rule)
-        return cls(weight, linear.bias, input_format=input_format, scale_rule=scale_rule)
+        dtype = linear.weight.dtype
+        return cls(
+            weight, linear.bias, input_format=input_format, scale_rule=scale_rule, dtype=dtype
+        )
+
+    @property
+    def weight(self) -> WeightOutline:
+        """Only the shape, type and device. The values are in `packed`."""
+        return WeightOutline(self._shape, self._like.dtype, self._like.device)
 
     def forward(self, input: Tensor) -> Tensor:
         """`[..., in_features]` to `[..., out_features]`."""
@@ -83,7 +115,7 @@ class Linear(nn.Module):
         if is_unobserved(input):
             result = tilefold.matmul(
                 input,
-                self.weight,
+                self.packed,
                 self.bias,
                 self.activation,
                 format_of(input.dtype),
@@ -108,17 +140,17 @@ class Linear(nn.Module):
         return result
 
     def get_extra_state(self) -> tilefold.PackedWeights:
-        return self.weight
+        return self.packed
 
     def set_extra_state(self, state: tilefold.PackedWeights) -> None:
-        if state.shape != self.weight.shape:
-            raise tilefold.Error(f"Linear: weights of {state.shape} for {self.weight.shape}")
-        self.weight, self._handle = state, handle(state)
+        if state.shape != self.packed.shape:
+            raise tilefold.Error(f"Linear: weights of {state.shape} for {self.packed.shape}")
+        self.packed, self._handle = state, handle(state)
 
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}, format={self.weight.format}, "
+            f"bias={self.bias is not None}, format={self.packed.format}, "
             f"input_format={self.input_format}"
         )
 

@@ -50,6 +50,8 @@ def is_unobserved(x: Tensor) -> bool:
         or type(x) is not Tensor
         or x.is_meta
         or torch.overrides.has_torch_function((x,))
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
         or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
     )
 

@@ -45,7 +45,9 @@ class Recipe:
     def chosen(self, model: nn.Module) -> list[str]:
         """The names of the layers to swap."""
         head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
-        skip = [self.skip] if isinstance(self.skip, str) else self.skip
+        skip = [self.skip] if isinstance(self.skip, str) else list(self.skip)
+        # transformers' own quantizers leave the layers that a model wants in full precision.
+        skip += getattr(model, "_keep_in_fp32_modules", None) or ()
         return [
             name
             for name, module in model.named_modules()
@@ -57,12 +59,12 @@ class Recipe:
         ]
 
     def linear(
-        self, weights: Tensor | tilefold.Quantized, bias: Tensor | None
+        self, weights: Tensor | tilefold.Quantized, bias: Tensor | None, dtype: torch.dtype
     ) -> tilefold.torch.Linear:
         format = self.linear_format or self.format
         packed = packed_as(weights, format, self.group_for(format), self.scale_rule)
         return tilefold.torch.Linear(
-            packed, bias, input_format=self.input_format, scale_rule=self.scale_rule
+            packed, bias, input_format=self.input_format, scale_rule=self.scale_rule, dtype=dtype
         )
 
     def experts(self, layer: _layers.ExpertLayer) -> tilefold.torch.Experts:
@@ -108,7 +110,8 @@ def swap_layers(model: nn.Module, recipe: Recipe, report: Report) -> None:
         if _layers.is_experts(module):
             model.set_submodule(name, recipe.experts(_layers.read_experts(name, module)))
         else:
-            model.set_submodule(name, recipe.linear(_layers.linear_weights(module), module.bias))
+            weights = _layers.linear_weights(module)
+            model.set_submodule(name, recipe.linear(weights, module.bias, weights.dtype))
     report(len(names), len(names))
 
     unknown = {
@@ -138,7 +141,8 @@ def convert(
 ) -> Model:
     """Swaps a float model's expert and linear layers for Tilefold's, in place, and returns it.
 
-    Routers and embeddings stay as they are. If a layer cannot be swapped, none is.
+    Routers, embeddings and the layers that the model asks to keep in float32 stay as they are. If
+    a layer cannot be swapped, none is.
 
     Args:
         format: What the weights become, as for `tilefold.quantize`. None keeps the floats.

@@ -55,7 +55,7 @@ class _Reader:
         """Quantized weights can only be read here, so they are taken even if not `wanted`."""
         scales = {each for each in self.unclaimed if each.startswith(f"{name}.")}
         stored = self._tensors.get(f"{name}.weight")
-        shape = tuple(module.weight.shape)
+        shape, dtype = tuple(module.weight.shape), module.weight.dtype
         if type(module) is not nn.Linear or not (scales or (wanted and stored is not None)):
             return None
         self.unclaimed -= scales
@@ -66,7 +66,7 @@ class _Reader:
                 raise tilefold.Error(
                     f"{name} is {tuple(weights.shape)} in the checkpoint, but {shape} in the model"
                 )
-            return self._recipe.linear(weights, gap.bias)
+            return self._recipe.linear(weights, gap.bias, dtype)
 
         return _Gap(fill, module.bias)
 
