@@ -33,8 +33,12 @@ def isolated(bench: list[str], rate: float | None = None) -> list[str]:
 
 def balanced_rate(bench: list[str]) -> float:
     """The bits per second at which both ranks' data takes as long as the arithmetic."""
-    trial = subprocess.run(isolated([*bench, "--json"]), stdout=subprocess.PIPE, check=True)
-    result = json.loads(trial.stdout)
+    unwanted = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for option in ("--seconds", "--chunks", "--trace", "--svg"):
+        unwanted.add_argument(option)
+    unwanted.add_argument("--json", action="store_true")
+    trial = [*unwanted.parse_known_args(bench)[1], "--json", "--seconds", "1", "--chunks", "0"]
+    result = json.loads(subprocess.check_output(isolated(trial)))
     if result["operator"] == "experts":
         model = result["measured"][-1]["model"]
         sent = model["transfer_seconds"] * result["link"]["bytes_per_second"]

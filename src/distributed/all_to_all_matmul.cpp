@@ -20,7 +20,8 @@ class GatheringMatmul {
         x_(x),
         out_(out),
         ring_(op, communicator, pipeline, a_, w, options, context),
-        exchange_(communicator, context, ring_.lanes() + 1),
+        // Side by side, the ring's first chunk would arrive together with its last.
+        exchange_(communicator, context, ring_.lanes() + 1, Delivery::in_turn),
         multiplier_(op, w, options),
         scale_rule_(options.scale_rule),
         slices_(communicator.size()) {

@@ -8,10 +8,16 @@ namespace {
 /// Asking a socket for news takes about a microsecond.
 constexpr std::chrono::microseconds poll_interval{100};
 
+/// Past its eager limit, which is 64 KiB on TCP in Open MPI, a message waits for a handshake and
+/// then takes turns with the others. Pieces below that limit leave at once and in order. Only a
+/// huge message gets longer ones.
+constexpr Index piece_bytes = Index{60} << 10;
+constexpr Index most_pieces = 1024;
+
 }  // namespace
 
-Lane::Lane(const Communicator& communicator, int index)
-    : communicator_(&communicator), tag_(index / 2) {
+Lane::Lane(const Communicator& communicator, int index, Delivery delivery)
+    : communicator_(&communicator), tag_(index / 2), delivery_(delivery) {
   event_.worker = -1 - index;
   requests_.reserve(2 * std::size_t(communicator.size()));
 }
@@ -25,7 +31,9 @@ void Lane::open(const char* phase, Range rows) {
 template <typename Byte, typename Start>
 void Lane::post(const Start& start, int peer, Byte* address, Index bytes) {
   if (requests_.empty()) event_.begin = std::chrono::steady_clock::now();
-  const Index limit = communicator_->message_limit;
+  const Index piece =
+      delivery_ == Delivery::in_turn ? std::max(piece_bytes, divide_up(bytes, most_pieces)) : bytes;
+  const Index limit = std::min(piece, communicator_->message_limit);
   for (Index done = 0; done < bytes; done += limit) {
     start(address + done, int(std::min(limit, bytes - done)), MPI_BYTE, peer, tag_,
           communicator_->handle(), &requests_.emplace_back(MPI_REQUEST_NULL));
@@ -40,7 +48,8 @@ void Lane::receive(int peer, void* to, Index bytes) {
   post(MPI_Irecv, peer, static_cast<std::byte*>(to), bytes);
 }
 
-Exchange::Exchange(Communicator& communicator, const Context& context, Index lanes)
+Exchange::Exchange(Communicator& communicator, const Context& context, Index lanes,
+                   Delivery delivery)
     : communicator_(communicator), callers_(context), context_(context) {
   context_.trace = [this](const TraceEvent& event) { after_tile(event); };
   context_.workspace = {};  // its size depends on the other ranks, so no caller could know it
@@ -50,7 +59,7 @@ Exchange::Exchange(Communicator& communicator, const Context& context, Index lan
     schedule = RowSchedule::split_columns;
   }
   lanes_.reserve(lanes);
-  for (int index = 0; index < lanes; ++index) lanes_.emplace_back(communicator, index);
+  for (int index = 0; index < lanes; ++index) lanes_.emplace_back(communicator, index, delivery);
 }
 
 bool Exchange::ended(Lane& lane) {

@@ -16,10 +16,13 @@
 
 namespace tilefold::detail {
 
+/// How messages that are posted together share the link. Taking turns costs a little more.
+enum class Delivery : std::uint8_t { side_by_side, in_turn };
+
 /// Messages that are waited for together. Between two ranks, those of one tag arrive in order.
 class Lane {
  public:
-  Lane(const Communicator& communicator, int index);
+  Lane(const Communicator& communicator, int index, Delivery delivery);
 
   /// Names the messages that follow, for the trace. The earlier ones must have ended.
   void open(const char* phase, Range rows = {});
@@ -34,6 +37,7 @@ class Lane {
 
   const Communicator* communicator_;
   int tag_;
+  Delivery delivery_;
   std::vector<MPI_Request> requests_;
   TraceEvent event_;
 };
@@ -41,7 +45,8 @@ class Lane {
 class Exchange {
  public:
   /// Lanes come in pairs that share a tag, so what is sent in lane 1 is received in lane 0 or 1.
-  Exchange(Communicator& communicator, const Context& context, Index lanes);
+  Exchange(Communicator& communicator, const Context& context, Index lanes,
+           Delivery delivery = Delivery::side_by_side);
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
 

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <map>
+#include <tuple>
 #include <utility>
 
 #include "distributed/communicator.hpp"
@@ -45,15 +47,19 @@ struct Batch {
 /// One layer twice: whole, and spread over the ranks.
 class Layers {
   static constexpr int64_t inner = 45;
-  Random random_{5};
   Spec spec_;
   Tensor gate_up_ = draw(spec_.weights, {spec_.experts, 2 * inner, spec_.hidden}, spec_.group);
   Tensor down_ = draw(spec_.weights, {spec_.experts, spec_.hidden, inner}, spec_.group);
   Tensor gate_up_bias_ = draw(Format::float32, {spec_.experts, 2 * inner});
   Tensor down_bias_ = draw(Format::float32, {spec_.experts, spec_.hidden});
 
-  Tensor draw(Format format, const Shape& shape, int64_t group = 0) {
-    return random_tensor(random_, format, shape, Texture::rare_scales, group);
+  /// Drawing takes longer than testing, so each tensor is kept.
+  static const Tensor& draw(Format format, const Shape& shape, int64_t group = 0) {
+    Random random(shape.rows);
+    static std::map<std::tuple<Format, std::string, int64_t>, Tensor> drawn;
+    const auto [entry, is_new] = drawn.try_emplace({format, to_string(shape), group});
+    if (is_new) entry->second = random_tensor(random, format, shape, Texture::rare_scales, group);
+    return entry->second;
   }
 
   Experts part(Range range) const {

@@ -195,10 +195,12 @@ TEST(Matmuls, DoNotDependOnThreadsOrOnWhoArrivesFirst) {
                       std::this_thread::sleep_for(std::chrono::microseconds(200));
                     }};
   const Context context{.threads = 1 + rank() % 2, .executor = rank() == 0 ? &executor : nullptr};
-  for (const Pipeline pipeline : {Pipeline{}, Pipeline{7, 2}}) {
+  const Operands gather = gather_operands({}, 300, 512 / ranks(), 64);
+  const Operands scatter = scatter_operands({}, 300, 24);
+  for (const Pipeline pipeline : {Pipeline{}, Pipeline{1}, Pipeline{7, 2}}) {
     const Call call{.options = {.steps = {&dawdle, 1}}, .pipeline = pipeline, .context = context};
-    check_gather(gather_operands({}, 300, 256, 64), call);
-    check_scatter(scatter_operands({}, 300, 24), call);
+    check_gather(gather, call);
+    check_scatter(scatter, call);
   }
 }
 

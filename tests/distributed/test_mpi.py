@@ -106,3 +106,36 @@ def test_the_benchmark_sweeps_chunks_and_traces_both_ranks(operator, tmp_path):
     events = json.loads(trace.read_text())["traceEvents"]
     received = [(it["pid"], it["args"]["first_row"]) for it in events if it["name"] == "receive"]
     assert sorted(received) == [(pid, row) for pid in (1, 2) for row in (0, 4, 8)]
+
+
+def test_the_benchmark_checks_its_model_and_projects_a_layer(tmp_path):
+    svg = tmp_path / "timeline.svg"
+    options = ["--model", "qwen3-30b-a3b", "--tokens", 2, "--seconds", 0, "--svg", svg]
+    result = mpirun(2, COMMAND, "bench-mpi", "experts", "--json", *options)
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert [case["tokens"] for case in report["measured"]] == [2]
+    assert [case["ranks"] for case in report["projected"]] == [8, 16, 32, 64, 128]
+    assert "receive results" in svg.read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [(["--k", 33], "K must be 2 times H"), (["--chunks=-1"], "chunks must be at least 0")],
+)
+def test_the_benchmark_refuses_once(options, words):
+    result = mpirun(2, COMMAND, "bench-mpi", "--m", 4, "--n", 4, *options)
+    assert result.returncode == 2
+    assert result.stderr.count(words) == 1
+
+
+def test_the_overlap_script_runs_over_tcp_in_its_own_namespace():
+    if not shutil.which("tc") or run("unshare", "--net", "--map-root-user", "true").returncode:
+        pytest.skip("needs iproute2 and network namespaces")
+    script = Path(__file__).parents[2] / "scripts" / "overlap.py"
+    options = ["--m", 256, "--n", 8, "--k", 1024, "--chunks", 2, "--seconds", 0, "--json"]
+    result = run(sys.executable, script, "--mbit", 1000, COMMAND, *options)
+    if "qdisc kind is unknown" in result.stderr:
+        pytest.skip("this kernel has no tbf")
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["bytes"] == 256 * (512 + 4)
