@@ -3,6 +3,7 @@
 `name` is always what an error calls the argument, such as "npu_quant_matmul: x2".
 """
 
+import itertools
 from typing import TypeAlias
 
 import torch
@@ -153,6 +154,16 @@ def activations(x: Tensor, format: str, scale: Tensor | None, scale_name: str) -
     return _from_paired(_bytes(x, "x"), checked(scale, scale_name, 3), format, k, scale_name)
 
 
+def _transposed(weight: Tensor) -> Tensor:
+    """With K contiguous, which packs faster. PyTorch copies in blocks only a matrix at a time."""
+    if weight.stride(-2) == 1:
+        return weight.mT
+    result = weight.new_empty(weight.mT.shape)
+    for index in itertools.product(*map(range, weight.shape[:-2])):
+        result[index].copy_(weight[index].mT)
+    return result
+
+
 def weights(
     weight: Tensor, format: str, scale: Tensor | None, k: int, name: str, scale_name: str
 ) -> Quantized:
@@ -162,10 +173,10 @@ def weights(
         n = scale.shape[-1] if scale.shape[-1] > 1 else None
         if is_nz(weight, k, n):
             weight = from_nz(weight, k, n or weight.shape[-4] * _NZ_COLUMNS)
-        data = weight.mT
+        data = _transposed(weight)
     else:
         scale = checked(scale, scale_name, 3).transpose(-3, -2)
-        data = _bytes(weight, name).mT
+        data = _transposed(_bytes(weight, name))
         if format == "mxfp4" and data.shape[-2] != scale.shape[-3]:
             # The nibbles pair up along N, unless the tensor is the transpose of an [N, K] one.
             data = _pack_nibbles(_unpack_nibbles(data.mT).mT)
