@@ -29,8 +29,9 @@ class DumpFile {
         for (StoredTensor& tensor : detail::parse_safetensors(bytes).tensors) {
           if (only.empty() || tensor.name == only) tensors_[tensor.name] = tensor;
         }
-        if (tensors_.empty())
+        if (tensors_.empty()) {
           detail::fail("there is no tensor ", only.empty() ? "" : detail::quote(only));
+        }
       }
     });
   }
@@ -147,8 +148,9 @@ void print_compared(const ComparedTensor& it) {
 /// JSON has no NaN or Inf, so those are text.
 Json number_json(Number value) {
   if (!std::isfinite(value)) return std::isnan(value) ? "nan" : number_text(value);
-  if (std::abs(value) < 0x1p63L && value == std::trunc(value))
+  if (std::abs(value) < 0x1p63L && value == std::trunc(value)) {
     return static_cast<std::int64_t>(value);
+  }
   return static_cast<double>(value);
 }
 

@@ -7,6 +7,7 @@
 #include "checkpoint/atomic_file.hpp"
 #include "names.hpp"
 #include "plan_chip.hpp"
+#include "simulate_published.hpp"
 #include "simulate_report.hpp"
 #include "support/arithmetic.hpp"
 #include "support/fail.hpp"
@@ -59,9 +60,9 @@ class Simulate : public Command {
     arguments.option("--chip", chip_, "The chip to model").one_of(chip_choices());
     arguments.option("--format", format_, "Of both operands (default: the kernel's or the chip's)")
         .one_of(names_of(Format::int8, Format::mxfp8_e5m2));
-    arguments.option("--m", shape_.m, "Rows of A");
-    arguments.option("--n", shape_.n, "Rows of the weights");
-    arguments.option("--k", shape_.k, "Columns of both");
+    arguments.option("--m", shape_.m, "Rows of A").at_least(1);
+    arguments.option("--n", shape_.n, "Rows of the weights").at_least(1);
+    arguments.option("--k", shape_.k, "Columns of both").at_least(1);
     arguments.option("--step", step_, "Optimizations up to this step (default: the plan's choice)")
         .one_of({"0", "1", "2", "3", "4", "5", "6", "7"});
     arguments.option("--kernel", kernel_, "swiglu is grouped, and quantizes its rows")
@@ -119,6 +120,9 @@ class Simulate : public Command {
 
   void settle_arguments() {
     if (chip_.empty()) detail::fail("--chip is required: ", joined(chip_choices()));
+    if (shape_.m == 0 || shape_.n == 0 || shape_.k == 0) {
+      detail::fail("--m, --n and --k are required");
+    }
     if (kernel_ != "swiglu" && (!counts_.empty() || !schedule_.empty())) {
       detail::fail("--counts and --schedule need --kernel swiglu");
     }
@@ -142,16 +146,18 @@ class Simulate : public Command {
     ascend::TilingOptions options{
         .rows = tile(0), .columns = tile(1), .l1_depth = tile(2), .scale_depth = scale_depth_};
     if (!step_.empty()) options.step = std::stoi(step_);
-    if (!residency_.empty() || kernel_ == "all-to-all")
+    if (!residency_.empty() || kernel_ == "all-to-all") {
       options.resident_a = residency_ == "resident";
+    }
     return options;
   }
 
   ascend::Program record(const ascend::Chip& chip, const ascend::Tiling& tiling, const View& a,
                          const View& w, const MutableView& out) const {
     if (kernel_ == "matmul") return matmul_kernel(chip, a, w, out, tiling);
-    if (kernel_ == "all-to-all")
+    if (kernel_ == "all-to-all") {
       return all_to_all_kernel(chip, a, w, out, tiling, {ranks_, chunks_});
+    }
     const RowSchedule schedule = schedule_.empty()           ? RowSchedule::automatic
                                  : schedule_ == "row_blocks" ? RowSchedule::row_blocks
                                                              : RowSchedule::split_columns;

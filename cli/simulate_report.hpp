@@ -1,4 +1,4 @@
-// What `simulate` shows: of one kernel, and of the model against the published figures.
+// What `simulate` shows of one kernel.
 #pragma once
 
 #include <string>
@@ -24,9 +24,5 @@ void print_simulation(const SimulatedKernel& kernel);
 std::string simulation_timeline(const SimulatedKernel& kernel);
 /// SVG.
 std::string simulation_roofline(const SimulatedKernel& kernel);
-
-/// For one chip, or for all if `chip` is empty. `refit` fits the constants afresh, and adds the
-/// leave-one-out errors.
-void print_published(const std::string& chip, bool refit, const Common& common);
 
 }  // namespace tilefold::cli

@@ -9,20 +9,6 @@ namespace tilefold::ascend {
 namespace detail {
 namespace {
 
-void put(std::string& text, std::string_view part) { text += part; }
-void put(std::string& text, Index part) { text += std::to_string(part); }
-template <typename T>
-auto put(std::string& text, const T& part) -> decltype(void(ascend::to_string(part))) {
-  text += ascend::to_string(part);
-}
-
-template <typename... Parts>
-std::string join(const Parts&... parts) {
-  std::string text;
-  (put(text, parts), ...);
-  return text;
-}
-
 bool same_line(const Line& a, const Line& b) {
   return a.number == b.number && std::string_view(a.file) == b.file;
 }
@@ -70,24 +56,24 @@ class Checker {
   Line line(Node node) const { return at(node).line; }
 
   std::string core_name(int core) const {
-    return join(recording_.kind(core), " core ", recording_.index(core));
+    return concatenate(recording_.kind(core), " core ", recording_.index(core));
   }
 
-  static std::string event(Pipe from, Pipe to) { return join("<", from, ", ", to, ">"); }
+  static std::string event(Pipe from, Pipe to) { return concatenate("<", from, ", ", to, ">"); }
 
   /// The set or the wait of the flag that `node` uses.
   std::string flag_call(Node node, const char* verb) const {
     const Instruction& it = at(node);
-    if (it.op == Op::set) return join(verb, event(it.pipe, it.peer), "(", it.id, ")");
-    if (it.op == Op::wait) return join(verb, event(it.peer, it.pipe), "(", it.id, ")");
-    return join("CrossCore", verb, "(", it.id, ")");
+    if (it.op == Op::set) return concatenate(verb, event(it.pipe, it.peer), "(", it.id, ")");
+    if (it.op == Op::wait) return concatenate(verb, event(it.peer, it.pipe), "(", it.id, ")");
+    return concatenate("CrossCore", verb, "(", it.id, ")");
   }
 
   /// As in "the store on MTE3 at kernel.cpp:42".
   std::string describe(Node node) const {
     const Instruction& it = at(node);
-    const std::string place = join(" at ", it.line);
-    if (it.is_work()) return join("the ", recording_.name_of(it), " on ", it.pipe, place);
+    const std::string place = concatenate(" at ", it.line);
+    if (it.is_work()) return concatenate("the ", recording_.name_of(it), " on ", it.pipe, place);
     if (it.op == Op::set || it.op == Op::cross_core_set) return flag_call(node, "SetFlag") + place;
     if (it.op == Op::wait || it.op == Op::cross_core_wait) {
       return flag_call(node, "WaitFlag") + place;
@@ -96,9 +82,9 @@ class Checker {
   }
 
   std::string describe(const Buffer& part) const {
-    return join("rows [", part.first_row, ", ", rows_of(part).end, ") and columns [",
-                part.first_column, ", ", columns_of(part).end, ") of '", recording_[part].name,
-                "'");
+    return concatenate("rows [", part.first_row, ", ", rows_of(part).end, ") and columns [",
+                       part.first_column, ", ", columns_of(part).end, ") of '",
+                       recording_[part].name, "'");
   }
 
   void report(Fault fault) {
@@ -118,19 +104,21 @@ class Checker {
         const bool beside = other.core == last.core && other.memory == last.memory;
         if (beside && other.bytes() >= largest->bytes() && &other < &last) largest = &other;
       }
-      report({FaultKind::overflow, largest->line, last.line,
-              join("with '", last.name, "' at ", last.line, ", ", core_name(last.core), " needs ",
-                   last.used, " bytes of ", last.memory, " and has ", capacity,
-                   "; the largest buffer so far is '", largest->name, "' at ", largest->line),
-              join("free ", last.used - capacity, " bytes with smaller tiles or fewer stages")});
+      report(
+          {FaultKind::overflow, largest->line, last.line,
+           concatenate("with '", last.name, "' at ", last.line, ", ", core_name(last.core),
+                       " needs ", last.used, " bytes of ", last.memory, " and has ", capacity,
+                       "; the largest buffer so far is '", largest->name, "' at ", largest->line),
+           concatenate("free ", last.used - capacity,
+                       " bytes with smaller tiles or fewer stages")});
     }
     for (Node node = 0; node < std::ssize(recording_.code); ++node) {
       for (const Buffer& part : recording_.operands_of(at(node))) {
         const Allocation& whole = recording_[part];
         if (whole.contains(part)) continue;
         report({FaultKind::overflow, whole.line, line(node),
-                join(describe(node), " touches ", describe(part), ", which has ", whole.height,
-                     " rows and ", whole.width, " columns from ", whole.line),
+                concatenate(describe(node), " touches ", describe(part), ", which has ",
+                            whole.height, " rows and ", whole.width, " columns from ", whole.line),
                 "clip the access at the edge, or allocate more"});
       }
     }
@@ -145,10 +133,11 @@ class Checker {
       const auto& members = graph_.barriers(among == CoreKind::cube ? 0 : recording_.cores() - 1);
       const Line theirs = members.empty() ? line(node) : line(members.front());
       report({FaultKind::wrong_core, theirs, line(node),
-              join(core_name(core), " joins at ", line(node), " the barrier of the ", among,
-                   " cores at ", theirs, ", which spans no other kind, and hangs"),
-              join("leave the barrier to the ", among,
-                   " cores, and pass its news on with CrossCoreSetFlag and CrossCoreWaitFlag")});
+              concatenate(core_name(core), " joins at ", line(node), " the barrier of the ", among,
+                          " cores at ", theirs, ", which spans no other kind, and hangs"),
+              concatenate(
+                  "leave the barrier to the ", among,
+                  " cores, and pass its news on with CrossCoreSetFlag and CrossCoreWaitFlag")});
     }
     for (int core = 0; core < recording_.cores(); ++core) {
       for (int other = 0; other < recording_.cores(); ++other) {
@@ -158,9 +147,10 @@ class Checker {
         const Node lonely = graph_.barriers(core)[joined.size()];
         report({FaultKind::wait_in_vain, line(joined.empty() ? lonely : joined.back()),
                 line(lonely),
-                join(core_name(core), " hangs in ", describe(lonely), ", which ", core_name(other),
-                     " never joins"),
-                join("let every ", recording_.kind(core), " core join, even one with no work")});
+                concatenate(core_name(core), " hangs in ", describe(lonely), ", which ",
+                            core_name(other), " never joins"),
+                concatenate("let every ", recording_.kind(core),
+                            " core join, even one with no work")});
       }
     }
   }
@@ -185,34 +175,37 @@ class Checker {
     const Node stray = at(flag.sets[0]).op == Op::set ? stray_set(flag) : flag.sets.back();
     const auto next = std::ranges::upper_bound(flag.waits, stray);
     Node partner = flag.waits.empty() ? stray : flag.waits.back();
-    std::string message = join("on ", core_name(at(stray).core), ", ", describe(stray),
-                               " has no wait of its own (sets: ", std::ssize(flag.sets),
-                               ", waits: ", std::ssize(flag.waits), ")");
+    std::string message = concatenate("on ", core_name(at(stray).core), ", ", describe(stray),
+                                      " has no wait of its own (sets: ", std::ssize(flag.sets),
+                                      ", waits: ", std::ssize(flag.waits), ")");
     if (at(stray).op == Op::set && next != flag.waits.end()) {
       partner = *next;
-      message += join(", so from ", describe(partner), " on, every wait passes one step early");
+      message +=
+          concatenate(", so from ", describe(partner), " on, every wait passes one step early");
     } else {
       message += ", so the next code to use the event will pass its wait early";
     }
     std::erase_if(accesses_.races, [&](const Race& race) {
       if (early_wait(flag, race) == no_node) return false;
-      message += join("; ", describe(race.second), " can overtake ", describe(race.first), " in '",
-                      recording_.allocations[race.allocation].name, "'");
+      message += concatenate("; ", describe(race.second), " can overtake ", describe(race.first),
+                             " in '", recording_.allocations[race.allocation].name, "'");
       return true;
     });
-    report({FaultKind::flag_left_set, line(stray), line(partner), message,
-            join("add ", flag_call(stray, "WaitFlag"), " for the last set at ", line(stray))});
+    report(
+        {FaultKind::flag_left_set, line(stray), line(partner), message,
+         concatenate("add ", flag_call(stray, "WaitFlag"), " for the last set at ", line(stray))});
   }
 
   void report_wait_in_vain(const Flag& flag) {
     const Node stray = at(flag.waits[0]).op == Op::wait ? stray_wait(flag) : flag.waits.back();
     const Node partner = flag.sets.empty() ? stray : flag.sets.back();
-    report({FaultKind::wait_in_vain, line(partner), line(stray),
-            join("on ", core_name(at(stray).core), ", ", describe(stray),
-                 " has no set of its own (sets: ", std::ssize(flag.sets),
-                 ", waits: ", std::ssize(flag.waits), "), and the core hangs",
-                 flag.sets.empty() ? "" : join("; the last set is at ", line(partner))),
-            join("add ", flag_call(stray, "SetFlag"), " for the wait at ", line(stray))});
+    report(
+        {FaultKind::wait_in_vain, line(partner), line(stray),
+         concatenate("on ", core_name(at(stray).core), ", ", describe(stray),
+                     " has no set of its own (sets: ", std::ssize(flag.sets),
+                     ", waits: ", std::ssize(flag.waits), "), and the core hangs",
+                     flag.sets.empty() ? "" : concatenate("; the last set is at ", line(partner))),
+         concatenate("add ", flag_call(stray, "SetFlag"), " for the wait at ", line(stray))});
   }
 
   /// What a stuck instruction waits for, or `no_node` if nothing would ever answer it.
@@ -240,13 +233,13 @@ class Checker {
       std::ranges::rotate(path, std::ranges::min_element(path));
       std::string message = "on " + core_name(at(path.front()).core);
       for (const Node wait : path) {
-        message += join(", ", describe(wait), " needs ", describe(blocker(wait)),
-                        ", which is queued behind the next wait");
+        message += concatenate(", ", describe(wait), " needs ", describe(blocker(wait)),
+                               ", which is queued behind the next wait");
       }
       const Node set = blocker(path.back());
       report({FaultKind::deadlock, line(path.front()), line(set), message + ", which is the first",
-              join("move ", describe(set), " before ", describe(path.front()),
-                   ", or set that flag once more at the start")});
+              concatenate("move ", describe(set), " before ", describe(path.front()),
+                          ", or set that flag once more at the start")});
     }
   }
 
@@ -255,17 +248,18 @@ class Checker {
     const Instruction& second = at(race.second);
     if (first.core == second.core) {
       const std::string pair = event(first.pipe, second.pipe);
-      return join("add SetFlag", pair, " after ", first.line, " and WaitFlag", pair, " before ",
-                  second.line);
+      return concatenate("add SetFlag", pair, " after ", first.line, " and WaitFlag", pair,
+                         " before ", second.line);
     }
     const CoreKind kind = recording_.kind(first.core);
-    const std::string barrier = join("a barrier of the ", kind, " cores after ", first.line);
+    const std::string barrier = concatenate("a barrier of the ", kind, " cores after ", first.line);
     if (kind == recording_.kind(second.core)) {
-      return join("add ", barrier, " and before ", second.line);
+      return concatenate("add ", barrier, " and before ", second.line);
     }
     const bool linked = recording_.cluster(first.core) == recording_.cluster(second.core);
-    return join("add ", linked ? "" : barrier + ", then ", "CrossCoreSetFlag on ", first.pipe,
-                " after ", first.line, " and CrossCoreWaitFlag before ", second.line);
+    return concatenate("add ", linked ? "" : barrier + ", then ", "CrossCoreSetFlag on ",
+                       first.pipe, " after ", first.line, " and CrossCoreWaitFlag before ",
+                       second.line);
   }
 
   /// Tries the barriers, and sees which races they order.
@@ -291,15 +285,18 @@ class Checker {
       const Race& race = accesses_.races[i];
       const auto side = [&](Node node) {
         const bool writes = recording_.operands_of(at(node)).front().allocation == race.allocation;
-        return join(describe(node), " (", core_name(at(node).core), writes ? ", writes" : ", reads",
-                    ")");
+        return concatenate(describe(node), " (", core_name(at(node).core),
+                           writes ? ", writes" : ", reads", ")");
       };
       const Allocation& buffer = recording_.allocations[race.allocation];
-      std::string message = join("nothing orders ", side(race.first), " and ", side(race.second),
-                                 " in '", buffer.name, "' in ", buffer.memory);
+      std::string message =
+          concatenate("nothing orders ", side(race.first), " and ", side(race.second), " in '",
+                      buffer.name, "' in ", buffer.memory);
       for (const Flag& flag : graph_.flags()) {
         const Node wait = early_wait(flag, race);
-        if (wait != no_node) message += join("; ", describe(wait), " passes on an earlier set");
+        if (wait != no_node) {
+          message += concatenate("; ", describe(wait), " passes on an earlier set");
+        }
       }
       const auto between =
           std::span(recording_.code).subspan(race.first, std::max(race.second - race.first, 0));
@@ -307,8 +304,8 @@ class Checker {
         return it.op == Op::pipe_barrier && it.core == at(race.first).core;
       });
       if (barrier != between.end()) {
-        message +=
-            join("; PipeBarrier<", barrier->pipe, "> at ", barrier->line, " orders that pipe only");
+        message += concatenate("; PipeBarrier<", barrier->pipe, "> at ", barrier->line,
+                               " orders that pipe only");
       }
       report({FaultKind::unordered_access, line(race.first), line(race.second), message, mend(race),
               hidden[i]});
@@ -318,10 +315,10 @@ class Checker {
   void report_unwritten(const UnwrittenRead& found) {
     const Line allocated = recording_[found.part].line;
     std::string message =
-        join("on ", core_name(at(found.read).core), ", ", describe(found.read), " reads ",
-             describe(found.part), " from ", allocated, ", which nothing has written");
+        concatenate("on ", core_name(at(found.read).core), ", ", describe(found.read), " reads ",
+                    describe(found.part), " from ", allocated, ", which nothing has written");
     if (found.neighbour != no_node) {
-      message += join("; ", describe(found.neighbour), " writes only other parts");
+      message += concatenate("; ", describe(found.neighbour), " writes only other parts");
     }
     report({FaultKind::unwritten_read, allocated, line(found.read), message,
             "no flag helps: clear that part first, or read only what is written"});
@@ -353,8 +350,8 @@ std::string to_string(const Fault& fault) {
   const char* verdict = fault.hidden_by_barrier ? "would hide it: this is a race"
                         : miscounted            ? "would not hide it: this is a miscounted flag"
                                                 : "would not hide it";
-  return detail::join(to_string(fault.kind), ": ", fault.message, "\n  mend: ", fault.mend,
-                      "\n  PipeBarrier<ALL> ", verdict);
+  return detail::concatenate(to_string(fault.kind), ": ", fault.message, "\n  mend: ", fault.mend,
+                             "\n  PipeBarrier<ALL> ", verdict);
 }
 
 std::vector<Fault> check(const Program& program) {

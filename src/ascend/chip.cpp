@@ -22,12 +22,12 @@ Chip ascend950() {
   chip.memory_bandwidth = 1.6e12;
   chip.l2_bandwidth = 5.2e12;
   // Fitted.
-  chip.launch_us = 4.95;
-  chip.memory_efficiency = 0.878;
-  chip.l2_latency_us = 0.222;
-  chip.memory_latency_us = 0.367;
-  chip.mte1_setup_cycles = 99.8;
-  chip.bank_penalty = 1.01;
+  chip.launch_us = 4.55;
+  chip.memory_efficiency = 0.897;
+  chip.l2_latency_us = 0.217;
+  chip.memory_latency_us = 0.412;
+  chip.setup_cycles = 99.7;
+  chip.bank_penalty = 1.06;
   return chip;
 }
 
@@ -44,9 +44,9 @@ Chip ascend910b(const char* name, int cube_cores, double megahertz) {
   chip.memory_latency_us = newer.memory_latency_us;
   chip.bank_penalty = newer.bank_penalty;
   // Fitted on the 910B1.
-  chip.launch_us = 18.2;
-  chip.memory_efficiency = 0.923;
-  chip.l2_bandwidth = 3.33e12;
+  chip.launch_us = 20.1;
+  chip.memory_efficiency = 1;
+  chip.l2_bandwidth = 3.85e12;
   return chip;
 }
 
@@ -65,7 +65,7 @@ void detail::validate(const Chip& chip) {
   }
   for (const double cost :
        {chip.link_bandwidth, chip.launch_us, chip.l2_latency_us, chip.memory_latency_us,
-        chip.mte1_setup_cycles, chip.bank_penalty, static_cast<double>(chip.l2)}) {
+        chip.setup_cycles, chip.bank_penalty, static_cast<double>(chip.l2)}) {
     if (!std::isfinite(cost) || cost < 0) fail(chip.name, " has a constant of ", cost);
   }
 }

@@ -241,8 +241,9 @@ void Core::mmad(const Buffer& c, const Buffer& a, const Buffer& b, const MmadOpt
                           std::array{c, a, b, checked(options.a_scales, a, Memory::l0a_scales),
                                      checked(options.b_scales, b, Memory::l0b_scales)});
   }
-  if (options.a_scales || options.b_scales)
+  if (options.a_scales || options.b_scales) {
     detail::fail_at(line, format, " operands take no MX scales");
+  }
   detail::append(recording, mmad, std::array{c, a, b});
 }
 
@@ -253,8 +254,9 @@ void Core::compute(const char* name, const Buffer& out, std::initializer_list<Bu
   }
   std::vector<Buffer> operands = {out};
   operands.insert(operands.end(), inputs);
-  for (const Buffer& operand : operands)
+  for (const Buffer& operand : operands) {
     detail::require_memory(*recording_, operand, Memory::ub, line);
+  }
   const auto work = static_cast<int>(recording_->vector_work.size());
   detail::append(*recording_, {Op::compute, Pipe::vector, number_, line, work}, operands);
   recording_->vector_work.push_back({name, passes, std::move(formula)});

@@ -96,7 +96,7 @@ std::vector<Constant> fitted_constants(std::string_view chip) {
           efficiency,
           {"l2_latency_us", &Chip::l2_latency_us, 0.1},
           {"memory_latency_us", &Chip::memory_latency_us, 0.3},
-          {"mte1_setup_cycles", &Chip::mte1_setup_cycles, 50},
+          {"setup_cycles", &Chip::setup_cycles, 50},
           {"bank_penalty", &Chip::bank_penalty, 0.5}};
 }
 

@@ -1,5 +1,4 @@
 // The published measurements that the model is compared with, and the fit of its constants to them.
-// docs/ascend.md says where they come from.
 #pragma once
 
 #include <span>
@@ -60,8 +59,7 @@ std::vector<Constant> fitted_constants(std::string_view chip);
 struct Refit {
   Chip chip;
   /// The relative error of each figure of the chip's runs, under a fit that did not see its run,
-  /// and
-  /// under one that saw neither run of its pair.
+  /// and under one that saw neither run of its pair.
   std::vector<double> without_run;
   std::vector<double> without_pair;
 };

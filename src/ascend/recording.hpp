@@ -11,6 +11,7 @@
 
 namespace tilefold::ascend::detail {
 
+using tilefold::detail::concatenate;
 using tilefold::detail::divide_up;
 using tilefold::detail::fail;
 using tilefold::detail::Index;

@@ -42,6 +42,7 @@ struct Lane {
   Phase phase = waiting;
   double begin = 0;
   double own_end = 0;
+  double last_work_end = -1;
   std::array<double, 3> bytes = {};  ///< For the first three phases.
   BankClock* bank = nullptr;
   double bank_written_before = 0;
@@ -125,8 +126,9 @@ class Simulator {
       Lane& other = lanes_[graph_.lane(edge.from)];
       const std::vector<Node>& queue = graph_.queue(graph_.lane(edge.from));
       if (other.next == queue.size() || queue[other.next] > edge.from) continue;
-      if (to_start && edge.trails && queue[other.next] == edge.from && other.phase != waiting)
+      if (to_start && edge.trails && queue[other.next] == edge.from && other.phase != waiting) {
         continue;
+      }
       other.waiters.push_back(lane);
       return false;
     }
@@ -174,6 +176,10 @@ class Simulator {
     lane.own_end = now_ + own_cycles(instruction, operands) / chip_.megahertz;
     lane.bytes = {};
     lane.bank = nullptr;
+    // MMADs that run back to back keep the cube's pipeline full.
+    if (instruction.op == Op::mmad && now_ > lane.last_work_end) {
+      lane.own_end += chip_.setup_cycles / chip_.megahertz;
+    }
     if (instruction.op == Op::mmad || instruction.op == Op::compute) return 0;
 
     const Buffer& far_end = operands[instruction.pipe == Pipe::mte2 ? 1 : 0];
@@ -218,7 +224,7 @@ class Simulator {
       const double rate = to == Memory::l0a   ? chip_.l0a_bytes
                           : to == Memory::l0b ? chip_.l0b_bytes
                                               : chip_.l0_scale_bytes;
-      return chip_.mte1_setup_cycles + double(recording_.bytes(out)) / rate;
+      return chip_.setup_cycles + double(recording_.bytes(out)) / rate;
     }
     Index elements = 0;
     for (const Buffer& it : operands) elements = std::max(elements, it.height * it.width);
@@ -232,6 +238,7 @@ class Simulator {
     lane.phase = waiting;
     ++lane.next;
     if (!instruction.is_work()) return;
+    lane.last_work_end = now_;
     if (contents_ != nullptr) contents_->apply(instruction);
     const Buffer& target = recording_.operands_of(instruction).front();
     PipeUse& use = result_.cores[instruction.core].pipes[static_cast<int>(instruction.pipe)];

@@ -46,8 +46,7 @@ class Planner {
     tiling_.tail_balance = step_ >= 3;
     tiling_.unit_flag = step_ >= 4;
     tiling_.separate_banks = step_ >= 5;
-    // With fewer strips than cores, the tail split makes several cores read each strip of A.
-    tiling_.a_bypasses_l2 = step_ >= 6 && shape_.n <= tiling_.columns && strips() >= cores();
+    tiling_.a_bypasses_l2 = step_ >= 6 && shape_.n <= tiling_.columns && !splits_tiles();
     tiling_.b_bypasses_l2 = step_ >= 6 && strips() == 1;
     return tiling_;
   }
@@ -61,6 +60,12 @@ class Planner {
   Index element_bytes(Index rows, Index k) const { return bytes_of(shape_.format, rows, k); }
   Index scale_size(Index rows, Index k) const {
     return is_mx(shape_.format) ? rows * k / mx_block : 0;
+  }
+
+  /// Whether tail balance shares some tile, and so its rows of A, among several cores.
+  bool splits_tiles() const {
+    const Index left = tiles() % cores();
+    return left != 0 && (tiling_.resident_a || 2 * left <= cores());
   }
 
   /// The base tile fills L0C. A lower tile takes the width that frees, while no core goes without.

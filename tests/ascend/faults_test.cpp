@@ -183,6 +183,7 @@ void remove_each_flag(KernelCase kernel) {
 TEST(AscendFaults, AnyFlagOfTheMatmuls) {
   for (const auto& [format, step] : {std::pair(Format::mxfp4, 0),
                                      {Format::mxfp4, 1},
+                                     {Format::mxfp4, 6},
                                      {Format::mxfp4, 7},
                                      {Format::int8, 6},
                                      {Format::int8, 7}}) {

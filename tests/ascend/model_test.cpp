@@ -8,7 +8,7 @@ namespace {
 Chip plain_chip() {
   Chip chip = small_chip("ascend950", 2);
   chip.megahertz = chip.memory_efficiency = 1;
-  chip.launch_us = chip.l2_latency_us = chip.memory_latency_us = chip.mte1_setup_cycles = 0;
+  chip.launch_us = chip.l2_latency_us = chip.memory_latency_us = chip.setup_cycles = 0;
   chip.bank_penalty = 0;
   chip.memory_bandwidth = 32e6;
   chip.l2_bandwidth = 1e9;
@@ -97,6 +97,23 @@ TEST(AscendTiming, AReadSlowsWhileItsBankIsWritten) {
     cube.copy(cube.allocate("a", Memory::l0a, Format::int8, 16, 256), ping);
     EXPECT_DOUBLE_EQ(simulate(it.program).cores[0][Pipe::mte1].busy_us,
                      bank == Bank::lower ? 24 : 16);
+  }
+}
+
+TEST(AscendTiming, OnlyAnIdleCubeRefillsItsPipeline) {
+  for (const bool pauses : {false, true}) {
+    Chip chip = plain_chip();
+    chip.setup_cycles = 10;
+    Bench it(chip);
+    const Core cube = it.program.cube(0);
+    const Buffer a = cube.allocate("a", Memory::l0a, Format::int8, 16, 256);
+    const Buffer b = cube.allocate("b", Memory::l0b, Format::int8, 16, 256);
+    const Buffer c = cube.allocate("c", Memory::l0c, Format::int32, 16, 16);
+    cube.mmad(c, a, b);
+    if (pauses) cube.copy(cube.allocate("slow", Memory::l1, Format::int8, 16, 256), it.x);
+    cube.pipe_barrier_all();
+    cube.mmad(c, a, b);
+    EXPECT_DOUBLE_EQ(simulate(it.program).cores[0][Pipe::mmad].busy_us, 2 * 8 + (pauses ? 20 : 10));
   }
 }
 

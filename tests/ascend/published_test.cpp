@@ -19,8 +19,7 @@ TEST(AscendPublished, EveryFigureIsWithin15PercentAndEveryChangeGains) {
     const std::vector<double> values = measure(run, program_of(run, find_chip(run.chip)));
     for (std::size_t i = 0; i < values.size(); ++i) {
       EXPECT_NEAR(values[i] / run.figures[i].value, 1, 0.15);
-      // The cube's busy time is pure arithmetic here, so it cannot follow the published 542 to 508.
-      if (before.empty() || run.figures[i].quantity == detail::Quantity::cube_us) continue;
+      if (before.empty()) continue;
       EXPECT_NE(values[i], before[i]);
       EXPECT_EQ(values[i] < before[i], run.figures[i].value < (&run - 1)->figures[i].value);
     }
@@ -88,6 +87,23 @@ TEST(AscendPublished, RowBlocksOf32FillTheCoresAndAreSlower) {
     EXPECT_LT(cube_share(low), cube_share(tall));
     EXPECT_LT(run(128, RowSchedule::automatic).time_us, tall.time_us);
   }
+}
+
+TEST(AscendPublished, OnlyWhatIsReadOnceBypassesL2) {
+  const Chip chip = small_chip("ascend950", 4);
+  int bypassing = 0;
+  for (std::int64_t strips = 1; strips <= 9; ++strips) {
+    for (const int step : {6, 7}) {
+      const MatmulShape shape{Format::mxfp4, 256 * strips, 256, 1024};
+      Tiling tiling = plan_tiling(chip, shape, {step});
+      const Simulation planned = simulate(detail::shape_only_matmul(chip, shape, tiling));
+      bypassing += tiling.a_bypasses_l2 ? 1 : 0;
+      tiling.a_bypasses_l2 = tiling.b_bypasses_l2 = false;
+      const Simulation cached = simulate(detail::shape_only_matmul(chip, shape, tiling));
+      EXPECT_EQ(planned.memory_bytes, cached.memory_bytes) << strips << " at step " << step;
+    }
+  }
+  EXPECT_EQ(bypassing, 6);
 }
 
 TEST(AscendPublished, OtherShapesKeepToFirstPrinciples) {

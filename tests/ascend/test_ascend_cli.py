@@ -106,6 +106,9 @@ def test_plan_for_a_chip():
     assert "32 cores with tiles of up to 256x128" in run(*arguments).stdout
     thin = result("plan", *problem("ascend950", 272, 4096, 512), "--format", "mxfp4")["schedule"]
     assert (thin["lowest_tile"], thin["highest_tile"]) == (128, 144)
+    assert result("plan", *problem("ascend910b3", 64, 64, 64))["format"] == "int8"
+    assert "--experts" in refusal(*arguments, "--experts", 2)
+    assert "tiles" in refusal("plan", *problem("ascend950", 2**24, 2**24, 64))
 
 
 @pytest.fixture

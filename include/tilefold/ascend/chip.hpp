@@ -63,8 +63,8 @@ struct Chip {
   double l2_latency_us = 0;      ///< Before the first byte of any transfer, or a cross-core flag.
   double memory_latency_us = 0;  ///< Further, for a read that misses L2.
   double memory_efficiency = 1;  ///< The share of `memory_bandwidth` that transfers reach.
-  double mte1_setup_cycles = 0;  ///< Before each load from L1.
-  double bank_penalty = 0;       ///< Cycles that an L1 read loses per cycle of writes to its bank.
+  double setup_cycles = 0;  ///< Before each load from L1, and an MMAD that finds the cube idle.
+  double bank_penalty = 0;  ///< Cycles that an L1 read loses per cycle of writes to its bank.
 
   std::int64_t capacity(Memory memory) const;
   /// Per cycle and core, or 0 if the cube does not multiply `format`.

@@ -42,8 +42,9 @@ CubeLoop::CubeLoop(Core core, Format format, Index k, const Tiling& tiling)
 CubeLoop::Buffers CubeLoop::allocate(const std::string& name, Index height, Index k, bool resident,
                                      Memory l0, Memory l0_scales) const {
   const auto stages = [&](Memory memory, bool scales, int count, Index depth) {
-    if (resident && memory == Memory::l1)
+    if (resident && memory == Memory::l1) {
       std::tie(count, depth) = std::pair(1, round_up(k, depth_step));
+    }
     std::vector<Buffer> buffers(scales && !is_mx(format_) ? 0 : count);
     for (std::size_t stage = 0; stage < buffers.size(); ++stage) {
       const Bank bank = tiling_.separate_banks && stage % 2 != 0 ? Bank::upper : Bank::lower;
