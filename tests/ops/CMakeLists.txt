@@ -9,6 +9,3 @@ tilefold_test(ops_test SOURCES ${sources}
               LIBRARIES tilefold_trials OpenMP::OpenMP_CXX Threads::Threads)
 add_test(NAME ops_under_a_thread_limit COMMAND ops_test --gtest_filter=OpenMp.TheHosts*)
 set_tests_properties(ops_under_a_thread_limit PROPERTIES ENVIRONMENT OMP_THREAD_LIMIT=2)
-if(TILEFOLD_SANITIZE)
-  target_compile_definitions(ops_test PRIVATE TILEFOLD_SANITIZED)
-endif()

@@ -50,7 +50,7 @@
 #endif
 
 // A sanitized build checks the same accesses without the unrolling, and compiles much sooner.
-#ifdef __SANITIZE_ADDRESS__
+#ifdef TILEFOLD_SANITIZED
 #undef TILEFOLD_UNROLL
 #define TILEFOLD_UNROLL
 #define TILEFOLD_INLINE inline
