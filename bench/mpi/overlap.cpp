@@ -158,7 +158,9 @@ Overlap measure_overlap(const Job& job, const OverlapCase& its_case) {
   result.serial = timings[2];
   result.pipelined.assign(timings.begin() + 3, timings.end());
   if (its_case.trace) {
-    result.traces = job.trace(label(its_case.shape), [&](const Context& context) {
+    const bool gathers = its_case.collective == Collective::all_to_all_matmul;
+    const std::string name = gathers ? "all_to_all_matmul, " : "matmul_all_to_all, ";
+    result.traces = job.trace(name + label(its_case.shape), [&](const Context& context) {
       contest->pipelined(its_case.chunks.front(), context);
     });
   }

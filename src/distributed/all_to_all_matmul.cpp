@@ -19,7 +19,7 @@ class GatheringMatmul {
         a_(check(communicator.size(), x, w, out, options)),
         x_(x),
         out_(out),
-        ring_(op, communicator, pipeline, a_, w, options, context),
+        ring_(op, communicator, pipeline, a_, a_, w, options, context),
         // Side by side, the ring's first chunk would arrive together with its last.
         exchange_(communicator, context, ring_.lanes() + 1, Delivery::in_turn),
         multiplier_(op, w, options),

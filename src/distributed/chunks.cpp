@@ -13,8 +13,10 @@ constexpr double peer_cycles = 5'000;
 constexpr double overhead_share = 0.01;
 /// Workers that share a block each stage all its rows, which is worth it for this many columns.
 constexpr Index columns_per_worker = 512;
-/// Between machines, chunks get shorter until there are this many, down to a least height.
-constexpr Index network_chunks = 8;
+/// A link is slow if a row's journey takes this share of its arithmetic. Then chunks get shorter
+/// until there are this many, down to a least height.
+constexpr double slow_link_share = 0.25;
+constexpr Index slow_link_chunks = 16;
 constexpr Index shortest_chunk = 64;
 /// Work too light to hide anything still goes in chunks of no more values than this.
 constexpr Index largest_chunk_values = Index{1} << 23;
@@ -22,7 +24,7 @@ constexpr Index largest_chunk_values = Index{1} << 23;
 }  // namespace
 
 Index plan_chunk_rows(const Dimensions& size, const Hardware& hardware, Index ranks,
-                      bool on_one_machine) {
+                      double journey_seconds) {
   const Index block = plan_blocks(size, hardware).block_rows;
   const Index panels = std::max<Index>(divide_up(size.n, panel_width), 1);
   const double block_cycles =
@@ -34,8 +36,11 @@ Index plan_chunk_rows(const Dimensions& size, const Hardware& hardware, Index ra
 
   const Index blocks = std::max(worthwhile, divide_up(hardware.workers, workers_per_block));
   Index rows = block * std::clamp<Index>(largest, 1, blocks);
-  if (!on_one_machine && worthwhile == 1) {
-    rows = std::min(rows, std::max(shortest_chunk, divide_up(size.m, network_chunks)));
+  const double row_cycles = block_cycles / double(block);
+  const double journey = journey_seconds * cycles_per_second;
+  if (journey > slow_link_share * row_cycles) {
+    const auto least = Index(overhead / overhead_share / std::max(row_cycles, journey));
+    rows = std::min(rows, std::max({shortest_chunk, least, divide_up(size.m, slow_link_chunks)}));
   }
   return std::clamp<Index>(size.m, 1, rows);
 }

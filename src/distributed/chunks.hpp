@@ -5,12 +5,15 @@
 
 namespace tilefold::detail {
 
-/// The rows of each chunk. It has a bound that does not depend on `size.m`, and so has the ring.
+/// The planner counts cycles and the link takes seconds. No decision needs them closer than this.
+inline constexpr double cycles_per_second = 3e9;
+
+/// The rows of each chunk, when sending one row takes `journey_seconds`. It has a bound that does
+/// not depend on `size.m`, and so has the ring.
 ///
-/// The link's speed is unknown. But only the first chunk's journey is ever exposed, and chunks as
-/// tall as the kernel's own blocks cost next to nothing, so the best plan on a slow link is also
-/// harmless on a fast one. Between machines it pays to go below that height.
+/// One chunk's journey is always exposed. Chunks as tall as the kernel's own blocks cost next to
+/// nothing, so they are the rule, and only a slow link makes it pay to go below that height.
 Index plan_chunk_rows(const Dimensions& size, const Hardware& hardware, Index ranks,
-                      bool on_one_machine);
+                      double journey_seconds);
 
 }  // namespace tilefold::detail

@@ -20,6 +20,10 @@ namespace {
 constexpr char bad_input = 'E';
 constexpr char other_failure = 'F';
 
+/// The first round also makes the connections.
+constexpr int probe_bytes = 256 << 10;
+constexpr int probe_rounds = 3;
+
 std::string text_of(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
@@ -98,20 +102,30 @@ Communicator& Communicator::of(MPI_Comm comm, std::string_view operation) {
   return *created.release();
 }
 
-Communicator::Communicator(MPI_Comm original) {
+Communicator::Communicator(MPI_Comm original) : buffers_(2 * std::size_t{probe_bytes}) {
+  std::ranges::fill(buffers_.bytes(), std::byte{0});
   check_mpi(MPI_Comm_rank(original, &rank_));
   check_mpi(MPI_Comm_size(original, &size_));
   // Unlike MPI_Comm_dup, a split does not run the copy callbacks of the user's attributes.
   check_mpi(MPI_Comm_split(original, 0, rank_, &handle_));
   // A failed call leaves MPI in no defined state, and requests that still point at the buffers.
   check_mpi(MPI_Comm_set_errhandler(handle_, MPI_ERRORS_ARE_FATAL));
+  if (size_ > 1) seconds_per_byte = time_link();
+}
 
-  MPI_Comm machine = MPI_COMM_NULL;
-  int neighbours = 0;
-  MPI_Comm_split_type(handle_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
-  MPI_Comm_size(machine, &neighbours);
-  MPI_Comm_free(&machine);
-  on_one_machine_ = neighbours == size_;
+/// MPI does not say how ranks are connected, and even on one machine they may talk over TCP.
+double Communicator::time_link() {
+  std::byte* memory = buffers_.bytes().data();
+  double best = std::numeric_limits<double>::max();
+  for (int round = 0; round < probe_rounds; ++round) {
+    const double begin = MPI_Wtime();
+    MPI_Sendrecv(memory, probe_bytes, MPI_BYTE, (rank_ + 1) % size_, 0, memory + probe_bytes,
+                 probe_bytes, MPI_BYTE, (rank_ + size_ - 1) % size_, 0, handle_, MPI_STATUS_IGNORE);
+    double seconds = MPI_Wtime() - begin;
+    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, handle_);
+    best = std::min(best, seconds);
+  }
+  return best / probe_bytes;
 }
 
 Communicator::~Communicator() {

@@ -38,7 +38,6 @@ class Communicator {
   MPI_Comm handle() const { return handle_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
-  bool on_one_machine() const { return on_one_machine_; }
 
   /// Runs `prepare`, and returns the least offer if it succeeds on every rank with the same text.
   /// Otherwise every rank throws. All agreements look alike to MPI, so ranks that are in different
@@ -55,10 +54,13 @@ class Communicator {
 
   /// Longer messages are split.
   Index message_limit = default_message_limit;
+  /// What a byte takes between the slowest pair of neighbours, as measured once. 0 for one rank.
+  double seconds_per_byte = 0;
 
  private:
   explicit Communicator(MPI_Comm original);
 
+  double time_link();
   std::string broadcast(std::string text, int root) const;
   [[noreturn]] void throw_failure(const std::exception_ptr& own, int root) const;
   [[noreturn]] void throw_disagreement(const std::string& own) const;
@@ -66,7 +68,6 @@ class Communicator {
   MPI_Comm handle_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
-  bool on_one_machine_ = true;
   Pages buffers_;
 };
 

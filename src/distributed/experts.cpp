@@ -9,6 +9,7 @@
 #include <optional>
 #include <sstream>
 
+#include "distributed/chunks.hpp"
 #include "distributed/exchange.hpp"
 #include "distributed/token_pool.hpp"
 #include "distributed/traffic.hpp"
@@ -26,7 +27,6 @@ constexpr Index piece_rows = 256;
 /// Only the last wave's return is exposed. Below some size, though, a wave has nothing to hide.
 constexpr Index most_waves = 16;
 constexpr Index least_wave_bytes = Index{128} << 10;
-constexpr double cycles_per_second = 3e9;
 
 class SpreadCall {
  public:

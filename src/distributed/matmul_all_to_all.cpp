@@ -18,7 +18,7 @@ class ScatteringMatmul {
         c_(check(communicator.size(), a, w, out, options)),
         a_(a),
         out_(out),
-        ring_(op, communicator, pipeline, a, w, options, context),
+        ring_(op, communicator, pipeline, a, c_, w, options, context),
         exchange_(communicator, context, ring_.lanes()),
         multiplier_(op, w, options),
         scale_rule_(options.scale_rule) {

@@ -19,7 +19,7 @@ std::string describe_operand(Format format, const Shape& shape, Index group) {
 }  // namespace
 
 Ring::Ring(const char* op, const Communicator& communicator, const distributed::Pipeline& pipeline,
-           const View& a, const PackedWeights& w, const MatmulOptions& options,
+           const View& a, const View& moved, const PackedWeights& w, const MatmulOptions& options,
            const Context& context)
     : rows_(a.shape.rows) {
   if (pipeline.chunks < 0) fail(op, ": chunks must be at least 0, not ", pipeline.chunks);
@@ -30,9 +30,11 @@ Ring::Ring(const char* op, const Communicator& communicator, const distributed::
     slots_ = divide_up(some_rows, chunk_rows_);
   } else {
     const Path path(a.format, a.group, options.input_format, w.format(), w.group());
+    const Index ranks = communicator.size();
+    const Index row_bytes = element_bytes(moved) / some_rows / ranks * (ranks - 1);
     chunk_rows_ = plan_chunk_rows({rows_, w.shape().rows, w.shape().columns, w.format()},
-                                  Team(op, context).hardware(path.engine), communicator.size(),
-                                  communicator.on_one_machine());
+                                  Team(op, context).hardware(path.engine), ranks,
+                                  double(row_bytes) * communicator.seconds_per_byte);
     slots_ = some_rows;  // another rank's plan may have more chunks
   }
   slots_ = std::min({slots_, pipeline.depth, deepest_ring});

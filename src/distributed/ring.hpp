@@ -13,9 +13,11 @@ namespace tilefold::detail {
 
 class Ring {
  public:
-  /// Checks `pipeline`. `a` gives the format and shape of the whole A.
+  /// Checks `pipeline`. `a` gives the format and shape of the whole A, and `moved` those of the
+  /// matrix whose columns are shared among the ranks, which is A or C.
   Ring(const char* op, const Communicator& communicator, const distributed::Pipeline& pipeline,
-       const View& a, const PackedWeights& w, const MatmulOptions& options, const Context& context);
+       const View& a, const View& moved, const PackedWeights& w, const MatmulOptions& options,
+       const Context& context);
 
   /// Plans differ with the ranks' processors and threads. Each offers its own and takes the least.
   Index chunk_rows() const { return chunk_rows_; }

@@ -248,6 +248,7 @@ TEST(Matmuls, RunOnAnyCommunicatorWhateverItsErrorHandler) {
 
 TEST(Matmuls, KeepBuffersThatDoNotGrowWithTheRows) {
   const FreshWorld world;
+  detail::Communicator& communicator = detail::Communicator::of(world, "test");
   const int64_t width = 2048 / ranks();
   const PackedWeights w = pack(Tensor(Format::int8, {64, ranks() * width}));
   const auto buffers_after = [&](int64_t rows) {
@@ -257,22 +258,28 @@ TEST(Matmuls, KeepBuffersThatDoNotGrowWithTheRows) {
     x.strides.row = 0;
     Tensor out(Format::bfloat16, {rows, 64});
     all_to_all_matmul(x, w, out, world, {}, {.depth = 2});
-    return detail::Communicator::of(world, "test").buffer_bytes();
+    return communicator.buffer_bytes();
   };
   if (ranks() > 3) GTEST_SKIP() << "the same, only slower";
+  communicator.seconds_per_byte = 0;  // on a slow link, the plan reaches its bound only later
   const int64_t first = buffers_after(2200);
   EXPECT_EQ(buffers_after(6600), first);
 }
 
-TEST(Chunks, HaveABoundAndGetShorterBetweenMachines) {
+TEST(Chunks, HaveABoundAndGetShorterOnASlowLink) {
   const detail::Hardware hardware{{4, 32, 8, 8, Format::int8, 0}, {}, 1};
-  const auto rows = [&](int64_t m, int64_t n, bool on_one_machine) {
-    return detail::plan_chunk_rows({m, n, 4096}, hardware, 2, on_one_machine);
+  const auto rows = [&](int64_t m, int64_t n, double journey_seconds) {
+    return detail::plan_chunk_rows({m, n, 4096}, hardware, 2, journey_seconds);
   };
-  for (const int64_t n : {0, 1, 4096}) EXPECT_EQ(rows(1 << 20, n, true), rows(1LL << 40, n, true));
-  EXPECT_EQ(rows(0, 4096, true), 1);
-  EXPECT_EQ(rows(40, 4096, false), 40);
-  EXPECT_LT(rows(512, 4096, false), rows(512, 4096, true));
+  for (const double journey : {0.0, 1.0}) {
+    for (const int64_t n : {0, 1, 4096}) {
+      EXPECT_EQ(rows(1 << 20, n, journey), rows(1LL << 40, n, journey));
+    }
+    EXPECT_EQ(rows(0, 4096, journey), 1);
+    EXPECT_EQ(rows(40, 4096, journey), 40);
+  }
+  EXPECT_EQ(rows(1024, 4096, 1e-3), 64);
+  EXPECT_GT(rows(1024, 4096, 1e-6), 64);
 }
 
 TEST(Matmuls, TraceChunksThatTravelBeforeTheFirstIsMultiplied) {
