@@ -6,9 +6,9 @@ target_include_directories(tilefold_cli PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilefold_cli PRIVATE
   tilefold_internals
   tilefold_checkpoint
-  $<TARGET_NAME_IF_EXISTS:tilefold_reference>
-  $<TARGET_NAME_IF_EXISTS:tilefold_bench>
-  $<TARGET_NAME_IF_EXISTS:tilefold_ascend>
+  tilefold_reference
+  tilefold_bench
+  tilefold_ascend
   CLI11::CLI11
   nlohmann_json::nlohmann_json)
 

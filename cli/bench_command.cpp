@@ -92,7 +92,7 @@ class Bench : public Command {
 
     bench::Runner runner(settings_);
     const bench::Report& report = runner.report();
-    if (!common.json) std::cout << bench::machine_text(report) << "\n" << std::endl;
+    if (!common.json) std::cout << bench::machine_text(report) << "\n\n" << std::flush;
     run_suites(runner);
     if (report.tables.empty() && report.ladders.empty()) fail("bench: no case matches --filter");
 
@@ -129,7 +129,7 @@ class Bench : public Command {
     for (const std::string& file : peers_) settings_.peers.push_back(&bench::load_peer(file));
     settings_.trace = !trace_.empty();
     if (!common.json)
-      settings_.print = [](const std::string& text) { std::cout << text << std::endl; };
+      settings_.print = [](const std::string& text) { std::cout << text << '\n' << std::flush; };
   }
 
   void read_custom() {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cmath>
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -15,7 +16,7 @@ namespace {
 std::string three_digits(double value) {
   if (value == 0) return "0";
   int decimals = 0;
-  for (double limit = 99.95; value < limit && decimals < 8; limit /= 10) ++decimals;
+  while (decimals < 8 && value < 99.95 / std::pow(10, decimals)) ++decimals;
   return fixed(value, decimals);
 }
 

@@ -25,7 +25,7 @@ PackedWeights weights_without_data(const PlanRequest& request) {
 }
 
 /// Walks the schedule as the workers would.
-void add_up_shares(CpuPlan& plan, const Dimensions& size, std::vector<Grid> grids) {
+void add_up_shares(CpuPlan& plan, const MatmulSize& size, std::vector<Grid> grids) {
   const Schedule schedule(grids, plan.workers, {});
   double total = 0;
   double largest = 0;

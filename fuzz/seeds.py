@@ -24,7 +24,7 @@ CONFIG = {
 
 
 def write_safetensors(folder: Path) -> None:
-    floats = {
+    floats: dict[str, np.ndarray] = {
         "h.0.gate_up_proj": np.ones((2, 2, 2), np.float16),
         "h.0.down_proj": np.ones((2, 2, 1), np.float32),
         "h.0.gate.weight": np.ones((2, 2), np.float16),

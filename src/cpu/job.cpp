@@ -116,7 +116,7 @@ Job::Outline Job::plan() {
   for (Index index = 0; index < part_count_; ++index) {
     const Part& part = parts_[index];
     Entry& entry = entries_[part.operation];
-    Dimensions size = entry.op.size;
+    MatmulSize size = entry.op.size;
     size.k = part.k.size();
     const Grid& grid = grids_[index] =
         plan_grid(size, part.rows.size(), entry.op.blocking, team_.hardware(entry.op.path.engine));

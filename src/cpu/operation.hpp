@@ -30,7 +30,7 @@ struct Operation {
   MutableView out;
   const MatmulOptions* options;
   Path path;
-  Dimensions size;
+  MatmulSize size;
   Blocking blocking;
   /// Whether the epilogue stops after the bias, and the row pass does the rest.
   bool deferred;

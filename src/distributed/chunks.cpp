@@ -23,7 +23,7 @@ constexpr Index largest_chunk_values = Index{1} << 23;
 
 }  // namespace
 
-Index plan_chunk_rows(const Dimensions& size, const Hardware& hardware, Index ranks,
+Index plan_chunk_rows(const MatmulSize& size, const Hardware& hardware, Index ranks,
                       double journey_seconds) {
   const Index block = plan_blocks(size, hardware).block_rows;
   const Index panels = std::max<Index>(divide_up(size.n, panel_width), 1);

@@ -13,7 +13,7 @@ inline constexpr double cycles_per_second = 3e9;
 ///
 /// One chunk's journey is always exposed. Chunks as tall as the kernel's own blocks cost next to
 /// nothing, so they are the rule, and only a slow link makes it pay to go below that height.
-Index plan_chunk_rows(const Dimensions& size, const Hardware& hardware, Index ranks,
+Index plan_chunk_rows(const MatmulSize& size, const Hardware& hardware, Index ranks,
                       double journey_seconds);
 
 }  // namespace tilefold::detail

@@ -32,7 +32,7 @@ Index chunk_for(Index words, Index bytes) {
 
 }  // namespace
 
-PanelCost::PanelCost(const Dimensions& size, Index rows, const Hardware& hardware)
+PanelCost::PanelCost(const MatmulSize& size, Index rows, const Hardware& hardware)
     : compute(double(rows) *
               (double(size.k * panel_width) / double(hardware.tile.rate) + row_cycles)),
       memory(double(size.k * word_row_bytes) / double(values_per_word(size.weights)) /
@@ -42,7 +42,7 @@ double PanelCost::cycles() const {
   return std::max(compute, memory) + std::min(compute, memory) / 4 + call_cycles;
 }
 
-Blocking plan_blocks(const Dimensions& size, const Hardware& hardware) {
+Blocking plan_blocks(const MatmulSize& size, const Hardware& hardware) {
   const TileShape& tile = hardware.tile;
   const Caches& caches = hardware.caches;
   // Expanded weights stay in L1. Packed ones stream well from L2, and long chunks save calls.
@@ -78,7 +78,7 @@ Blocking plan_blocks(const Dimensions& size, const Hardware& hardware) {
   return plan;
 }
 
-Grid plan_grid(const Dimensions& size, Index rows, const Blocking& blocking,
+Grid plan_grid(const MatmulSize& size, Index rows, const Blocking& blocking,
                const Hardware& hardware) {
   Grid grid{rows, blocking.block_rows, divide_up(size.n, panel_width)};
   if (rows == 0 || grid.panels == 0) return grid;

@@ -8,7 +8,7 @@
 namespace tilefold::detail {
 
 /// A matmul as the planner sees it. `m` counts the rows of all the groups.
-struct Dimensions {
+struct MatmulSize {
   Index m = 0;
   Index n = 0;
   Index k = 0;
@@ -20,7 +20,7 @@ struct PanelCost {
   double compute;
   double memory;
 
-  PanelCost(const Dimensions& size, Index rows, const Hardware& hardware);
+  PanelCost(const MatmulSize& size, Index rows, const Hardware& hardware);
 
   /// The two overlap, though not perfectly.
   double cycles() const;
@@ -37,10 +37,10 @@ struct Blocking {
   const char* reason = "";
 };
 
-Blocking plan_blocks(const Dimensions& size, const Hardware& hardware);
+Blocking plan_blocks(const MatmulSize& size, const Hardware& hardware);
 
 /// The Grid of a group of `rows` rows.
-Grid plan_grid(const Dimensions& size, Index rows, const Blocking& blocking,
+Grid plan_grid(const MatmulSize& size, Index rows, const Blocking& blocking,
                const Hardware& hardware);
 
 /// The stride for buffer rows of `words` words. An odd number of cache lines spreads the rows over

@@ -52,7 +52,7 @@ struct Account {
 };
 
 // No worker steals here, so each takes as long as its own share.
-void add_matmul(Account& account, const Dimensions& size, const std::vector<Index>& rows,
+void add_matmul(Account& account, const MatmulSize& size, const std::vector<Index>& rows,
                 const Hardware& hardware) {
   const Blocking blocking = plan_blocks(size, hardware);
   std::vector<Grid> grids;

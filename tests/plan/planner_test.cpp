@@ -15,7 +15,7 @@ namespace {
 
 using namespace detail;
 
-void for_random_problems(const std::function<void(const Dimensions&, const Hardware&)>& body) {
+void for_random_problems(const std::function<void(const MatmulSize&, const Hardware&)>& body) {
   for (unsigned seed = 0; seed < 2000 && !::testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
@@ -31,7 +31,7 @@ void for_random_problems(const std::function<void(const Dimensions&, const Hardw
 }
 
 TEST(Planner, BlocksAreWholeTilesOrAllTheRows) {
-  for_random_problems([](const Dimensions& size, const Hardware& hardware) {
+  for_random_problems([](const MatmulSize& size, const Hardware& hardware) {
     const Blocking blocking = plan_blocks(size, hardware);
     EXPECT_GE(blocking.block_rows, 1);
     EXPECT_LE(blocking.block_rows, std::max<Index>(size.m, 1));
@@ -41,7 +41,7 @@ TEST(Planner, BlocksAreWholeTilesOrAllTheRows) {
 }
 
 TEST(Planner, ChunksOfKFitTheirCaches) {
-  for_random_problems([](const Dimensions& size, const Hardware& hardware) {
+  for_random_problems([](const MatmulSize& size, const Hardware& hardware) {
     const Blocking blocking = plan_blocks(size, hardware);
     EXPECT_GE(std::min(blocking.expanded_chunk, blocking.packed_chunk), 1);
     EXPECT_LE((blocking.expanded_chunk - 1) * hardware.tile.expanded_words * word_row_bytes,
@@ -52,7 +52,7 @@ TEST(Planner, ChunksOfKFitTheirCaches) {
 }
 
 TEST(Planner, AGridSpansItsGroupWithinTheWorkspace) {
-  for_random_problems([](const Dimensions& size, const Hardware& hardware) {
+  for_random_problems([](const MatmulSize& size, const Hardware& hardware) {
     const Blocking blocking = plan_blocks(size, hardware);
     const Grid grid = plan_grid(size, size.m / 3, blocking, hardware);
     EXPECT_EQ(grid.rows, size.m / 3);
@@ -64,7 +64,7 @@ TEST(Planner, AGridSpansItsGroupWithinTheWorkspace) {
 }
 
 TEST(Planner, LargerCachesNeverShortenABlock) {
-  for_random_problems([](const Dimensions& size, const Hardware& hardware) {
+  for_random_problems([](const MatmulSize& size, const Hardware& hardware) {
     EXPECT_LE(plan_blocks(size, {hardware.tile, small_caches, hardware.workers}).block_rows,
               plan_blocks(size, {hardware.tile, server_caches, hardware.workers}).block_rows);
   });
@@ -72,7 +72,7 @@ TEST(Planner, LargerCachesNeverShortenABlock) {
 
 TEST(Planner, OneRowWaitsForMemoryAndManyForArithmetic) {
   const Hardware hardware{wide_tile, server_caches, 8};
-  const Dimensions size{512, 4096, 4096};
+  const MatmulSize size{512, 4096, 4096};
   const PanelCost one(size, 1, hardware);
   const PanelCost many(size, 256, hardware);
   EXPECT_GT(one.memory, one.compute);

@@ -5,7 +5,7 @@ model to another, and saving raises an error where it would otherwise leave them
 """
 
 import dataclasses
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
@@ -111,7 +111,6 @@ class Linear(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         """`[..., in_features]` to `[..., out_features]`."""
-        result: Tensor
         if is_unobserved(input):
             result = tilefold.matmul(
                 input,
@@ -123,7 +122,7 @@ class Linear(nn.Module):
                 scale_rule=self.scale_rule,
                 threads=torch.get_num_threads(),
             )
-            return result
+            return cast(Tensor, result)
         result = torch.ops.tilefold.matmul.default(
             input,
             self._handle,
@@ -137,7 +136,7 @@ class Linear(nn.Module):
             self.input_format,
             self.scale_rule,
         )
-        return result
+        return cast(Tensor, result)
 
     def get_extra_state(self) -> tilefold.PackedWeights:
         return self.packed
@@ -192,13 +191,12 @@ class Experts(nn.Module):
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """`[..., H]`, `[..., top_k]` and `[..., top_k]` to `[..., H]`."""
-        result: Tensor
         routing = (top_k_index, top_k_weights)
         if is_unobserved(hidden_states):
             result = self.layer(hidden_states, *routing, threads=torch.get_num_threads())
         else:
             result = torch.ops.tilefold.experts.default(hidden_states, self._handle, *routing)
-        return result
+        return cast(Tensor, result)
 
     def get_extra_state(self) -> tilefold.Experts:
         return self.layer
