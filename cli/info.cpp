@@ -181,6 +181,7 @@ class Info : public Command {
 
   int run(const Common& common) override {
     if (path_.empty()) {
+      if (tensors_ || !stack_.empty()) detail::fail("--tensors and --stack need a CHECKPOINT");
       show_machine(common);
     } else if (common.json) {
       print_json(Report(path_, stack_).json(tensors_));

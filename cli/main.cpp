@@ -35,6 +35,9 @@ std::string check_least(const std::string& text, int least) {
   return "must be at least " + std::to_string(least) + ", not " + detail::quote(text);
 }
 
+/// An unset shell variable must not pass for an option that was left out.
+std::string check_not_empty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
+
 template <typename T>
 CLI::Option* add(CLI::App& app, const Arguments::Option& option, T& target) {
   if constexpr (std::is_same_v<T, bool>) {
@@ -53,7 +56,7 @@ CLI::Option* add(CLI::App& app, const Arguments::Option& option, T& target) {
 void add(CLI::App& app, const Arguments::Option& option) {
   CLI::Option* added =
       std::visit([&](auto* target) { return add(app, option, *target); }, option.target);
-  added->required(option.is_required);
+  added->required(option.is_required)->check(check_not_empty);
   if (!option.value_name.empty()) added->type_name(option.value_name);
   if (!option.choices.empty()) {
     // The choices go under the description, where they do not crowd the column of names.
@@ -100,7 +103,20 @@ class Invocation {
   std::string isa_;
 };
 
+/// The parser would only call the word unexpected.
+void check_subcommand(std::string_view word) {
+  std::vector<std::string> names;
+  for (const Subcommand& subcommand : subcommands()) {
+    if (word == subcommand.name) return;
+    names.emplace_back(subcommand.name);
+  }
+  if (detail::is_one_of(word, {"-h", "--help", "--version"})) return;
+  throw Error(detail::quote(word) + " is not a subcommand: start with one of " + joined(names) +
+              " (see --help)");
+}
+
 int dispatch(int argc, char** argv) {
+  if (argc > 1) check_subcommand(argv[1]);
   CLI::App app("Exact low-bit matrix multiplication for LLM inference.", "tilefold");
   app.set_version_flag("--version", std::string(version()));
   app.require_subcommand(0, 1);

@@ -29,7 +29,7 @@ class Quantize : public Command {
     arguments.option("INPUT", input_, "A float model's folder, or a .safetensors file")
         .shown_as("PATH")
         .required();
-    arguments.option("OUTPUT,-o,--output", output_, "A new or empty folder, or a .safetensors file")
+    arguments.option("OUTPUT", output_, "A new or empty folder, or a .safetensors file")
         .shown_as("PATH")
         .required();
     arguments.option("--format", format_, "What the weights become")
@@ -59,7 +59,8 @@ class Quantize : public Command {
     options_.report = [&](const TensorReport& tensor) {
       if (common.json || common.quiet) return;
       bar.clear();
-      print_field(percent(tensor.error), tensor.name + ' ' + detail::to_text(tensor.shape));
+      print_field("error", percent(tensor.error) + " in " + tensor.name + ' ' +
+                               detail::to_text(tensor.shape));
     };
     catch_interruptions();
     const QuantizeCheckpointResult result = quantize_checkpoint(input_, output_, options_);

@@ -10,6 +10,14 @@ namespace {
 
 using detail::fail;
 
+/// Applies --top-k, if it was given.
+void choose_top_k(std::int64_t top_k, LayerInfo& info) {
+  if (top_k > info.expert_count) {
+    fail("--top-k is ", top_k, ", and the layer has ", counted(info.expert_count, "expert"));
+  }
+  if (top_k > 0) info.top_k = top_k;
+}
+
 Router generate_router(const LayerInfo& info) {
   constexpr std::uint64_t seed = 7;
   const Tensor weights = bench::generate(Format::float32, {info.expert_count, info.hidden_size},
@@ -43,7 +51,8 @@ Subject generate(const LayerChoice& choice, const Common& common, const Ranks& r
   info.hidden_size = model.hidden;
   info.intermediate_size = model.intermediate;
   info.gate_up_format = info.down_format = format;
-  info.top_k = choice.top_k > 0 ? choice.top_k : model.top_k;
+  info.top_k = model.top_k;
+  choose_top_k(choice.top_k, info);
   info.activation =
       model.name.starts_with("gpt-oss") ? ActivationKind::swiglu_clamped : ActivationKind::swiglu;
   Router router = generate_router(info);
@@ -79,7 +88,7 @@ Subject generate(const LayerChoice& choice, const Common& common, const Ranks& r
 Router choose_router(const Checkpoint& checkpoint, std::int64_t layer, std::int64_t top_k,
                      LayerInfo& info) {
   constexpr std::int64_t usual_top_k = 2;
-  if (top_k > 0) info.top_k = top_k;
+  choose_top_k(top_k, info);
   if (info.top_k == 0) {
     info.top_k = usual_top_k;
     info.notes.emplace_back(
@@ -100,9 +109,11 @@ Subject load(const LayerChoice& choice, const Common& common, const Ranks& ranks
   LoadOptions options = load_options(choice, Format::int8, bar);
   options.first_expert = ranks.share(info.expert_count).begin;
   options.expert_count = ranks.share(info.expert_count).size();
-  if (!choice.format.empty() && is_quantized(info.gate_up_format) &&
-      is_quantized(info.down_format) && options.format != info.gate_up_format) {
-    fail("--format ", choice.format, " is for float weights: this layer is ", info.gate_up_format,
+  const bool other_format = !choice.format.empty() && options.format != info.gate_up_format;
+  if ((other_format || choice.group > 0) && is_quantized(info.gate_up_format) &&
+      is_quantized(info.down_format)) {
+    fail(other_format ? "--format " + choice.format : "--group",
+         " is for float weights: this layer is ", info.gate_up_format,
          " already, and is never rounded again");
   }
 

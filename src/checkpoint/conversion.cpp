@@ -140,6 +140,17 @@ std::vector<QuantizedModule> quantized_modules(const StoredWeights& weights, con
   return modules;
 }
 
+void note_unused_keeps(const Store& store, const QuantizeCheckpointOptions& options,
+                       ConversionPlan& plan) {
+  for (const std::string& part : options.keep) {
+    const auto matches = [&](const auto& entry) { return contains(entry.first, part); };
+    if (std::ranges::none_of(store.tensors, matches)) {
+      plan.notes.push_back("nothing was kept for " + quote(part) +
+                           ": no tensor's name contains it");
+    }
+  }
+}
+
 void note_loaders(const Survey& survey, Format format, ConversionPlan& plan) {
   if (format == Format::mxfp8_e5m2) {
     plan.notes.emplace_back(
@@ -194,6 +205,7 @@ ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptio
          ragged > 0 ? ragged_note : "no float feed-forward or attention weights were found");
   }
   if (ragged > 0) plan.notes.push_back(ragged_note);
+  note_unused_keeps(store, options, plan);
   note_loaders(survey, options.format, plan);
   return plan;
 }

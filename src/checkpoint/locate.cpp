@@ -138,6 +138,12 @@ Location from_folder(const fs::path& folder) {
     std::erase_if(files, is_gguf_sidecar);
     if (!files.empty()) return from_loose_files(folder, files);
   }
+  // A model's folder in the Hugging Face cache, if it holds only one revision.
+  std::error_code ignored;
+  if (fs::is_directory(folder / "snapshots", ignored)) {
+    const Paths revisions = list_folder(folder / "snapshots");
+    if (revisions.size() == 1) return from_folder(revisions.front());
+  }
   fail_no_weights(folder, entries);
 }
 

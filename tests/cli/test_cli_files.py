@@ -49,6 +49,11 @@ def in_the_hub_cache(folder):
     return snapshot
 
 
+def named_by_its_cache_folder(folder):
+    in_the_hub_cache(folder)
+    return folder
+
+
 def unaligned(folder):
     file = save(folder, float_tensors()) / "model.safetensors"
     data = file.read_bytes()
@@ -91,6 +96,7 @@ VARIATIONS = [
     shards_without_an_index,
     named_by_its_index,
     in_the_hub_cache,
+    named_by_its_cache_folder,
     unaligned,
     with_extra_tensors,
     with_a_prefix,

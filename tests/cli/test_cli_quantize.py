@@ -105,13 +105,17 @@ def test_transformers_loads_gpt_oss(tmp_path):
 def test_kept_tensors_side_files_and_settings_survive(tmp_path):
     model = save(tmp_path / "in", float_tensors())
     (model / "tokenizer.json").write_text("{}")
-    facts = report("quantize", model, "-o", tmp_path / "out", "--keep", "down_proj")
+    facts = report("quantize", model, tmp_path / "out", "--keep", "down_proj,typo")
+    assert "nothing was kept for 'typo'" in facts["notes"][0]
     assert len(facts["tensors"]) == 2 * E
     assert (tmp_path / "out" / "tokenizer.json").read_text() == "{}"
     config = json.loads((tmp_path / "out" / "config.json").read_text())
     assert f"{BLOCK}experts.0.down_proj" in config.pop("quantization_config")["ignore"]
     assert config == CONFIG
     assert "never rounded again" in refusal("quantize", tmp_path / "out", tmp_path / "again")
+    report("quantize", model, tmp_path / "all")
+    for option in (["--format", "mxfp4"], ["--group", 32]):
+        assert "never rounded again" in refusal("run", tmp_path / "all", *option)
 
 
 def test_a_weight_that_is_not_finite_stops_it(tmp_path):

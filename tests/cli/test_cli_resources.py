@@ -1,12 +1,13 @@
 """What large and hostile files cost. The caps are the system's, so nothing here reads a clock."""
 
+import itertools
 import json
 import resource
 import struct
 
 import pytest
 import torch
-from cli_support import BLOCK, float_tensors, refusal, report, save
+from cli_support import float_tensors, refusal, report, save
 
 MB = 2**20
 
@@ -70,13 +71,13 @@ def test_a_write_that_fails_leaves_the_old_output(tmp_path):
     assert sorted(tmp_path.iterdir()) == [model, old]
 
 
-def write_zeros(folder, experts, hidden, inner):
+def write_zeros(folder, experts, hidden, inner, layers=1):
     """A sparse file, whose pages count toward the reader's memory like any others."""
     header, end = {}, 0
     shapes = {"gate_up_proj": [experts, 2 * inner, hidden], "down_proj": [experts, hidden, inner]}
-    for leaf, shape in shapes.items():
+    for layer, (leaf, shape) in itertools.product(range(layers), shapes.items()):
         start, end = end, end + 2 * torch.Size(shape).numel()
-        header[f"{BLOCK}experts.{leaf}"] = {
+        header[f"model.layers.{layer}.mlp.experts.{leaf}"] = {
             "dtype": "BF16",
             "shape": shape,
             "data_offsets": [start, end],
@@ -98,6 +99,15 @@ def test_loading_holds_the_packed_weights_and_little_more(tmp_path, stored_forma
     facts = load(64, 1024, 512)
     one_matrix = 2 * 1024 * 1024
     assert facts["load_peak_bytes"] - program <= 1.15 * facts["packed_bytes"] + one_matrix
+
+
+def test_a_layer_takes_no_more_memory_from_a_file_ten_times_the_size(tmp_path):
+    def peak(layers):
+        model = write_zeros(tmp_path, 8, 1024, 512, layers)
+        facts = report("run", model, "--layer", layers - 1, "--tokens", 1, "--seconds", 0)
+        return facts["load_peak_bytes"]
+
+    assert peak(20) <= peak(2) + 4 * MB
 
 
 def test_too_little_memory_leaves_the_old_output(tmp_path):

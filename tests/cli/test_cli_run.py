@@ -114,7 +114,8 @@ def test_a_bad_array_is_named(model, tmp_path, array, cause):
         (["--tokens", 0], "at least 1"),
         (["--tokens", "9" * 20], "not a whole number in range"),
         (["--tokens", 2**62], "--tokens"),
-        (["--top-k", 5], "there are 4 experts"),
+        (["--top-k", 5], "the layer has 4 experts"),
+        (["--output", ""], "--output: it is empty"),
         (["--format", "int4"], "int4"),
         (["--format", "mxfp4", "--group", 32], "goes with int8"),
         (["--isa", "sse"], "sse"),
@@ -126,6 +127,20 @@ def test_a_bad_array_is_named(model, tmp_path, array, cause):
 )
 def test_a_bad_option_is_named(model, arguments, cause):
     assert cause in refusal("run", model, *arguments, cwd=model)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["rnu"], "'rnu' is not a subcommand"),
+        (["--json", "info"], "start with one of"),
+        (["run", ""], "CHECKPOINT: it is empty"),
+        (["info", "--tensors"], "need a CHECKPOINT"),
+        (["quantize", "model"], "OUTPUT is required"),
+    ],
+)
+def test_a_bad_command_line_is_named(arguments, cause):
+    assert cause in refusal(*arguments)
 
 
 @pytest.mark.parametrize("subcommand", ["run", "quantize", "info", "bench"])
