@@ -76,10 +76,9 @@ def _borrow_numpy(array: NDArray[Any], name: str) -> Memory:
     return Memory(array.view(_UNSIGNED[size]), dtype)
 
 
-def _tensor_capsule(tensor: Any, name: str, writable: bool) -> object:
+def claim_tensor(tensor: Any, name: str, writable: bool) -> None:
+    """Checks that an operator can use a tensor's memory, and tells autograd of a write."""
     torch = sys.modules["torch"]
-    if not tensor.is_cpu:
-        raise Error(f"{name} is on {tensor.device}, where this call expects the CPU")
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise Error(f"{name} is not a dense tensor")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
@@ -88,6 +87,13 @@ def _tensor_capsule(tensor: Any, name: str, writable: bool) -> object:
         if tensor.requires_grad or tensor.is_neg():
             raise Error(f"{name} cannot be written: it requires grad or is lazily negated")
         torch.autograd.graph.increment_version(tensor)
+
+
+def _tensor_capsule(tensor: Any, name: str, writable: bool) -> object:
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu:
+        raise Error(f"{name} is on {tensor.device}, where this call expects the CPU")
+    claim_tensor(tensor, name, writable)
     # DLPack cannot say that a tensor is lazily negated.
     return torch.utils.dlpack.to_dlpack(tensor.resolve_neg())
 

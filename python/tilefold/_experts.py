@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tilefold import _activation, _arrays, _dispatch, _native
+from tilefold import _activation, _native
 from tilefold._activation import Activation
 from tilefold._arrays import Array
-from tilefold._native import Context, Error, PackedWeights
+from tilefold._devices import HOST, Device, device_of, source_of
+from tilefold._native import Error, PackedWeights
 from tilefold._operands import Input, Output, lower, optional, packed
 from tilefold._quantize import pack
 from tilefold._quantized import Quantized
@@ -29,13 +27,6 @@ class Experts:
         scale_rule: For an MX `input_format`.
     """
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> "Experts":
-        on_gpu = _dispatch.on_gpu(args[0] if args else kwargs.get("gate_up"))
-        layer: Experts = (
-            _dispatch.gpu_operator("Experts")(*args, **kwargs) if on_gpu else super().__new__(cls)
-        )
-        return layer
-
     def __init__(
         self,
         gate_up: PackedWeights | Quantized | Array,
@@ -48,14 +39,18 @@ class Experts:
         scale_rule: str = "floor",
     ) -> None:
         function = _activation.lower(activation)
-        if not isinstance(gate_up, PackedWeights):
+        device = self._device = device_of(gate_up)
+        if not isinstance(gate_up, device.native.PackedWeights):
             gate_up = pack(gate_up, gated="halves" if function.is_gated else None)
-        self._native = _native.Experts(
+        if not isinstance(down, device_of(down).native.PackedWeights):
+            down = pack(down)
+        self._native: _native.Experts = device.run(
+            device.native.Experts,
             gate_up,
-            packed(down if isinstance(down, PackedWeights) else pack(down), "Experts: down"),
+            packed(down, "Experts: down", device),
             function,
-            optional(gate_up_bias, "Experts: gate_up_bias"),
-            optional(down_bias, "Experts: down_bias"),
+            optional(gate_up_bias, "Experts: gate_up_bias", source_of(gate_up_bias, device)),
+            optional(down_bias, "Experts: down_bias", source_of(down_bias, device)),
             input_format,
             scale_rule,
         )
@@ -78,11 +73,15 @@ class Experts:
             out: An array of any float type to fill and return. It may be `x`.
             threads: The threads for this call. 0 means `tilefold.threads()`.
         """
-        tokens = lower(x, "Experts: x", flat=True)
-        ids, weights = lower_routing("Experts", tokens.shape, expert_ids, expert_weights)
+        device = self._device
+        tokens = lower(x, "Experts: x", flat=True, device=device)
+        ids, weights = lower_routing("Experts", tokens.shape, expert_ids, expert_weights, device)
         format = tokens.format if out is None else None
-        output = Output("Experts", tokens.like, tokens.shape, format, out=out, flat=True)
-        self._native(tokens.operand, ids, weights, ids.shape[-1], output.operand, Context(threads))
+        output = Output(
+            "Experts", tokens.like, tokens.shape, format, out=out, flat=True, device=device
+        )
+        routing = device.export(ids), device.export(weights), ids.shape[-1]
+        device.run(self._native, tokens.operand, *routing, output.operand, threads=threads)
         return output.result()
 
     @property
@@ -145,49 +144,56 @@ class Experts:
 def wrap_experts(layer: _native.Experts) -> Experts:
     """A layer that C++ has made."""
     experts = object.__new__(Experts)
-    experts._native = layer
+    experts._native, experts._device = layer, HOST
     return experts
 
 
 def lower_routing(
-    operator: str, shape: tuple[int, ...], expert_ids: Array, expert_weights: Array
-) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    operator: str,
+    shape: tuple[int, ...],
+    expert_ids: Array,
+    expert_weights: Array,
+    device: Device = HOST,
+) -> tuple[Array, Array]:
     """The routing of tokens of `shape`, as contiguous arrays."""
-    ids = _arrays.integers(expert_ids, f"{operator}: expert_ids")
-    weights = _arrays.floats(expert_weights, f"{operator}: expert_weights")
+    ids = device.expert_ids(expert_ids, f"{operator}: expert_ids")
+    weights = device.floats(expert_weights, f"{operator}: expert_weights")
     if ids.ndim != len(shape) or ids.shape[:-1] != shape[:-1] or weights.shape != ids.shape:
         raise Error(
             f"{operator}: x of {shape} needs expert_ids and expert_weights with one row of top_k "
-            f"for each token, not {ids.shape} and {weights.shape}"
+            f"for each token, not {tuple(ids.shape)} and {tuple(weights.shape)}"
         )
     return ids, weights
 
 
 def choose(
-    rows: Input, top_k: int, fill: Callable[[NDArray[np.int32], NDArray[np.float32]], None]
+    rows: Input, top_k: int, fill: Callable[[Array, Array], None], device: Device = HOST
 ) -> tuple[Array, Array]:
     """The ids and weights that `fill` writes for `rows`."""
     shape = (*rows.shape[:-1], top_k)
-    ids, weights = _arrays.empty(shape, "int32"), _arrays.empty(shape, "float32")
-    fill(ids, weights)
+    ids, weights = device.empty(shape, "int32"), device.empty(shape, "float32")
+    fill(device.export(ids), device.export(weights))
     return (
-        _arrays.hand_back(ids, "int32", rows.like),
-        _arrays.hand_back(weights, "float32", rows.like),
+        device.hand_back(ids, "int32", rows.like),
+        device.hand_back(weights, "float32", rows.like),
     )
 
 
-@_dispatch.dispatched
 def route(logits: Array, top_k: int, *, normalize: bool = True) -> tuple[Array, Array]:
     """Chooses the `top_k` largest of `[..., E]` logits, in falling order, ties to the lower id.
 
     Returns int32 ids and float32 weights of `[..., top_k]`. With `normalize` a token's weights are
     a softmax over its chosen logits, and otherwise they are taken from the softmax over all E.
     """
-    rows = lower(logits, "route: logits", flat=True)
+    device = device_of(logits)
+    rows = lower(logits, "route: logits", flat=True, device=device)
     if not 1 <= top_k <= rows.shape[-1]:
         raise Error(f"route: top_k is {top_k}, but the logits are of {rows.shape[-1]} experts")
     return choose(
         rows,
         top_k,
-        lambda ids, weights: _native.route(rows.operand, ids, weights, top_k, normalize),
+        lambda ids, weights: device.run(
+            device.native.route, rows.operand, ids, weights, top_k, normalize
+        ),
+        device,
     )

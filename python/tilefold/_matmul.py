@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from tilefold import _native, _operands
 from tilefold._activation import Activation
 from tilefold._arrays import Array
-from tilefold._dispatch import dispatched
-from tilefold._native import Context, Error, PackedWeights
+from tilefold._devices import Device, device_of
+from tilefold._native import Error, PackedWeights
 from tilefold._quantized import Quantized
 
 if TYPE_CHECKING:
@@ -46,11 +46,11 @@ class Problem:
 
 
 def _lower(
-    operator: str, problem: Problem, slices: int | None = None
+    operator: str, device: Device, problem: Problem, slices: int | None = None
 ) -> tuple[_native.Operand, PackedWeights, _operands.Output, _native.Options]:
     """With `slices`, the result has one matrix for each group along K."""
-    a = _operands.lower(problem.a, f"{operator}: a", flat=True)
-    w = _operands.packed(problem.w, f"{operator}: w")
+    a = _operands.lower(problem.a, f"{operator}: a", flat=True, device=device)
+    w = _operands.packed(problem.w, f"{operator}: w", device)
     shape = (*a.shape[:-1], _operands.result_columns(w, problem.activation))
     flat = slices is None
     if slices is not None:
@@ -66,14 +66,14 @@ def _lower(
         input_format=problem.input_format,
         scale_rule=problem.scale_rule,
         flat=flat,
+        device=device,
     )
     output = _operands.Output(
-        operator, a.like, shape, problem.out_format, problem.out_group, problem.out, flat
+        operator, a.like, shape, problem.out_format, problem.out_group, problem.out, flat, device
     )
     return a.operand, w, output, options
 
 
-@dispatched
 def matmul(
     a: Array | Quantized,
     w: PackedWeights,
@@ -119,20 +119,22 @@ def matmul(
         out_group=out_group,
         out=out,
     )
-    rows, weights, output, options = _lower("matmul", problem)
-    _native.matmul(rows, weights, output.operand, options, Context(threads))
+    device = device_of(a)
+    rows, weights, output, options = _lower("matmul", device, problem)
+    device.run(device.native.matmul, rows, weights, output.operand, options, threads=threads)
     return output.result()
 
 
 def matmul_list(problems: Iterable[Problem], *, threads: int = 0) -> list[Any]:
     """Runs unrelated multiplications, each with its own shape and formats, as one job."""
-    lowered = [_lower(f"matmul_list: problem {i}", each) for i, each in enumerate(problems)]
+    problems = list(problems)
+    device = device_of(problems[0].a if problems else None)
+    lowered = [_lower(f"matmul_list: problem {i}", device, each) for i, each in enumerate(problems)]
     calls = [(a, w, output.operand, options) for a, w, output, options in lowered]
-    _native.matmul_list(calls, Context(threads))
+    device.run(device.native.matmul_list, calls, threads=threads)
     return [output.result() for _, _, output, _ in lowered]
 
 
-@dispatched
 def grouped_matmul(
     a: Array | Quantized,
     w: PackedWeights,
@@ -154,13 +156,16 @@ def grouped_matmul(
         pairs: `(expert, count)` pairs, with experts in any order, left out or repeated.
         options: As for `matmul`. The bias may also be `[E, N]`.
     """
-    kind, groups = _operands.group_list("grouped_matmul", counts=counts, ends=ends, pairs=pairs)
-    rows, weights, output, lowered = _lower("grouped_matmul", Problem(a, w, **options))
-    _native.grouped_matmul(rows, weights, kind, groups, output.operand, lowered, Context(threads))
+    device = device_of(a)
+    kind, groups = _operands.group_list(
+        "grouped_matmul", device, counts=counts, ends=ends, pairs=pairs
+    )
+    rows, weights, output, lowered = _lower("grouped_matmul", device, Problem(a, w, **options))
+    arguments = rows, weights, kind, device.export(groups), output.operand, lowered
+    device.run(device.native.grouped_matmul, *arguments, threads=threads)
     return output.result()
 
 
-@dispatched
 def grouped_matmul_k(
     a: Array | Quantized,
     w: PackedWeights,
@@ -177,8 +182,10 @@ def grouped_matmul_k(
         ends: Or else the cumulative end of each.
         options: As for `matmul`. The bias may also be `[G, N]`.
     """
-    kind, groups = _operands.group_list("grouped_matmul_k", counts=counts, ends=ends)
+    device = device_of(a)
+    kind, groups = _operands.group_list("grouped_matmul_k", device, counts=counts, ends=ends)
     problem = Problem(a, w, **options)
-    rows, weights, output, lowered = _lower("grouped_matmul_k", problem, len(groups))
-    _native.grouped_matmul_k(rows, weights, kind, groups, output.operand, lowered, Context(threads))
+    rows, weights, output, lowered = _lower("grouped_matmul_k", device, problem, len(groups))
+    arguments = rows, weights, kind, device.export(groups), output.operand, lowered
+    device.run(device.native.grouped_matmul_k, *arguments, threads=threads)
     return output.result()

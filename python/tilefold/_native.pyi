@@ -106,6 +106,7 @@ class Experts:
         down_bias: Operand | None,
         input_format: str,
         scale_rule: str,
+        context: Context,
     ) -> None: ...
     def __call__(
         self,
@@ -124,6 +125,7 @@ def route(
     weights: NDArray[np.float32],
     top_k: int,
     normalize: bool,
+    context: Context,
     /,
 ) -> None: ...
 

@@ -6,14 +6,12 @@ three dimensions, so more are merged into rows; `flat` merges all the leading on
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tilefold import _activation, _arrays, _native
+from tilefold import _activation, _native
 from tilefold._activation import Activation
 from tilefold._arrays import Array
+from tilefold._devices import HOST, Device
 from tilefold._native import Error, PackedWeights
 from tilefold._quantized import STORAGE, Quantized, native_group, storage_shapes
 
@@ -29,17 +27,18 @@ class Input(NamedTuple):
     like: Array
 
 
-def _as_rows(array: NDArray[Any], name: str, writable: bool) -> NDArray[Any]:
-    rows = array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
-    if writable and array.size and not np.may_share_memory(rows, array):
+def _as_rows(device: Device, array: Array, name: str, writable: bool) -> Array:
+    rows, shared = device.rows(array)
+    if writable and not shared:
         raise Error(f"{name} has strides that do not let its leading dimensions merge into rows")
     return rows
 
 
 def _operand(
+    device: Device,
     format: str,
-    data: NDArray[Any],
-    scales: NDArray[Any] | None,
+    data: Array,
+    scales: Array | None,
     columns: int,
     group: int,
     name: str,
@@ -49,43 +48,51 @@ def _operand(
     if scales is not None and scales.ndim < data.ndim:
         scales = scales[..., None]
     if data.ndim > 3 or (flat and data.ndim != 2):
-        data = _as_rows(data, name, writable)
-        scales = None if scales is None else _as_rows(scales, name, writable)
-    return _native.operand(format, data, scales, columns, group, writable)
+        data = _as_rows(device, data, name, writable)
+        scales = None if scales is None else _as_rows(device, scales, name, writable)
+    scales = None if scales is None else device.export(scales)
+    return _native.operand(format, device.export(data), scales, columns, group, writable)
 
 
-def lower(value: Array | Quantized, name: str, flat: bool = False, writable: bool = False) -> Input:
+def lower(
+    value: Array | Quantized,
+    name: str,
+    flat: bool = False,
+    writable: bool = False,
+    device: Device = HOST,
+) -> Input:
     """An array or a Quantized as an operand."""
     scales, group = None, 0
     if isinstance(value, Quantized):
         like, format, shape = value.data, value.format, value.shape
-        data = _arrays.borrow(value.data, name, writable).bits
-        scales = _arrays.borrow(value.scales, name, writable).bits
+        data = device.borrow(value.data, name, writable)[0]
+        scales = device.borrow(value.scales, name, writable)[0]
         group = native_group(format, value.group, name)
     else:
-        data, format = _arrays.borrow(value, name, writable)
-        like, shape = value, data.shape
+        data, format = device.borrow(value, name, writable)
+        like, shape = value, tuple(data.shape)
         if format not in PLAIN_FORMATS:
             quantized = any(format in types for types, _ in STORAGE.values())
             advice = "wrap it in tilefold.Quantized" if quantized else "convert it first"
             raise Error(f"{name} is {format}, not one of {', '.join(PLAIN_FORMATS)}: {advice}")
         if not shape:
             raise Error(f"{name} must have at least one dimension")
-    operand = _operand(format, data, scales, shape[-1], group, name, flat, writable)
+    operand = _operand(device, format, data, scales, shape[-1], group, name, flat, writable)
     return Input(operand, format, shape, like)
 
 
-def optional(value: Array | None, name: str) -> _native.Operand | None:
+def optional(value: Array | None, name: str, device: Device = HOST) -> _native.Operand | None:
     """The operand of an argument that may be left out."""
-    return None if value is None else lower(value, name).operand
+    return None if value is None else lower(value, name, device=device).operand
 
 
-def packed(weights: object, name: str) -> PackedWeights:
+def packed(weights: object, name: str, device: Device = HOST) -> PackedWeights:
     """`weights`, having checked that they are packed."""
-    if not isinstance(weights, PackedWeights):
+    if not isinstance(weights, device.native.PackedWeights):
         kind = type(weights).__name__
+        kind += " of another device" if kind == "PackedWeights" else ""
         raise Error(f"{name} must come from tilefold.pack on the same device, not be a {kind}")
-    return weights
+    return cast(PackedWeights, weights)
 
 
 class Output:
@@ -100,11 +107,12 @@ class Output:
         group: int | None = None,
         out: Array | Quantized | None = None,
         flat: bool = False,
+        device: Device = HOST,
     ) -> None:
         name = f"{operator}: out"
         self.result: Callable[[], Any]  # What the operator returns, once it has written.
         if out is not None:
-            given = lower(out, name, flat, writable=True)
+            given = lower(out, name, flat, writable=True, device=device)
             if given.shape != shape:
                 raise Error(f"{name} has shape {given.shape}, but the result has {shape}")
             if format not in (None, given.format):
@@ -118,20 +126,22 @@ class Output:
         size = native_group(format, group, f"{operator}: the group size")
         data_shape, scales_shape = storage_shapes(format, shape, size)
         if format in PLAIN_FORMATS:
-            data, scales = _arrays.empty(shape, format), None
-            self.result = lambda: _arrays.hand_back(data, format, like)
+            data, scales = device.empty(shape, format), None
+            self.result = lambda: device.hand_back(data, format, like)
         else:
             (data_type, *_), (scales_type, *_) = STORAGE[format]
-            data = _arrays.empty(data_shape, data_type)
-            scales = factors = _arrays.empty(scales_shape, scales_type)
+            data = device.empty(data_shape, data_type)
+            scales = factors = device.empty(scales_shape, scales_type)
             self.result = lambda: Quantized(
-                _arrays.hand_back(data, data_type, like),
-                _arrays.hand_back(factors, scales_type, like),
+                device.hand_back(data, data_type, like),
+                device.hand_back(factors, scales_type, like),
                 format,
                 group=group,
                 k=shape[-1],
             )
-        self.operand = _operand(format, data, scales, shape[-1], size, name, flat, writable=True)
+        self.operand = _operand(
+            device, format, data, scales, shape[-1], size, name, flat, writable=True
+        )
 
 
 def result_columns(w: PackedWeights, activation: str | Activation | None) -> int:
@@ -149,27 +159,30 @@ def matmul_options(
     input_format: str = "precise",
     scale_rule: str = "floor",
     flat: bool = False,
+    device: Device = HOST,
 ) -> _native.Options:
     """The epilogue of a multiplication whose result has `shape`."""
     added = None
     if residual is not None:
-        added, _, given, _ = lower(residual, f"{operator}: residual", flat)
+        added, _, given, _ = lower(residual, f"{operator}: residual", flat, device=device)
         if given != shape:
             raise Error(f"{operator}: residual has shape {given}, but the result has {shape}")
-    bias_operand = optional(bias, f"{operator}: bias")
+    bias_operand = optional(bias, f"{operator}: bias", device)
     return _native.Options(
         input_format, scale_rule, bias_operand, _activation.lower(activation), added
     )
 
 
-def group_list(operator: str, **lists: object) -> tuple[str, NDArray[np.int64]]:
+def group_list(operator: str, device: Device = HOST, **lists: object) -> tuple[str, Array]:
     """The one of `counts=`, `ends=` and `pairs=` that was given: its name and its numbers."""
     given = [kind for kind, values in lists.items() if values is not None]
     if len(given) != 1:
         raise Error(f"{operator}: give exactly one of {', '.join(f'{kind}=' for kind in lists)}")
     (kind,) = given
-    values = _arrays.integers(lists[kind], f"{operator}: {kind}")
+    values = device.integers(lists[kind], f"{operator}: {kind}")
     row, wanted = ((2,), "(expert, count) pairs") if kind == "pairs" else ((), "integers")
-    if values.ndim == 0 or (values.size and values.shape[1:] != row):
-        raise Error(f"{operator}: {kind} must be a list of {wanted}, not of shape {values.shape}")
+    if values.ndim == 0 or (math.prod(values.shape) and values.shape[1:] != row):
+        raise Error(
+            f"{operator}: {kind} must be a list of {wanted}, not of shape {tuple(values.shape)}"
+        )
     return kind, values

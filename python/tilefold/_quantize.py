@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-from tilefold import _native
 from tilefold._arrays import Array
-from tilefold._dispatch import dispatched
-from tilefold._native import Context, Error, PackedWeights
+from tilefold._devices import device_of, named, source_of
+from tilefold._native import Error, PackedWeights
 from tilefold._operands import Output, lower, optional
 from tilefold._quantized import STORAGE, Quantized
 
 
-@dispatched
 def quantize(
     x: Array,
     format: str,
@@ -33,30 +31,33 @@ def quantize(
     """
     if format not in STORAGE:
         raise Error(f"quantize: format is {format!r}; expected one of {', '.join(STORAGE)}")
-    source = lower(x, "quantize: x")
-    output = Output("quantize", source.like, source.shape, format, group, out)
-    smooth = optional(smooth_scales, "quantize: smooth_scales")
-    _native.quantize(source.operand, output.operand, scale_rule, smooth, Context(threads))
+    device = device_of(x)
+    source = lower(x, "quantize: x", device=device)
+    output = Output("quantize", source.like, source.shape, format, group, out, device=device)
+    smooth = optional(smooth_scales, "quantize: smooth_scales", device)
+    device.run(
+        device.native.quantize, source.operand, output.operand, scale_rule, smooth, threads=threads
+    )
     result: Quantized = output.result()
     return result
 
 
-@dispatched
 def dequantize(
     q: Quantized, out_format: str | None = None, *, out: Array | None = None, threads: int = 0
 ) -> Array:
     """The values that `q` stands for, as float32, as `out_format`, or in `out`."""
-    source = lower(q, "dequantize: q")
-    output = Output("dequantize", source.like, source.shape, out_format, out=out)
-    _native.dequantize(source.operand, output.operand, Context(threads))
+    device = device_of(q)
+    source = lower(q, "dequantize: q", device=device)
+    output = Output("dequantize", source.like, source.shape, out_format, out=out, device=device)
+    device.run(device.native.dequantize, source.operand, output.operand, threads=threads)
     return output.result()
 
 
-@dispatched
 def pack(
     weights: Quantized | Array | Sequence[Quantized | Array],
     *,
     gated: str | None = None,
+    device: object = None,
     threads: int = 0,
 ) -> PackedWeights:
     """Rearranges weights for the kernels, once. No value changes.
@@ -66,13 +67,23 @@ def pack(
             with any strides. The result does not refer to them.
         gated: Where a gated activation finds gate and up among the N rows: `halves`, or
             `interleaved` for even and odd rows. Left out, it means halves, a little more slowly.
+        device: Where the result is to be used, as in `"cuda"`. By default, where `weights` are.
         threads: The threads for this call. 0 means `tilefold.threads()`.
     """
     layout = "none" if gated is None else gated
+    first = weights[0] if isinstance(weights, list | tuple) and weights else weights
+    target = device_of(first) if device is None else named(device)
+    origin = source_of(first, target)
+    result: PackedWeights
     if isinstance(weights, list | tuple):
-        matrices = [lower(each, f"pack: weights[{i}]").operand for i, each in enumerate(weights)]
-        return _native.pack_each(matrices, layout, Context(threads))
-    source = lower(weights, "pack: weights")
+        matrices = [
+            lower(each, f"pack: weights[{i}]", device=origin).operand
+            for i, each in enumerate(weights)
+        ]
+        result = target.run(target.native.pack_each, matrices, layout, threads=threads)
+        return result
+    source = lower(weights, "pack: weights", device=origin)
     if len(source.shape) not in (2, 3):
         raise Error(f"pack: weights must be [N, K] or [E, N, K], not {source.shape}")
-    return _native.pack(source.operand, layout, Context(threads))
+    result = target.run(target.native.pack, source.operand, layout, threads=threads)
+    return result
