@@ -4,6 +4,7 @@ project(tilefold VERSION 0.1.0 LANGUAGES CXX
 
 option(TILEFOLD_CLI "Build the tilefold command" ${PROJECT_IS_TOP_LEVEL})
 option(TILEFOLD_PYTHON "Build the Python package" OFF)
+option(TILEFOLD_CUDA "Build the back end for Hopper GPUs" OFF)
 option(TILEFOLD_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(TILEFOLD_TESTS "Build the tests and examples" OFF)
 option(TILEFOLD_FUZZ "Build the libFuzzer programs: see the fuzz preset" OFF)
@@ -13,9 +14,15 @@ set(TILEFOLD_SANITIZE "" CACHE STRING "Sanitizers, as in -fsanitize=")
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
+if(TILEFOLD_CUDA)
+  include(cmake/Cuda.cmake)
+endif()
 
 add_subdirectory(src)
 set(parts src/checkpoint src/distributed src/ascend)
+if(TILEFOLD_CUDA OR TILEFOLD_TESTS)
+  list(APPEND parts src/cuda)
+endif()
 if(TILEFOLD_CLI OR TILEFOLD_TESTS)
   list(APPEND parts reference)
 endif()

@@ -45,7 +45,7 @@ install_requirements() {
 # Adds the GPU back end to `all_parts`, if there is a CUDA compiler.
 add_cuda() {
   if command -v nvcc >/dev/null; then
-    install_requirements cutlass --no-deps
+    install_requirements cuda --no-deps
     all_parts+=(-DTILEFOLD_CUDA=ON "-DTILEFOLD_PYTHON3=$venv/bin/python")
   else
     echo "There is no nvcc, so src/cuda/hopper is left out." >&2

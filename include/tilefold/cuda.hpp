@@ -40,7 +40,8 @@ struct Context {
   /// Device memory of at least `workspace_size` bytes, with any contents and alignment. When it is
   /// empty, the call allocates and frees its own in stream order.
   std::span<std::byte> workspace = {};
-  /// An optional word of device memory. Only failures are written, so one word can watch many calls.
+  /// An optional word of device memory. Only failures are written, so one word can watch many
+  /// calls.
   Status* status = nullptr;
 };
 

@@ -1,0 +1,44 @@
+#include "cuda/check.hpp"
+
+#include "cuda/initialize.hpp"
+#include "cuda/kernels/instructions.hpp"
+#include "ops/check.hpp"
+
+namespace tilefold::detail::gpu {
+
+DeviceCheck::DeviceCheck(const char* op, const cuda::Context& context)
+    : op_(op),
+      device_(ready_device(op, context.stream).ordinal),
+      capturing_(is_capturing(context.stream)) {
+  list("the workspace", context.workspace);
+  if (context.status != nullptr) list("the status word", std::span(context.status, 1));
+}
+
+void DeviceCheck::weights(const cuda::PackedWeights& w) const {
+  if (w.device() == device_) return;
+  fail(op_, ": the weights are on GPU ", w.device(), ", but the current one is ", device_);
+}
+
+void DeviceCheck::view(const char* name, const std::optional<View>& given) const {
+  if (!given) return;
+  const Format format = given->format;
+  const Index rows = given->shape.matrices * given->shape.rows;
+  const Index columns = given->shape.columns;
+  array(name, given->data, rows * columns, element_size(format));
+  array(name, given->scales, rows * scales_per_row(format, columns, given->group),
+        scale_size(format));
+}
+
+void DeviceCheck::array(const char* name, const void* data, Index count, Index item_size) const {
+  if (count == 0) return;
+  const Argument argument{op_, name};
+  // What a graph allocates has an address but no memory yet, so CUDA need not know whose it is.
+  const Residence where = capturing_ ? Residence::accessible : residence(data);
+  if (where == Residence::host) argument.refuse(" is in host memory, not on the GPU");
+  if (where == Residence::other_device) argument.refuse(" is not on the current GPU");
+  if (!is_aligned(data, item_size)) {
+    argument.refuse(" must be aligned to its elements' ", item_size, " bytes on the GPU");
+  }
+}
+
+}  // namespace tilefold::detail::gpu

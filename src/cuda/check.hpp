@@ -1,0 +1,33 @@
+// The checks that the CPU has no need of. They follow those of src/ops.
+#pragma once
+
+#include <optional>
+
+#include "cuda/device.hpp"
+
+namespace tilefold::detail::gpu {
+
+/// That kernels can use the arguments of one call: each is on the current device, and its elements
+/// are aligned to their size.
+class DeviceCheck {
+ public:
+  /// Initializes the device if need be, and checks the memory of the context.
+  DeviceCheck(const char* op, const cuda::Context& context);
+
+  void weights(const cuda::PackedWeights& w) const;
+  void view(const char* name, const std::optional<View>& given) const;
+
+  template <typename T>
+  void list(const char* name, std::span<T> items) const {
+    array(name, items.data(), std::ssize(items), sizeof(T));
+  }
+
+ private:
+  void array(const char* name, const void* data, Index count, Index item_size) const;
+
+  const char* op_;
+  int device_;
+  bool capturing_;
+};
+
+}  // namespace tilefold::detail::gpu

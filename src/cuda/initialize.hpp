@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cuda/device.hpp"
+
+namespace tilefold::detail::gpu {
+
+/// The current device, which has passed its self-check, just now if need be.
+const Device& ready_device(const char* op, cuda::Stream stream);
+
+/// Runs each kind of kernel, and describes the first result that is not the CPU's.
+std::string self_check(const Device& device, cuda::Stream stream);
+
+/// For a call that waits for the stream.
+void refuse_capture(const char* op, cuda::Stream stream);
+
+}  // namespace tilefold::detail::gpu

@@ -1,0 +1,178 @@
+// What the two tensor-core kernels share: their arguments, and all that happens to a tile of sums
+// once it is in shared memory.
+#pragma once
+
+#include "cuda/kernels/line.hpp"
+#include "cuda/kernels/packed.hpp"
+#include "cuda/kernels/tiles.hpp"
+#include "plan/order.hpp"
+
+namespace tilefold::detail::gpu {
+
+/// The bits of int32 or float sums. Rows are padded, so that neighbours start in different banks.
+template <int Height, int Width>
+struct SumTile {
+  static constexpr int height = Height;
+  static constexpr int width = Width;
+
+  alignas(Words) std::uint32_t at[Height][Width + 4];
+
+  TILEFOLD_HD Words quad(int row, int column) const { return load<Words>(&at[row][column]); }
+};
+
+/// From sums to the output: scales, bias and cast.
+struct Epilogue {
+  /// Without data if there is none.
+  View bias;
+  /// Floats, or int32.
+  MutableView out;
+
+  TILEFOLD_HD Quad biases(Index group, Index column) const {
+    if (bias.data == nullptr) return {};
+    return Line(bias, bias.shape.rows == 1 ? 0 : group).plain(column);
+  }
+
+  /// `sum` is an integer or a float. Its scales are applied in the order given.
+  template <typename Sum>
+  TILEFOLD_HD float result(Sum sum, float first_scale, float second_scale, float its_bias) const {
+    const bool raw_bias = bias.format == Format::int32;
+    if constexpr (std::is_integral_v<Sum>) {
+      if (raw_bias) sum += std::int32_t(bits_of(its_bias));
+      if (out.format == Format::int32) {
+        return float_of(std::uint32_t(lesser<Sum>(INT32_MAX, greater<Sum>(INT32_MIN, sum))));
+      }
+    }
+    const float scaled = float(sum) * first_scale * second_scale;
+    return bias.data == nullptr || raw_bias ? scaled : scaled + its_bias;
+  }
+};
+
+struct Product {
+  /// The threads that share a tile of sums.
+  static constexpr int tile_threads = 128;
+
+  Tiles tiles;
+  /// int8 or bfloat16, with `planes` consecutive rows for each row of the activations.
+  Rows a;
+  int planes = 1;
+  Packed w;
+  /// Either may be null. MX units are applied before the other operand's scale.
+  const float* column_scales = nullptr;
+  const float* row_scales = nullptr;
+  Index row_scale_stride = 1;
+  bool row_scales_first = false;
+  Epilogue epilogue;
+
+  /// Adds the blocks of MXFP4 weights that lie outside their windows. Each sum has one thread.
+  template <typename Sums>
+  TILEFOLD_HD void correct(int thread, RowTile tile, Index first_column, Sums& sums) const {
+    constexpr int share = Sums::width * Sums::height / tile_threads;
+    const int row = thread % Sums::height;
+    const Index begin = first_column + thread / Sums::height * share;
+    if (row >= tile.rows * planes || begin >= w.n) return;
+    const Index first_row = tile.matrix * w.n;
+    const Index end = w.first_corrections[first_row + lesser(begin + share, w.n)];
+    for (Index i = w.first_corrections[first_row + begin]; i < end; ++i) {
+      const Correction correction = w.corrections[i];
+      const std::uint32_t part =
+          dot(a.get<Int8Block>(Index{tile.first_row} * planes + row, correction.block),
+              w.rows().block(Format::mxfp4, correction.row, correction.block));
+      std::uint32_t& sum = sums.at[row][correction.row - first_row - first_column];
+      sum = (sum << correction.lift) + (part << correction.shift);
+    }
+  }
+
+  /// A thread keeps to four columns, and so loads their scales and biases once.
+  template <typename Sum, typename Sums>
+  TILEFOLD_HD void finish(int thread, RowTile tile, Index first_column, Sums& sums) const {
+    constexpr int across = Sums::width / 4;
+    const int within = thread % across * 4;
+    const Index column = first_column + within;
+    const Index count = w.n - column;
+    if (count <= 0) return;
+    const Quad biases = epilogue.biases(tile.matrix, column);
+    Quad scales{{1, 1, 1, 1}};
+    TILEFOLD_UNROLLED
+    for (int i = 0; i < 4; ++i) {
+      if (column_scales == nullptr || i >= count) continue;
+      scales[i] = column_scales[tile.matrix * w.n + column + i];
+    }
+    TILEFOLD_ROLLED
+    for (int row = thread / across; row < tile.rows; row += tile_threads / across) {
+      const Index m = tile.first_row + row;
+      const float row_scale = row_scales != nullptr ? row_scales[m * row_scale_stride] : 1;
+      const Words low = sums.quad(row * planes, within);
+      const Words high = planes == 2 ? sums.quad(2 * row + 1, within) : Words{};
+      Quad results;
+      TILEFOLD_UNROLLED
+      for (int i = 0; i < 4; ++i) {
+        results[i] =
+            epilogue.result(join<Sum>(low[i], high[i]), row_scales_first ? row_scale : scales[i],
+                            row_scales_first ? scales[i] : row_scale, biases[i]);
+      }
+      MutableLine(epilogue.out, m).put(column, count, results);
+    }
+  }
+
+ private:
+  template <typename Sum>
+  TILEFOLD_HD static auto join(std::uint32_t low, std::uint32_t high) {
+    if constexpr (std::is_integral_v<Sum>) {
+      return std::int64_t{std::int32_t(high)} * plane_weight + std::int32_t(low);
+    } else {
+      return float_of(low);
+    }
+  }
+};
+
+/// The kernel for many rows, whose main loop is CUTLASS's. See cuda/hopper/wide_product.cu.
+struct WideProduct {
+  using Sums = SumTile<128, 128>;
+  /// The blocks of a cluster take neighbouring columns, and share the loads of their rows.
+  static constexpr int cluster = 2;
+  /// Of the sliding window, in tiles: about square in bytes for one wave of clusters.
+  static constexpr Index window = 12;
+
+  Product product;
+  /// int8 if `integers`, and otherwise bfloat16: the weights from `first_matrix` on.
+  Rows b;
+  Index first_matrix = 0;
+  bool integers = true;
+
+  struct Place {
+    RowTile tile;
+    Index first_column;
+  };
+
+  TILEFOLD_HD Index cluster_columns() const {
+    return divide_up(product.w.n, cluster * Sums::width);
+  }
+
+  /// Where block `rank` of a cluster works in turn `turn`, of `tile_count * cluster_columns()`.
+  TILEFOLD_HD Place place(Index turn, Index tile_count, int rank) const {
+    const Cell cell = window_order(turn, tile_count, cluster_columns(), window);
+    return {product.tiles[cell.row], (cell.column * cluster + rank) * Sums::width};
+  }
+
+  /// The first rows of `a` and `b` for a tile. What lies past the tile's own rows and columns
+  /// belongs to other groups, or reads as zero, and its sums are dropped.
+  TILEFOLD_HD Index a_row(const Place& at) const {
+    return Index{at.tile.first_row} * product.planes;
+  }
+  TILEFOLD_HD Index b_row(const Place& at) const {
+    return (at.tile.matrix - first_matrix) * product.w.n + at.first_column;
+  }
+
+  /// `team` has `each`, for the `tile_threads` that hold the tile.
+  template <typename Sum, typename Team>
+  TILEFOLD_HD void complete(Team& team, const Place& at, Sums& sums) const {
+    if (std::is_integral_v<Sum> && product.w.corrections != nullptr) {
+      team.each([&](int thread) { product.correct(thread, at.tile, at.first_column, sums); });
+    }
+    team.each([&](int thread) { product.finish<Sum>(thread, at.tile, at.first_column, sums); });
+  }
+};
+
+void launch(const WideProduct& kernel, cuda::Stream stream);
+
+}  // namespace tilefold::detail::gpu

@@ -1,0 +1,117 @@
+// What only the emulator can arrange or see.
+#include "tests/cuda/emulator.hpp"
+
+#include "tests/cuda/harness.hpp"
+
+namespace tilefold::test {
+namespace {
+
+/// Each test gets a device that has not been initialized.
+class NewDevice : public Gpu {
+ protected:
+  void SetUp() override {
+    static int ordinal = 0;
+    emulator().device.ordinal = ++ordinal;
+  }
+  void TearDown() override { emulator() = {}; }
+
+  static std::string device_error(const std::function<void()>& call = cuda::initialize) {
+    return refusal<cuda::DeviceError>(call);
+  }
+
+  static int launches_of(const char* kernel) {
+    int total = 0;
+    for (const auto& [name, count] : emulator().launches) total += says(name, kernel) ? count : 0;
+    return total;
+  }
+};
+
+TEST_F(NewDevice, NoGpu) {
+  emulator().present = false;
+  EXPECT_TRUE(says(device_error(), "initialize: no GPU was found"));
+}
+
+TEST_F(NewDevice, AnotherArchitecture) {
+  emulator().device.capability = 100;
+  EXPECT_TRUE(
+      says(device_error(), "has compute capability 10.0, but the CUDA back end needs Hopper"));
+}
+
+TEST_F(NewDevice, TooLittleMemoryAndThenEnough) {
+  const std::int64_t memory = std::exchange(emulator().device.memory, 1000);
+  EXPECT_TRUE(says(device_error(), "too little memory"));
+  emulator().device.memory = memory;
+  cuda::initialize();
+
+  const Trial trial({.pairing = precise_int8});
+  const cuda::Problem call = problem(trial);
+  emulator().device.memory = 0;
+  EXPECT_TRUE(says(device_error([&] { cuda::pack(trial.w); }), "pack: the GPU has too little"));
+  EXPECT_TRUE(says(device_error([&] { cuda::matmul(call.a, call.w, call.out); }),
+                   "matmul: the GPU has too little"));
+}
+
+TEST_F(NewDevice, TheFirstPackRefusesAGpuThatGivesWrongNumbers) {
+  emulator().faulty = true;
+  const Tensor w(Format::int8, {4, 4});
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_TRUE(says(device_error([&] { cuda::pack(w); }), "failed the self-check"));
+  }
+}
+
+TEST_F(NewDevice, TheSelfCheckRunsOnceAndNeverDuringCapture) {
+  EXPECT_TRUE(says(refusal([] { capture(cuda::initialize); }), "before capturing a graph"));
+  emulator().launches.clear();
+  cuda::initialize();
+  for (const char* kernel :
+       {"WideProduct", "NarrowProduct", "ConvertRows", "FoldRows", "DecodeRows", "ExpandWeights",
+        "ListTiles", "SortSlots", "CombineSlots"}) {
+    EXPECT_GT(launches_of(kernel), 0) << kernel;
+  }
+  emulator().launches.clear();
+  cuda::initialize();
+  EXPECT_TRUE(emulator().launches.empty());
+}
+
+TEST_F(NewDevice, MemoryOfAnotherDeviceIsRefused) {
+  const Trial trial({});
+  const cuda::Problem call = problem(trial);
+  emulator().device.ordinal = 0;
+  EXPECT_TRUE(
+      says(refusal([&] { cuda::matmul(call.a, call.w, call.out); }), "the weights are on GPU"));
+  EXPECT_TRUE(says(refusal([&] { cuda::matmul(call.a, cuda::pack(trial.w), call.out); }),
+                   "a is not on the current GPU"));
+}
+
+TEST_F(NewDevice, OrdinaryMxfp4StaysOnTheTensorCores) {
+  cuda::initialize();
+  for (const Texture texture : {Texture::normal, Texture::student, Texture::outlier_columns}) {
+    emulator().launches.clear();
+    check({.pairing = precise_mxfp4, .m = 16, .n = 20, .k = 2880, .texture = texture});
+    EXPECT_EQ(launches_of("NarrowProduct"), 1);
+    EXPECT_EQ(launches_of("ExpandWeights"), 0);
+    check({.pairing = precise_mxfp4, .m = 33, .n = 20, .k = 2880, .texture = texture});
+    EXPECT_EQ(launches_of("WideProduct"), 1);
+    EXPECT_EQ(launches_of("DirectSums"), 0);
+  }
+}
+
+TEST_F(NewDevice, WeightsAreExpandedAFewMatricesAtATime) {
+  cuda::initialize();
+  for (const Pairing& pairing : {precise_mxfp4, Pairing{{}, {Format::mxfp8_e5m2}}}) {
+    emulator().launches.clear();
+    check({.pairing = pairing,
+           .m = 170,
+           .n = 100,
+           .k = 1100,
+           .texture = Texture::hostile,
+           .split = Split::along_m,
+           .list_kind = Groups::Kind::pairs,
+           .list = {4, 3, 0, 2, 2, 1, 4, 1},
+           .experts = 5});
+    EXPECT_GE(launches_of("WideProduct"), 3);
+  }
+}
+
+}  // namespace
+}  // namespace tilefold::test
