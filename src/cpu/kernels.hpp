@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "formats/precise.hpp"
 #include "formats/weights.hpp"
 #include "plan/hardware.hpp"
 #include "plan/path.hpp"
@@ -18,11 +19,6 @@ namespace tilefold::detail {
 inline constexpr Index max_tile_rows = 12;
 /// Vector code may read, and on scratch rows also write, this many elements past the end.
 inline constexpr Index max_lanes = 16;
-
-/// The widest integer that two int8 digits hold, with room for rounding.
-inline constexpr int max_wide_value = 127 * 256;
-/// The magnitudes in a row of integer activations add up to less than this.
-inline constexpr Index max_row_mass = 1 << 24;
 
 /// Memory to fetch in the background while a function works.
 struct Fetch {

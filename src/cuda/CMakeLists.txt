@@ -13,6 +13,7 @@ add_library(tilefold_cuda_operators OBJECT
   self_check.cpp
 )
 target_link_libraries(tilefold_cuda_operators PRIVATE tilefold_internals)
+tilefold_in_batches(tilefold_cuda_operators)
 
 if(NOT TILEFOLD_CUDA)
   return()

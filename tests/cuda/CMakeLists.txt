@@ -3,6 +3,7 @@ add_library(tilefold_cuda_emulated STATIC
   $<TARGET_OBJECTS:tilefold_cuda_operators> emulated_device.cpp emulated_kernels.cpp)
 target_link_libraries(tilefold_cuda_emulated PUBLIC tilefold_internals tilefold_test_support)
 target_compile_options(tilefold_cuda_emulated PRIVATE $<$<CONFIG:Release>:-O2>)
+tilefold_in_batches(tilefold_cuda_emulated)
 
 add_library(tilefold_cuda_tests OBJECT harness.cpp operators_test.cpp)
 target_link_libraries(tilefold_cuda_tests PUBLIC tilefold_internals tilefold_trials)

@@ -74,21 +74,18 @@ TILEFOLD_INLINE float precise_step(Row x, Index count, const float* tops, float 
   F32 partial_noise[block_vectors] = {};
   float mass = 0;
   for (Index block = 0; block < divide_up(count, mx_block); ++block) {
-    const F32 typical_error = splat(tops[block] * (1.0F / 440));  // (top / 127) / sqrt(12)
+    const F32 typical = splat(typical_error(tops[block]));
     TILEFOLD_UNROLL
     for (Index v = 0; v < block_vectors; ++v) {
       const F32 values = x.values(block * mx_block + v * lanes);
-      const F32 error = min(magnitude(values), typical_error) * reciprocal;
+      const F32 error = min(magnitude(values), typical) * reciprocal;
       partial_noise[v] += error * error;
     }
     mass += tops[block] * reciprocal;
   }
   float noise = 0;
   for (Index i = 0; i < mx_block; ++i) noise += partial_noise[i / lanes][i % lanes];
-  constexpr Index max_block_mass = (max_row_mass - (1 << 17)) / mx_block;  // with room for rounding
-  const float step = std::max({std::sqrt(noise * 15 / static_cast<float>(count)),
-                               mass / max_block_mass, 1.0F / max_wide_value});
-  return std::min(step, 1.0F / 127);
+  return bounded_step(std::sqrt(squared_step(noise, count)), mass);
 }
 
 template <typename Row>
@@ -103,7 +100,7 @@ TILEFOLD_INLINE float quantize_wide(Row x, Index count, std::int16_t* codes, flo
   }
   const std::int32_t top_bits = largest_lane(largest);
   const float top = float_of(top_bits);
-  const bool wide = std::isfinite(top) && top >= 0x1p-100F;
+  const bool wide = can_be_precise(top);
   const float scale =
       wide ? top * precise_step(x, count, tops, top) : int8_scales(splat(top_bits))[0];
   RowFetcher<Row> fetcher(fetch);

@@ -224,9 +224,9 @@ struct ConvertRows {
         return own;
       }));
     });
-    const bool wide = precise && top < infinity_bits && float_of(top) >= 0x1p-100F;
+    const bool wide = precise && can_be_precise(float_of(top));
     const float scale = wide ? precise_scale(block, shared, float_of(top)) : int8_scale(top);
-    const float limit = wide ? max_two_plane_value : 127;
+    const float limit = wide ? max_wide_value : 127;
     block.each([&](int thread) {
       if (thread == 0) line.put_scale(index, scale);
     });
@@ -256,7 +256,7 @@ struct ConvertRows {
         } else {
           for (int i = 0; i < blocks; ++i) {
             const float size = float_of(magnitude_bits(shared.value(i * mx_block + thread)));
-            const float error = lesser(size, float_of(shared.tops[i]) * (1.0F / 440)) * reciprocal;
+            const float error = lesser(size, typical_error(float_of(shared.tops[i]))) * reciprocal;
             sum += error * error;
           }
         }
@@ -265,8 +265,7 @@ struct ConvertRows {
     });
     float noise = 0;
     for (const float part : shared.noise) noise += part;
-    const float least = greater(shared.mass / 520192, 1.0F / max_two_plane_value);
-    return top * lesser(greater(sqrtf(noise * 15 / float(k)), least), 1.0F / 127);
+    return top * bounded_step(sqrtf(squared_step(noise, k)), shared.mass);
   }
 };
 

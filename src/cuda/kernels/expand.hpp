@@ -91,7 +91,7 @@ struct DecodeRows {
 struct FoldRows {
   static constexpr int threads = 128;
   static constexpr int max_shift = 11;
-  static_assert(12 << max_shift <= max_two_plane_value);
+  static_assert(12 << max_shift <= max_wide_value);
   using Shared = NoSharedMemory;
 
   /// Aligned, as `Rows` are.

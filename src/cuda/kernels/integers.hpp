@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/instructions.hpp"
-#include "tilefold/tensor.hpp"
+#include "formats/precise.hpp"
 
 namespace tilefold::detail::gpu {
 
@@ -17,7 +17,7 @@ struct Int8Block {
 
 /// Integers wider than int8 are held as two rows of int8, or planes: `low + 256 * high`.
 inline constexpr int plane_weight = 256;
-inline constexpr int max_two_plane_value = 127 * plane_weight;
+static_assert(max_wide_value <= 127 * plane_weight);
 
 /// Twice an E2M1 value, shifted this far, still fits int8.
 inline constexpr int max_window_shift = 3;

@@ -1,0 +1,33 @@
+// The scale of a row of `precise` activations, as docs/numerics.md defines it. Each back end takes
+// the sums `noise` and `mass` in its own way, and shares the rest.
+#pragma once
+
+#include "formats/codec.hpp"
+#include "support/arithmetic.hpp"
+
+namespace tilefold::detail {
+
+/// The widest integer that two int8 digits hold, with room for rounding.
+inline constexpr int max_wide_value = 127 * 256;
+/// The magnitudes in a row of integer activations add up to less than this.
+inline constexpr Index max_row_mass = 1 << 24;
+
+/// Any other row is quantized as int8. `top` is the largest magnitude.
+constexpr bool can_be_precise(float top) {
+  return bits_of(top) < infinity_bits && top >= 0x1p-100F;
+}
+
+/// Of int8 with a scale for this block alone: (top / 127) / sqrt(12).
+constexpr float typical_error(float block_top) { return block_top * (1.0F / 440); }
+
+/// Steps are scales relative to the row's largest magnitude.
+constexpr float squared_step(float noise, Index count) { return noise * 15 / float(count); }
+
+/// The nearest step that is no coarser than int8's, and keeps to both limits above.
+constexpr float bounded_step(float step, float mass) {
+  constexpr Index max_block_mass = (max_row_mass - (1 << 17)) / mx_block;  // with room for rounding
+  const float finest = std::max(mass / max_block_mass, 1.0F / max_wide_value);
+  return std::min(std::max(step, finest), 1.0F / 127);
+}
+
+}  // namespace tilefold::detail
