@@ -46,7 +46,7 @@ struct Context {
 };
 
 /// Checks that the current device is a Hopper GPU and that it gives the CPU's results, once for
-/// each device. Any other call here does so first if need be, except during graph capture.
+/// each device, and never during graph capture. Any other call here does so first if need be.
 void initialize();
 
 /// Immutable weights on one device. Copies share their storage, and threads may share them.

@@ -57,8 +57,11 @@ void require(bool condition, const char* what) {
   std::abort();
 }
 
-void submit(const std::function<void()>& kernel) {
-  if (state().graph) return state().graph->push_back(kernel);
+void submit(const std::function<void()>& kernel, cuda::Stream stream) {
+  if (state().graph) {
+    require(stream == test_stream(), "work that escapes the capture");
+    return state().graph->push_back(kernel);
+  }
   for (const auto& entry : state().allocations) protect(entry.second, PROT_READ | PROT_WRITE);
   kernel();
   for (const auto& entry : state().allocations) protect(entry.second, PROT_NONE);
@@ -78,7 +81,7 @@ std::function<void()> capture(const std::function<void()>& work) {
   }
   return [kernels = *std::exchange(state().graph, {}),
           memory = std::exchange(state().graph_memory, {})] {
-    for (const auto& kernel : kernels) submit(kernel);
+    for (const auto& kernel : kernels) submit(kernel, test_stream());
   };
 }
 
@@ -97,7 +100,8 @@ Index free_memory() {
   return std::max<Index>(test::emulator().device.memory - state().allocated, 0);
 }
 
-void* allocate_in_order(Index bytes, cuda::Stream /*stream*/) {
+void* allocate_in_order(Index bytes, cuda::Stream stream) {
+  test::require(!state().graph || is_capturing(stream), "an allocation that escapes the capture");
   if (bytes > free_memory()) return nullptr;
   const Allocation allocation{test::Guarded(round_up(bytes, 16)), test::emulator().device.ordinal,
                               state().graph.has_value()};
@@ -108,10 +112,7 @@ void* allocate_in_order(Index bytes, cuda::Stream /*stream*/) {
   return memory.data();
 }
 
-void* allocate(Index bytes) {
-  test::require(!state().graph, "an allocation during capture");
-  return allocate_in_order(bytes, nullptr);
-}
+void* allocate(Index bytes) { return allocate_in_order(bytes, nullptr); }
 
 void release(void* memory) noexcept {
   const auto node = state().allocations.extract(static_cast<std::byte*>(memory));
@@ -120,14 +121,14 @@ void release(void* memory) noexcept {
   state().allocated -= std::ssize(node.mapped().memory.bytes());
 }
 
-void release_in_order(void* memory, cuda::Stream /*stream*/) noexcept {
+void release_in_order(void* memory, cuda::Stream stream) noexcept {
   std::shared_ptr<void> owner(memory, release);
-  if (state().graph) state().graph_memory.push_back(std::move(owner));
+  if (is_capturing(stream)) state().graph_memory.push_back(std::move(owner));
 }
 
-void copy(void* to, const void* from, Index bytes, cuda::Stream /*stream*/) {
+void copy(void* to, const void* from, Index bytes, cuda::Stream stream) {
   test::require(!state().graph, "a wait during capture");
-  if (bytes > 0) test::submit([=] { std::memcpy(to, from, bytes); });
+  if (bytes > 0) test::submit([=] { std::memcpy(to, from, bytes); }, stream);
 }
 
 Residence residence(const void* address) {
@@ -143,7 +144,7 @@ Residence residence(const void* address) {
   return test::emulator().shares_host_memory ? Residence::accessible : Residence::host;
 }
 
-bool is_capturing(cuda::Stream /*stream*/) { return state().graph.has_value(); }
+bool is_capturing(cuda::Stream stream) { return state().graph && stream == test::test_stream(); }
 
 }  // namespace detail::gpu
 }  // namespace tilefold

@@ -139,17 +139,17 @@ void run_grid(const WideProduct& job) {
 }
 
 template <typename Body>
-void launch_on_host(const Body& body) {
+void launch_on_host(const Body& body, cuda::Stream stream) {
   ++test::emulator().launches[typeid(Body).name()];
-  test::submit([body] { run_grid(body); });
+  test::submit([body] { run_grid(body); }, stream);
 }
 
 }  // namespace
 
-void launch(const Kernel& kernel, cuda::Stream /*stream*/) {
-  std::visit([](const auto& body) { launch_on_host(body); }, kernel);
+void launch(const Kernel& kernel, cuda::Stream stream) {
+  std::visit([stream](const auto& body) { launch_on_host(body, stream); }, kernel);
 }
 
-void launch(const WideProduct& kernel, cuda::Stream /*stream*/) { launch_on_host(kernel); }
+void launch(const WideProduct& kernel, cuda::Stream stream) { launch_on_host(kernel, stream); }
 
 }  // namespace tilefold::detail::gpu

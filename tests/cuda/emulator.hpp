@@ -2,7 +2,7 @@
 // place of CUTLASS's. It is stricter than hardware where it can be: device memory starts poisoned,
 // ends at a guard page and faults if the host touches it; shared memory starts poisoned; threads
 // and blocks run in a changing order; and a misaligned access, a divergent mma, a tensor map that
-// TMA would refuse or a wait during capture aborts.
+// TMA would refuse, or a wait or the use of another stream during capture aborts.
 #pragma once
 
 #include <functional>
@@ -28,7 +28,7 @@ struct Emulator {
 Emulator& emulator();
 
 /// Runs a kernel with device memory unlocked, or records it during capture.
-void submit(const std::function<void()>& kernel);
+void submit(const std::function<void()>& kernel, cuda::Stream stream);
 
 /// Aborts with a message, as a real GPU would fault.
 void require(bool condition, const char* what);

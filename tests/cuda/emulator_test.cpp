@@ -52,15 +52,16 @@ TEST_F(NewDevice, TooLittleMemoryAndThenEnough) {
 }
 
 TEST_F(NewDevice, TheFirstPackRefusesAGpuThatGivesWrongNumbers) {
-  emulator().faulty = true;
   const Tensor w(Format::int8, {4, 4});
-  for (int attempt = 0; attempt < 2; ++attempt) {
+  for (const bool faulty : {true, false}) {  // even if it would pass a second time
+    emulator().faulty = faulty;
     EXPECT_TRUE(says(device_error([&] { cuda::pack(w); }), "failed the self-check"));
   }
 }
 
 TEST_F(NewDevice, TheSelfCheckRunsOnceAndNeverDuringCapture) {
-  EXPECT_TRUE(says(refusal([] { capture(cuda::initialize); }), "before capturing a graph"));
+  const auto first_call = [] { cuda::pack(Tensor(Format::int8, {4, 4}), {}, {test_stream()}); };
+  EXPECT_TRUE(says(refusal([&] { capture(first_call); }), "before capturing a graph"));
   emulator().launches.clear();
   cuda::initialize();
   for (const char* kernel :

@@ -331,6 +331,29 @@ TEST_F(Gpu, AGraphReadsItsListsWhenItRuns) {
   }
 }
 
+TEST_F(Gpu, AGraphCapturesEveryOperator) {
+  const Trial trial({.pairing = w4a4, .m = 140, .split = Split::along_m, .list = {100, 30}});
+  const cuda::Problem call = problem(trial);
+  const Groups groups = Groups::counts(upload(trial.spec.list));
+  const Tensor q = quantize(trial.run(), Format::int8);
+  const Array floats(Format::float32, call.out.shape);
+  const MutableView device_q = upload(Tensor(Format::int8, call.out.shape));
+  const MutableView device_floats = upload(floats);
+  const std::span ids = upload(std::vector<std::int32_t>(140, -1));
+  const std::span weights = upload(std::vector<float>(140));
+  const cuda::Context on_stream = context();
+  const auto replay = capture([&] {
+    cuda::grouped_matmul(call.a, call.w, groups, call.out, call.options, on_stream);
+    cuda::quantize(call.out, device_q, {}, on_stream);
+    cuda::dequantize(device_q, device_floats, on_stream);
+    cuda::route(device_floats, ids, weights, {.top_k = 1}, on_stream);
+  });
+  EXPECT_TRUE(download(device_floats, floats).untouched());
+  replay();
+  EXPECT_TRUE(same(View(dequantize(q)), download(device_floats, floats)));
+  EXPECT_EQ(download(ids).back(), 0);  // of a row of zeros
+}
+
 TEST_F(Gpu, AGraphMayAllocateTheCallersMemory) {
   const Trial trial({.pairing = precise_int8});
   const cuda::Problem call = problem(trial);

@@ -52,13 +52,12 @@ void report(const std::string& name, const char* who, double time, double work, 
   std::fflush(stdout);
 }
 
-/// Gaussian values, quantized. Rows repeat, since making them all would take longer than the rest.
-Tensor operand(Format format, Index rows, Index k) {
+/// Random values, quantized. Rows repeat, since making them all would take longer than the rest.
+Tensor operand(Format format, Index rows, Index k, Texture texture = Texture::normal) {
   constexpr Index distinct = 1021;
   Random random(rows + k);
   const Tensor some = quantize(
-      random_tensor(random, Format::float32, {std::min(rows, distinct), k}, Texture::normal),
-      format);
+      random_tensor(random, Format::float32, {std::min(rows, distinct), k}, texture), format);
   Tensor all(format, {rows, k});
   const Index data_bytes = elements_per_row(format, k) * element_size(format);
   const Index scale_bytes = scales_per_row(format, k) * scale_size(format);
@@ -72,8 +71,9 @@ Tensor operand(Format format, Index rows, Index k) {
 
 DeviceTensor on_device(const View& view) { return {"timings", view, test_stream()}; }
 
-cuda::PackedWeights weights(Format format, Index matrices, Index n, Index k) {
-  const Tensor matrix = operand(format, n, k);
+cuda::PackedWeights weights(Format format, Index matrices, Index n, Index k,
+                            Texture texture = Texture::normal) {
+  const Tensor matrix = operand(format, n, k, texture);
   return cuda::pack(matrices, [&](Index) { return matrix.view(); }, {}, {test_stream()});
 }
 
@@ -154,9 +154,10 @@ void time_products(const std::string& name, Index groups, Index m, Index n, Inde
   const Buffer counts("timings", std::vector<std::int64_t>(groups, m), test_stream());
   const Groups list = Groups::counts({counts.data<std::int64_t>(), std::size_t(groups)});
   const DeviceTensor out = on_device(Tensor(Format::bfloat16, {rows, n}));
-  const auto time = [&](const char* who, Format a_format, Format w_format) {
+  const auto time = [&](const char* who, Format a_format, Format w_format,
+                        Texture texture = Texture::normal) {
     const DeviceTensor a = on_device(operand(a_format, rows, k));
-    const cuda::PackedWeights w = weights(w_format, groups, n, k);
+    const cuda::PackedWeights w = weights(w_format, groups, n, k, texture);
     const Buffer workspace("timings", Index(cuda::workspace_size(a.view(), w, out.view())));
     const auto call = [&](Index) {
       if (groups == 1) return cuda::matmul(a.view(), w, out.view(), {}, using_workspace(workspace));
@@ -166,6 +167,7 @@ void time_products(const std::string& name, Index groups, Index m, Index n, Inde
   };
   time("Tilefold W8A8", Format::int8, Format::int8);
   time("Tilefold MXFP4 x int8", Format::int8, Format::mxfp4);
+  time("Tilefold Student-t MXFP4", Format::int8, Format::mxfp4, Texture::student);
   time("Tilefold MXFP4 x precise", Format::bfloat16, Format::mxfp4);
 }
 

@@ -67,18 +67,28 @@ struct Product {
   template <typename Sums>
   TILEFOLD_HD void correct(int thread, RowTile tile, Index first_column, Sums& sums) const {
     constexpr int share = Sums::width * Sums::height / tile_threads;
+    constexpr int batch = std::min(share, 4);  // whose loads are in flight together
     const int row = thread % Sums::height;
     const Index begin = first_column + thread / Sums::height * share;
     if (row >= tile.rows * planes || begin >= w.n) return;
     const Index first_row = tile.matrix * w.n;
     const Index end = w.first_corrections[first_row + lesser(begin + share, w.n)];
-    for (Index i = w.first_corrections[first_row + begin]; i < end; ++i) {
-      const Correction correction = w.corrections[i];
-      const std::uint32_t part =
-          dot(a.get<Int8Block>(Index{tile.first_row} * planes + row, correction.block),
-              w.rows().block(Format::mxfp4, correction.row, correction.block));
-      std::uint32_t& sum = sums.at[row][correction.row - first_row - first_column];
-      sum = (sum << correction.lift) + (part << correction.shift);
+    TILEFOLD_ROLLED
+    for (Index first = w.first_corrections[first_row + begin]; first < end; first += batch) {
+      Correction corrections[batch];
+      std::uint32_t parts[batch];
+      TILEFOLD_UNROLLED
+      for (int i = 0; i < batch; ++i) {
+        const Correction& it = corrections[i] = w.corrections[lesser(first + i, end - 1)];
+        parts[i] = dot(a.get<Int8Block>(Index{tile.first_row} * planes + row, it.block),
+                       w.rows().block(Format::mxfp4, it.row, it.block));
+      }
+      TILEFOLD_UNROLLED
+      for (int i = 0; i < batch; ++i) {
+        std::uint32_t& sum = sums.at[row][corrections[i].row - first_row - first_column];
+        if (first + i < end)
+          sum = (sum << corrections[i].lift) + (parts[i] << corrections[i].shift);
+      }
     }
   }
 
