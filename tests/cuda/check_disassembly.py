@@ -39,6 +39,10 @@ def main(cuobjdump: str, library: str) -> int:
     kernels = dict(part.split("\n", 1) for part in listing.split("Function : ")[1:])
     found = [f"{name} {fault}" for name, code in kernels.items() for fault in faults(name, code)]
     found += [f"no kernel is {k}" for k in REQUIRED if not any(re.search(k, n) for n in kernels)]
+    # Its warp groups trade registers, and would wait for ever if they started with fewer.
+    usage = subprocess.check_output([cuobjdump, "-res-usage", library], text=True)
+    if set(re.findall(r"wide_product\S*:\s+REG:(\d+)", usage)) != {"168"}:
+        found.append("wide_product does not start with 168 registers")
     if set(re.findall(r"code for (\w+)", listing)) != {"sm_90a"}:
         found.append("the code is not for sm_90a alone")
     print("\n".join(found) or f"{len(kernels)} kernels are as they should be")

@@ -120,8 +120,8 @@ void run_tile(const WideProduct& job, const WideProduct::Place& at) {
     }
   }
   HostBlock<Product::tile_threads> team;
-  if (job.integers) return job.complete<std::int32_t>(team, at, sums);
-  job.complete<float>(team, at, sums);
+  if (job.integers) return job.product.complete<std::int32_t>(team, at.tile, at.first_column, sums);
+  job.product.complete<float>(team, at.tile, at.first_column, sums);
 }
 
 void run_grid(const WideProduct& job) {

@@ -140,7 +140,8 @@ __device__ __forceinline__ void consume(const WideProduct& job, const typename L
     for (int i = 0; i < size(sums); ++i) {
       storage.sums.at[get<0>(places(i))][get<1>(places(i))] = std::bit_cast<std::uint32_t>(sums(i));
     }
-    job.complete<typename Loop::ElementAccumulator>(team, at, storage.sums);
+    job.product.complete<typename Loop::ElementAccumulator>(team, at.tile, at.first_column,
+                                                            storage.sums);
     ordering([&] { baton.arrive(); });
   }
 }

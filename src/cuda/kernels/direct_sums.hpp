@@ -42,9 +42,8 @@ struct DirectSums {
         const Index n = columns.begin + i / tile.rows;
         const Index w_row = tile.matrix * w.n + n;
         if (repairs != 0 && !is_flawed(a_flaws, m) && !is_flawed(w.flaws, w_row)) continue;
-        const float bias = epilogue.biases(place.row + tile.matrix, n)[0];
-        MutableLine(epilogue.out, place.row * tiles.rows + m)
-            .put(n, 1, {{result(m, w_row, k, bias)}});
+        const Epilogue::Biases bias = epilogue.biases(place.row + tile.matrix, n);
+        MutableLine(epilogue.out, place.row * tiles.rows + m).put(n, 1, result(m, w_row, k, bias));
       }
     });
   }
@@ -58,14 +57,18 @@ struct DirectSums {
     return view.format == Format::int8 && view.group == 0;
   }
 
-  TILEFOLD_HD float result(Index m, Index w_row, Range k, float bias) const {
-    if (k.empty()) return epilogue.result(std::int64_t{0}, 1, 1, bias);
+  /// It is the first of the four.
+  TILEFOLD_HD Quad result(Index m, Index w_row, Range k, const Epilogue::Biases& bias) const {
+    const auto finish = [&]<typename Sum>(Sum sum, float first_scale, float second_scale) {
+      return epilogue.results<Sum>({{sum}}, 1, {{first_scale}}, second_scale, bias);
+    };
+    if (k.empty()) return finish(std::int64_t{0}, 1, 1);
     const Line a_line(a, m);
     const Line w_line(w.values, w_row);
     const float a_scale = has_row_scale(a) ? a_line.scale(0) : 1;
     const float w_scale = has_row_scale(w.values) ? w_line.scale(0) : 1;
     if (path.on_integers() && path.segment() == 0) {
-      return epilogue.result(integer_sum(m, w_row, k), w_scale, a_scale, bias);
+      return finish(integer_sum(m, w_row, k), w_scale, a_scale);
     }
     const bool in_float32 = path.on_integers() && !path.exact_mx();
     double total = 0;
@@ -78,7 +81,7 @@ struct DirectSums {
       const float own_a = has_row_scale(a) && !in_float32 ? 1 : a_line.scale(piece.begin);
       total = in_float32 ? float(total) + float(sum) * own_w * own_a : total + sum * own_w * own_a;
     }
-    return epilogue.result(float(total), in_float32 ? 1 : w_scale, in_float32 ? 1 : a_scale, bias);
+    return finish(float(total), in_float32 ? 1 : w_scale, in_float32 ? 1 : a_scale);
   }
 
   /// Where the next scale of either operand starts, or `end`.

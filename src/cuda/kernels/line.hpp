@@ -10,6 +10,8 @@ namespace tilefold::detail::gpu {
 using Quad = Pack<float, 4>;
 using ByteQuad = Pack<std::uint8_t, 4>;
 
+TILEFOLD_HD Quad splat(float x) { return {{x, x, x, x}}; }
+
 template <typename From, typename Function>
 TILEFOLD_HD auto map(const Pack<From, 4>& from, const Function& function) {
   Pack<decltype(function(from[0])), 4> to;

@@ -59,10 +59,7 @@ struct NarrowProduct {
         }
       }
     });
-    if (F == Format::mxfp4 && product.w.corrections != nullptr) {
-      block.each([&](int thread) { product.correct(thread, tile, column, total); });
-    }
-    block.each([&](int thread) { product.finish<std::int32_t>(thread, tile, column, total); });
+    product.complete<std::int32_t>(block, tile, column, total);
   }
 
  private:

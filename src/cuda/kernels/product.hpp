@@ -18,6 +18,8 @@ struct SumTile {
   alignas(Words) std::uint32_t at[Height][Width + 4];
 
   TILEFOLD_HD Words quad(int row, int column) const { return load<Words>(&at[row][column]); }
+  /// It is kept in the padding.
+  TILEFOLD_HD std::uint32_t& row_scale(int row) { return at[row][Width]; }
 };
 
 /// From sums to the output: scales, bias and cast.
@@ -27,23 +29,38 @@ struct Epilogue {
   /// Floats, or int32.
   MutableView out;
 
-  TILEFOLD_HD Quad biases(Index group, Index column) const {
+  /// The defaults change no value, not even the sign of a zero.
+  struct Biases {
+    Pack<std::int32_t, 4> raw = {};
+    Quad floats = splat(-0.0F);
+  };
+
+  TILEFOLD_HD Biases biases(Index group, Index column) const {
     if (bias.data == nullptr) return {};
-    return Line(bias, bias.shape.rows == 1 ? 0 : group).plain(column);
+    const Quad values = Line(bias, bias.shape.rows == 1 ? 0 : group).plain(column);
+    if (bias.format != Format::int32) return {.floats = values};
+    return {.raw = map(values, [](float bits) { return std::int32_t(bits_of(bits)); })};
   }
 
-  /// `sum` is an integer or a float. Its scales are applied in the order given.
+  /// `sums` are integers or floats. Their scales are applied in the order given.
   template <typename Sum>
-  TILEFOLD_HD float result(Sum sum, float first_scale, float second_scale, float its_bias) const {
-    const bool raw_bias = bias.format == Format::int32;
+  TILEFOLD_HD Quad results(Pack<Sum, 4> sums, float before, const Quad& scales, float after,
+                           const Biases& added) const {
     if constexpr (std::is_integral_v<Sum>) {
-      if (raw_bias) sum += std::int32_t(bits_of(its_bias));
+      TILEFOLD_UNROLLED
+      for (int i = 0; i < 4; ++i) sums[i] += added.raw[i];
       if (out.format == Format::int32) {
-        return float_of(std::uint32_t(lesser<Sum>(INT32_MAX, greater<Sum>(INT32_MIN, sum))));
+        return map(sums, [](Sum sum) {
+          return float_of(std::uint32_t(lesser<Sum>(INT32_MAX, greater<Sum>(INT32_MIN, sum))));
+        });
       }
     }
-    const float scaled = float(sum) * first_scale * second_scale;
-    return bias.data == nullptr || raw_bias ? scaled : scaled + its_bias;
+    Quad values;
+    TILEFOLD_UNROLLED
+    for (int i = 0; i < 4; ++i) {
+      values[i] = float(sums[i]) * before * scales[i] * after + added.floats[i];
+    }
+    return values;
   }
 };
 
@@ -63,6 +80,22 @@ struct Product {
   bool row_scales_first = false;
   Epilogue epilogue;
 
+  /// From a tile's sums to the output. `team` has `each`, for the `tile_threads` that hold it.
+  template <typename Sum, typename Team, typename Sums>
+  TILEFOLD_HD void complete(Team& team, RowTile tile, Index first_column, Sums& sums) const {
+    team.each([&](int thread) {
+      if (thread < tile.rows) {
+        const Index index = (tile.first_row + thread) * row_scale_stride;
+        sums.row_scale(thread) = bits_of(row_scales != nullptr ? row_scales[index] : 1);
+      }
+      if (std::is_integral_v<Sum> && w.corrections != nullptr) {
+        correct(thread, tile, first_column, sums);
+      }
+    });
+    team.each([&](int thread) { finish<Sum>(thread, tile, first_column, sums); });
+  }
+
+ private:
   /// Adds the blocks of MXFP4 weights that lie outside their windows. Each sum has one thread.
   template <typename Sums>
   TILEFOLD_HD void correct(int thread, RowTile tile, Index first_column, Sums& sums) const {
@@ -100,8 +133,8 @@ struct Product {
     const Index column = first_column + within;
     const Index count = w.n - column;
     if (count <= 0) return;
-    const Quad biases = epilogue.biases(tile.matrix, column);
-    Quad scales{{1, 1, 1, 1}};
+    const Epilogue::Biases biases = epilogue.biases(tile.matrix, column);
+    Quad scales = splat(1);
     TILEFOLD_UNROLLED
     for (int i = 0; i < 4; ++i) {
       if (column_scales == nullptr || i >= count) continue;
@@ -109,28 +142,26 @@ struct Product {
     }
     TILEFOLD_ROLLED
     for (int row = thread / across; row < tile.rows; row += tile_threads / across) {
-      const Index m = tile.first_row + row;
-      const float row_scale = row_scales != nullptr ? row_scales[m * row_scale_stride] : 1;
+      const float of_row = float_of(sums.row_scale(row));
       const Words low = sums.quad(row * planes, within);
       const Words high = planes == 2 ? sums.quad(2 * row + 1, within) : Words{};
-      Quad results;
-      TILEFOLD_UNROLLED
-      for (int i = 0; i < 4; ++i) {
-        results[i] =
-            epilogue.result(join<Sum>(low[i], high[i]), row_scales_first ? row_scale : scales[i],
-                            row_scales_first ? scales[i] : row_scale, biases[i]);
-      }
-      MutableLine(epilogue.out, m).put(column, count, results);
+      const Quad results = epilogue.results(join<Sum>(low, high), row_scales_first ? of_row : 1,
+                                            scales, row_scales_first ? 1 : of_row, biases);
+      MutableLine(epilogue.out, tile.first_row + row).put(column, count, results);
     }
   }
 
- private:
   template <typename Sum>
-  TILEFOLD_HD static auto join(std::uint32_t low, std::uint32_t high) {
+  TILEFOLD_HD static auto join(const Words& low, const Words& high) {
     if constexpr (std::is_integral_v<Sum>) {
-      return std::int64_t{std::int32_t(high)} * plane_weight + std::int32_t(low);
+      Pack<std::int64_t, 4> sums;
+      TILEFOLD_UNROLLED
+      for (int i = 0; i < 4; ++i) {
+        sums[i] = std::int64_t{std::int32_t(high[i])} * plane_weight + std::int32_t(low[i]);
+      }
+      return sums;
     } else {
-      return float_of(low);
+      return map(low, [](std::uint32_t bits) { return float_of(bits); });
     }
   }
 };
@@ -171,15 +202,6 @@ struct WideProduct {
   }
   TILEFOLD_HD Index b_row(const Place& at) const {
     return (at.tile.matrix - first_matrix) * product.w.n + at.first_column;
-  }
-
-  /// `team` has `each`, for the `tile_threads` that hold the tile.
-  template <typename Sum, typename Team>
-  TILEFOLD_HD void complete(Team& team, const Place& at, Sums& sums) const {
-    if (std::is_integral_v<Sum> && product.w.corrections != nullptr) {
-      team.each([&](int thread) { product.correct(thread, at.tile, at.first_column, sums); });
-    }
-    team.each([&](int thread) { product.finish<Sum>(thread, at.tile, at.first_column, sums); });
   }
 };
 
