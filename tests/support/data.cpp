@@ -76,7 +76,7 @@ void fill(Random& random, const MutableView& row, Texture texture, int shift) {
 }
 
 void spoil(Random& random, const MutableView& row) {
-  if (row.shape.columns == 0) return;
+  if (row.shape.columns == 0 || row.format == Format::int32) return;
   if (is_quantized(row.format)) {
     const std::int64_t scales = scales_per_row(row.format, row.shape.columns, row.group);
     const std::uint32_t nan = is_mx(row.format) ? 255 : reference::encode(Format::float32, NAN);
