@@ -41,13 +41,13 @@ class DumpFile {
   std::string name() const { return detail::quote(file_.path().string()); }
 
   /// What is not given comes from `other`. With no shape there either, the dump is one row.
-  void read_raw(std::string dtype, Dimensions shape, const DumpFile& other) {
+  void read_raw(const std::string& dtype, Dimensions shape, const DumpFile& other) {
     if (!is_raw()) return;
     const StoredTensor* like = other.is_raw() ? nullptr : &other.tensors_.begin()->second;
     if (dtype.empty() && like == nullptr) {
       detail::fail(name(), " is neither .npy nor safetensors: give its type with --dtype");
     }
-    const ElementType& type = find_element_type(dtype.empty() ? like->dtype : std::move(dtype));
+    const ElementType& type = find_element_type(dtype.empty() ? like->dtype : dtype);
     const std::int64_t size = std::ssize(file_.bytes());
     if (shape.empty()) shape = like != nullptr ? like->shape : Dimensions{size / type.size};
     const StoredTensor tensor{"", std::string(type.stored), shape, file_.bytes()};

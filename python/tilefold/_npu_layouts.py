@@ -106,7 +106,7 @@ def to_paired(q: Quantized, axis: int = -1) -> tuple[Tensor, Tensor]:
     else:
         data = _pack_nibbles(_unpack_nibbles(q.data)[..., : q.shape[-1]].movedim(-1, axis))
     scales = torch.nn.functional.pad(q.scales, (0, q.scales.shape[-1] % 2))
-    pairs = scales.unflatten(-1, (scales.shape[-1] // 2, 2))
+    pairs = scales.reshape(*scales.shape[:-1], scales.shape[-1] // 2, 2)
     return data.contiguous(), pairs.movedim(-2, axis).contiguous()
 
 

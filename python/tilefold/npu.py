@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -139,8 +140,8 @@ def _batched_matmul(a: Quantized, w: Quantized, bias: Tensor | None, out_format:
         return result
     leads = [a.shape[:-2], w.shape[:-2], () if bias is None else tuple(bias.shape[:-2])]
     try:
-        batch = torch.broadcast_shapes(*leads)
-    except RuntimeError:
+        batch = np.broadcast_shapes(*leads)
+    except ValueError:
         raise Error(f"npu_quant_matmul: the batches of x1, x2 and bias are {leads}") from None
     out = torch.empty((*batch, a.shape[-2], w.shape[-2]), dtype=getattr(torch, out_format))
     for index in itertools.product(*map(range, batch)):

@@ -47,7 +47,6 @@ class Checker {
     find_deadlocks();
     report_races();
     for (const UnwrittenRead& read : accesses_.unwritten) report_unwritten(read);
-    std::ranges::stable_sort(faults_, {}, &Fault::kind);
     return std::move(faults_);
   }
 
@@ -92,7 +91,9 @@ class Checker {
       return other.kind == fault.kind && same_line(other.first, fault.first) &&
              same_line(other.second, fault.second);
     });
-    if (!known) faults_.push_back(std::move(fault));
+    if (known) return;
+    const auto place = std::ranges::upper_bound(faults_, fault.kind, {}, &Fault::kind);
+    faults_.insert(place, std::move(fault));
   }
 
   void find_overflows() {

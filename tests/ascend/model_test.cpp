@@ -47,16 +47,16 @@ using Kinds = std::vector<FaultKind>;
 TEST(AscendTiming, TransfersShareMemoryAndHitL2) {
   Bench alone;
   alone.core.copy(alone.ub, alone.x);
-  EXPECT_DOUBLE_EQ(simulate(alone.program).time_us, 4096 / 32);
+  EXPECT_DOUBLE_EQ(simulate(alone.program).time_us, 4096.0 / 32);
   alone.core.copy(alone.ub, alone.x);
-  EXPECT_DOUBLE_EQ(simulate(alone.program).time_us, 4096 / 32 + 4096 / 128);
+  EXPECT_DOUBLE_EQ(simulate(alone.program).time_us, 4096.0 / 32 + 4096.0 / 128);
 
   Bench both;
   both.core.copy(both.ub, both.x, {.bypass_l2 = true});
   both.other.copy(both.other_ub.columns(0, 128), both.x.columns(0, 128), {.bypass_l2 = true});
   const Simulation shared = simulate(both.program);
-  EXPECT_DOUBLE_EQ(shared.time_us, (4096 + 2048) / 32);
-  EXPECT_DOUBLE_EQ(shared.cores[4][Pipe::mte2].busy_us, 2048 / 16);
+  EXPECT_DOUBLE_EQ(shared.time_us, (4096.0 + 2048) / 32);
+  EXPECT_DOUBLE_EQ(shared.cores[4][Pipe::mte2].busy_us, 2048.0 / 16);
   EXPECT_EQ(shared.memory_bytes, 4096 + 2048);
   EXPECT_EQ(shared.idle_cores(CoreKind::vector), 2);
 }
@@ -80,7 +80,7 @@ TEST(AscendTiming, PipesOverlapUnlessOrdered) {
     drained ? it.core.pipe_barrier_all() : it.core.pipe_barrier(Pipe::mte2);
     it.core.compute("fill", it.ub, {}, 3, ones);
     const Simulation simulation = simulate(it.program);
-    EXPECT_DOUBLE_EQ(simulation.time_us, 3 * 4096 / 64 + (drained ? 128 : 0));
+    EXPECT_DOUBLE_EQ(simulation.time_us, 3 * 4096.0 / 64 + (drained ? 128 : 0));
     EXPECT_EQ(simulation.bound().pipe, Pipe::vector);
     EXPECT_EQ(it.kinds().empty(), drained);
   }
@@ -127,7 +127,7 @@ TEST(AscendTiming, TheUnitFlagDrainsBehindTheCubeAndThe950ReachesUb) {
     if (!unit_flag) cube.pipe_barrier_all();
     cube.copy(it.core.allocate("sums", Memory::ub, Format::int32, 32, 32), c,
               {.unit_flag = unit_flag});
-    EXPECT_DOUBLE_EQ(simulate(it.program).time_us, 32 * 32 * 256 / 8192 + (unit_flag ? 0 : 16));
+    EXPECT_DOUBLE_EQ(simulate(it.program).time_us, 32 * 32 * 256.0 / 8192 + (unit_flag ? 0 : 16));
   }
   Bench older(find_chip("ascend910b1"));
   const Buffer c = older.program.cube(0).allocate("c", Memory::l0c, Format::int8, 16, 256);

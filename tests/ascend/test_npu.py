@@ -90,6 +90,8 @@ def test_quant_matmul_broadcasts_batches():
     x, w, scale, bias = int8(2, 1, 5, 33), int8(3, 33, 7), scales(7), torch.randn(3, 1, 7)
     y = npu.npu_quant_matmul(x, w, scale, bias=bias, output_dtype=torch.float32)
     assert torch.equal(y, sums(x, w) * scale + bias)
+    with pytest.raises(tilefold.Error, match="batches"):
+        npu.npu_quant_matmul(x[:, 0], w, scale)
 
 
 def test_dynamic_quant():
