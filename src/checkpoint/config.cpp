@@ -68,7 +68,7 @@ bool routes_by_softmax(std::string_view model_type) {
 
 std::string activation_of(const Settings& settings) {
   const std::string t5 = settings.text({"feed_forward_proj"});
-  const std::string name = settings.text({"dense_act_fn", "hidden_activation", "hidden_act"});
+  std::string name = settings.text({"dense_act_fn", "hidden_activation", "hidden_act"});
   if (name == "gelu" && settings.text({"model_type"}) == "gemma") return "gelu_pytorch_tanh";
   if (!name.empty() || t5.empty()) return name;
   return t5 == "gated-gelu" ? "gelu_new" : t5.substr(t5.find('-') + 1);

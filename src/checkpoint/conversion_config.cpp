@@ -60,7 +60,7 @@ Json quantization_config(const ConversionPlan& plan, const QuantizeCheckpointOpt
 // there already, readers take the last.
 std::string with_quantization_config(std::string_view config, const ConversionPlan& plan,
                                      const QuantizeCheckpointOptions& options) {
-  const std::string addition =
+  std::string addition =
       Json{{"quantization_config", quantization_config(plan, options)}}.dump(2) + '\n';
   if (parse_json_object(config).empty()) return addition;
   const std::size_t start = config.find('{');
