@@ -1,10 +1,12 @@
 """Prompt and decode speed of a model on PyTorch's layers and on Tilefold's."""
 
+import itertools
+import statistics
 import time
 from typing import Any
 
 import torch
-from common import best_seconds, load_float, model_arguments, print_header, print_row, read_tokens
+from common import load_float, model_arguments, print_header, print_row, read_tokens
 from torch import Tensor
 
 import tilefold.transformers
@@ -22,28 +24,37 @@ def load(model: str, variant: str) -> Any:
     )
 
 
+class Stopwatch:
+    """A streamer for `generate`, which hands it the prompt and then each new token."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def put(self, tokens: Tensor) -> None:
+        self.times.append(time.perf_counter())
+
+    def end(self) -> None:
+        pass
+
+
 def tokens_per_second(model: Any, prompt: Tensor, steps: int, budget: float) -> tuple[float, float]:
     """Of the fastest pass over the prompt, and of the median greedy step after it."""
-    state = model(prompt[None, :8], logits_to_keep=1)
-
-    def read_prompt() -> None:
-        nonlocal state
-        state = model(prompt[None], logits_to_keep=1)
-
-    (seconds,) = best_seconds([read_prompt], budget)
-    times = []
-    for _ in range(steps):
-        start = time.perf_counter()
-        state = model(state.logits.argmax(dim=-1), past_key_values=state.past_key_values)
-        times.append(time.perf_counter() - start)
-    return len(prompt) / seconds, 1 / sorted(times)[steps // 2]
+    passes: list[float] = []
+    later: list[float] = []
+    while sum(passes) + sum(later) < budget:
+        watch, length = Stopwatch(), {"min_new_tokens": steps + 1, "max_new_tokens": steps + 1}
+        model.generate(prompt[None], do_sample=False, streamer=watch, **length)
+        first, *others = (end - start for start, end in itertools.pairwise(watch.times))
+        passes.append(first)
+        later += others
+    return len(prompt) / min(passes), 1 / statistics.median(later)
 
 
 @torch.inference_mode()
 def main() -> None:
     parser = model_arguments(__doc__, tokens=256)
     parser.add_argument("--steps", type=int, default=16, help="tokens to decode")
-    parser.add_argument("--seconds", type=float, default=3, help="to repeat the prompt for")
+    parser.add_argument("--seconds", type=float, default=5, help="to repeat each variant for")
     parser.add_argument("--variants", nargs="+", default=VARIANTS)
     arguments = parser.parse_args()
     prompt = read_tokens(arguments)
