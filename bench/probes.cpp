@@ -104,11 +104,13 @@ using Ints512 = std::int32_t __attribute__((vector_size(64)));
 using Floats256 = float __attribute__((vector_size(32)));
 using Floats512 = float __attribute__((vector_size(64)));
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a type and a literal.
 #define TILEFOLD_X86_PROBE(name, features, Vector, instructions)                      \
   __attribute__((target(features))) TILEFOLD_PROBE(name, Vector, {                    \
     Vector scratch;                                                                   \
     asm(instructions : [sum] "+x"(sum), [t] "=&x"(scratch) : [a] "x"(a), [b] "x"(b)); \
   })
+// NOLINTEND(bugprone-macro-parentheses)
 
 // Six products and then their six additions. Of the orders tried, this one loses the fewest turns
 // of the multipliers to additions that were sent to the same port.

@@ -2,6 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tilefold_cli ${sources})
 set_target_properties(tilefold_cli PROPERTIES OUTPUT_NAME tilefold)
+tilefold_in_batches(tilefold_cli)
 target_include_directories(tilefold_cli PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilefold_cli PRIVATE
   tilefold_internals

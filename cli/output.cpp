@@ -51,7 +51,10 @@ std::string byte_size(std::int64_t bytes) {
   if (bytes < 1000) return std::to_string(bytes) + " B";
   auto size = static_cast<double>(bytes) / 1000;
   std::string_view prefixes = "kMGTPE";
-  for (; size >= 999.5; size /= 1000) prefixes.remove_prefix(1);
+  while (size >= 999.5) {
+    size /= 1000;
+    prefixes.remove_prefix(1);
+  }
   return three_digits(size) + ' ' + prefixes.front() + 'B';
 }
 

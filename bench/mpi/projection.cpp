@@ -81,7 +81,8 @@ Forecast forecast_rank(RankLoad load, double hidden, const ExpertCost& cost, con
   clock = std::max(clock, arrival);
 
   double link_free = clock;
-  std::ranges::stable_partition(load.experts, [](auto expert) { return expert.foreign_rows > 0; });
+  std::stable_partition(load.experts.begin(), load.experts.end(),
+                        [](auto expert) { return expert.foreign_rows > 0; });
   for (const ExpertLoad& expert : load.experts) {
     const double rows = expert.own_rows + expert.foreign_rows;
     const auto pieces = Index(std::ceil(rows / rows_per_piece));

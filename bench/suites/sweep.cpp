@@ -13,7 +13,7 @@ namespace {
 
 constexpr double allowed_excess = 0.15;
 constexpr std::size_t listed_points = 5;
-constexpr std::size_t reach = 4;
+constexpr std::size_t trend_reach = 4;
 
 /// Consecutive sizes, with a Result and a call for each.
 struct Sweep {
@@ -32,7 +32,7 @@ struct Sweep {
       sizes.push_back(result.work.operations);
       times.push_back(result.timing.seconds);
     }
-    return excess_over_trend(sizes, times, reach);
+    return excess_over_trend(sizes, times, trend_reach);
   }
 };
 
@@ -63,8 +63,8 @@ std::vector<std::size_t> worst_first(const std::vector<double>& excess) {
 std::vector<std::size_t> suspects(const std::vector<double>& excess) {
   std::vector<std::size_t> points;
   for (std::size_t i = 0; i < excess.size(); ++i) {
-    const double* first = excess.data() + i - std::min(i, reach);
-    const double* last = excess.data() + std::min(i + reach + 1, excess.size());
+    const double* first = excess.data() + i - std::min(i, trend_reach);
+    const double* last = excess.data() + std::min(i + trend_reach + 1, excess.size());
     if (*std::max_element(first, last) > allowed_excess * 2 / 3) points.push_back(i);
   }
   return points;

@@ -90,7 +90,7 @@ void bind_arrays(nb::module_& module) {
     return std::pair(elements_per_row(format, columns), scales_per_row(format, columns, group));
   });
 
-  nb::class_<Operand>(module, "Operand");
+  const nb::class_<Operand> operand_class(module, "Operand");
   module.def("operand", &make_operand, nb::arg("format"), nb::arg("data"), nb::arg("scales").none(),
              nb::arg("columns"), nb::arg("group"), nb::arg("writable"));
 }

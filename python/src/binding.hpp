@@ -67,6 +67,7 @@ inline nb::tuple tuple_of(const Shape& shape) {
 
 /// Paths and what files say need not be UTF-8.
 inline nb::object text_of(std::string_view bytes) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it.
   PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace");
   if (text == nullptr) throw nb::python_error();
   return nb::steal(text);

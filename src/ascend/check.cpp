@@ -231,7 +231,7 @@ class Checker {
       }
       if (node == no_node) continue;
       path.erase(path.begin(), std::ranges::find(path, node));
-      std::ranges::rotate(path, std::ranges::min_element(path));
+      std::rotate(path.begin(), std::ranges::min_element(path), path.end());
       std::string message = "on " + core_name(at(path.front()).core);
       for (const Node wait : path) {
         message += concatenate(", ", describe(wait), " needs ", describe(blocker(wait)),

@@ -174,8 +174,8 @@ TEST(Matmuls, RunTheEpilogueOnceOnEachRow) {
   const Tensor residual = random_tensor(random, Format::bfloat16, {11, n / 2}, Texture::normal);
   const Step add_row_number{Stage::bias, [](const Tile& tile) {
                               for (int64_t i = 0; i < tile.rows * tile.columns; ++i) {
-                                tile.at(i / tile.columns, i % tile.columns) +=
-                                    float(tile.first_row + i / tile.columns);
+                                const int64_t row = i / tile.columns;
+                                tile.at(row, i % tile.columns) += float(tile.first_row + row);
                               }
                             }};
   const MatmulOptions options{.bias = bias,

@@ -258,9 +258,9 @@ TEST(Steps, ChangeTheResultInTheOrderGiven) {
     for_each_result(tile, [](float& x, std::int64_t, std::int64_t) { x = -x; });
   };
   std::vector<float> want;
-  for (int i = 0; i < 5 * 70; ++i)
-    want.push_back(
-        -static_cast<float>(i / 70 * 100 + i % 70));  // NOLINT(bugprone-integer-division)
+  for (int row = 0; row < 5; ++row) {
+    for (int column = 0; column < 70; ++column) want.push_back(-float(row * 100 + column));
+  }
   for (const Stage stage : stages) {
     for (const Gated gated : gated_layouts) {
       // These operands have no per-row scales, so no later stage changes a value.

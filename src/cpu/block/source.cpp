@@ -54,7 +54,7 @@ RowReader::RowReader(Arena& arena, const Kernels& kernels, const Path& path, Ind
       joined_scales_(arena.take<Word>(scales_per_row(path.a, k, path.a_group))) {}
 
 const Source& RowReader::joined(const Source& source, Index row) {
-  if (source.slices.empty()) return source;
+  if (source.slices.empty()) return source;  // NOLINT(bugprone-return-const-ref-from-parameter)
   const View& a = source.view;
   MutableView whole(a.format, a.shape, joined_elements_, joined_scales_, a.group);
   whole.strides.row = whole.scale_strides.row = 0;
