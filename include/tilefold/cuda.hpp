@@ -33,6 +33,7 @@ class DeviceError : public std::runtime_error {
 };
 
 /// What was wrong with a list that only the device could read. The output is then zero.
+// NOLINTNEXTLINE(performance-enum-size): callers hold it as an int32.
 enum class Status : std::int32_t { ok, bad_groups, bad_expert_id };
 
 struct Context {

@@ -28,12 +28,12 @@ struct HostBlock {
    public:
     void add(int thread, const Fragments& fragments) { issued_[thread].push_back(fragments); }
 
-    std::int32_t sum(int thread, int index) const {
+    std::int32_t sum(int thread, int item) const {
       const auto* warp = &issued_[thread / warp_size * warp_size];
       const int lane = thread % warp_size;
       require(warp[lane].size() == warp[0].size(), "a divergent mma");
-      const int row = lane / 4 + index / 2 * 8;
-      const int column = lane % 4 * 2 + index % 2;
+      const int row = lane / 4 + item / 2 * 8;
+      const int column = lane % 4 * 2 + item % 2;
       std::int32_t total = 0;
       for (int k = 0; k < 32; k += 4) {
         const auto& a = warp[row % 8 * 4 + k % 16 / 4];
