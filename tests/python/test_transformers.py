@@ -100,6 +100,13 @@ def test_loading_equals_converting(kind, tmp_path):
     assert steps[-1] == (len(swapped(model)),) * 2
 
 
+def test_a_model_that_initializes_its_linear_layers_from_above(tmp_path):
+    config = transformers.GPTBigCodeConfig(**CONFIGS["gpt2"])
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    model.save_pretrained(tmp_path)
+    assert torch.equal(logits(from_pretrained(tmp_path)), logits(convert(model)))
+
+
 def test_mxfp4_gpt_oss_loads_straight_into_packed_experts(tmp_path, monkeypatch):
     from transformers.integrations import mxfp4
 

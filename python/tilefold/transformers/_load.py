@@ -32,10 +32,13 @@ _SCALES = re.compile(r"(weight_scale\w*|_scales|\.scales?|\.qweight)$")
 class _Gap(nn.Module):
     """Holds a layer's place, and the bias that transformers loads for it."""
 
-    def __init__(self, fill: Callable[[Any], nn.Module], bias: nn.Parameter | None = None) -> None:
+    def __init__(self, fill: Callable[[Any], nn.Module], linear: nn.Linear | None = None) -> None:
         super().__init__()
         self.fill = fill
-        self.bias = bias
+        if linear is not None:
+            self.bias = linear.bias
+            # A parent's `_init_weights` may reach for it. It is no parameter, so it is not loaded.
+            self.weight = torch.empty_like(linear.weight, device="meta")
 
 
 class _Reader:
@@ -60,7 +63,7 @@ class _Reader:
             return None
         self.unclaimed -= scales
 
-        def fill(gap: _Gap) -> nn.Module:
+        def fill(gap: Any) -> nn.Module:
             weights = self._checkpoint.read_weights(name, like=torch.empty(0))
             if tuple(weights.shape) != shape:
                 raise tilefold.Error(
@@ -68,7 +71,7 @@ class _Reader:
                 )
             return self._recipe.linear(weights, gap.bias, dtype)
 
-        return _Gap(fill, module.bias)
+        return _Gap(fill, module)
 
     def experts(self, name: str, module: Any, wanted: bool) -> _Gap | None:
         """The same for an expert layer, which is found by its number and its sizes."""
