@@ -1,6 +1,7 @@
 """Quantizing, dequantizing and packing."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from tilefold._arrays import Array
 from tilefold._devices import device_of, named, source_of
@@ -74,16 +75,15 @@ def pack(
     first = weights[0] if isinstance(weights, list | tuple) and weights else weights
     target = device_of(first) if device is None else named(device)
     origin = source_of(first, target)
-    result: PackedWeights
     if isinstance(weights, list | tuple):
         matrices = [
             lower(each, f"pack: weights[{i}]", device=origin).operand
             for i, each in enumerate(weights)
         ]
-        result = target.run(target.native.pack_each, matrices, layout, threads=threads)
-        return result
+        packed = target.run(target.native.pack_each, matrices, layout, threads=threads)
+        return cast(PackedWeights, packed)
     source = lower(weights, "pack: weights", device=origin)
     if len(source.shape) not in (2, 3):
         raise Error(f"pack: weights must be [N, K] or [E, N, K], not {source.shape}")
-    result = target.run(target.native.pack, source.operand, layout, threads=threads)
-    return result
+    packed = target.run(target.native.pack, source.operand, layout, threads=threads)
+    return cast(PackedWeights, packed)

@@ -89,7 +89,8 @@ class _Gpu(Device):
 
     def export(self, held: Tensor) -> object:
         # Unlike `__dlpack__`, this does not make one stream wait for another.
-        return torch.utils.dlpack.to_dlpack(held.view(torch.uint8) if held.itemsize == 1 else held)
+        plain = held.view(torch.uint8) if held.itemsize == 1 else held
+        return torch.utils.dlpack.to_dlpack(plain)  # type: ignore[attr-defined]
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Tensor:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
