@@ -105,6 +105,7 @@ class Report {
 
   void print(bool with_tensors) const {
     std::vector<std::string> types;
+    types.reserve(bytes_by_type_.size());
     for (const auto& [type, bytes] : bytes_by_type_) types.push_back(type + ' ' + byte_size(bytes));
     print_field(
         "files",

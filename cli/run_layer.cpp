@@ -99,7 +99,7 @@ Router choose_router(const Checkpoint& checkpoint, std::int64_t layer, std::int6
   return generate_router(info);
 }
 
-Subject load(const LayerChoice& choice, const Common& common, const Ranks& ranks) {
+Subject load_subject(const LayerChoice& choice, const Common& common, const Ranks& ranks) {
   if (!choice.model.empty()) fail("--model generates a layer, so it takes no CHECKPOINT");
   const Checkpoint checkpoint(choice.checkpoint, choice.stack);
   const std::vector<std::int64_t> layers = checkpoint.layers();
@@ -157,7 +157,8 @@ void LayerChoice::declare(Arguments& arguments) {
 }
 
 Subject prepare(const LayerChoice& choice, const Common& common, const Ranks& ranks) {
-  return choice.checkpoint.empty() ? generate(choice, common, ranks) : load(choice, common, ranks);
+  return choice.checkpoint.empty() ? generate(choice, common, ranks)
+                                   : load_subject(choice, common, ranks);
 }
 
 }  // namespace tilefold::cli
