@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from mpi4py import MPI
 
-from tilefold import _experts, _operands
+from tilefold import _experts, _native, _operands
 from tilefold._arrays import Array
 from tilefold._checkpoint import Checkpoint
 from tilefold._hub import Source
@@ -151,6 +151,8 @@ class Experts:
         with _preparing("Experts", comm) as handle:
             if not isinstance(local, _experts.Experts):
                 raise Error(f"Experts: local must be tilefold.Experts, not {type(local).__name__}")
+            if not isinstance(local._native, _native.Experts):
+                raise Error("Experts: local must be on the CPU")
         self._native = _distributed.Experts(local._native, handle)
         self._local, self._comm = local, comm
 
