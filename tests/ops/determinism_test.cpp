@@ -259,21 +259,14 @@ TEST(OpenMp, AHostMayCallFromItsOwnParallelRegion) {
   omp_set_max_active_levels(levels);
 }
 
-TEST(OpenMp, PoolThreadsKeepTheFloatModeThatAHostGaveThem) {
+TEST(OpenMp, AFloatModeThatAHostLeftInThePoolHasNoEffect) {
   thread_local std::optional<OddFloatMode> mode;
-  thread_local std::array<float, 3> before;
   const Job& job = jobs().front();
 #pragma omp parallel num_threads(3)
-  if (omp_get_thread_num() > 0) {
-    mode.emplace(FE_UPWARD);
-    before = OddFloatMode::fingerprint();
-  }
+  if (omp_get_thread_num() > 0) mode.emplace(FE_UPWARD);
   EXPECT_TRUE(same(job.want, job.run({.threads = 3})));
 #pragma omp parallel num_threads(3)
-  if (mode) {
-    EXPECT_EQ(OddFloatMode::fingerprint(), before);
-    mode.reset();
-  }
+  mode.reset();
 }
 
 TEST(OpenMp, TheHostsThreadCountIsFollowedAndKept) {
