@@ -143,7 +143,7 @@ def test_a_bad_command_line_is_named(arguments, cause):
     assert cause in refusal(*arguments)
 
 
-@pytest.mark.parametrize("subcommand", ["run", "quantize", "info", "bench"])
+@pytest.mark.parametrize("subcommand", ["run", "quantize", "info", "bench", "plan"])
 def test_help(subcommand):
     assert subcommand in call("--help").stdout
     assert "--json" in call(subcommand, "--help").stdout

@@ -1,0 +1,59 @@
+"""What `tilefold plan` says about the CPU."""
+
+import json
+
+import pytest
+from cli_support import call, refusal
+
+
+def sizes(m, n, k):
+    return ("plan", "--m", m, "--n", n, "--k", k)
+
+
+def plan(m, n, k, *arguments, threads=2):
+    result = call(*sizes(m, n, k), *arguments, "--threads", threads, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_many_rows_are_bound_by_compute_and_share_expanded_weights():
+    facts = plan(2048, 4096, 4096)
+    assert (facts["bound"], facts["expands_weights"], facts["workers"]) == ("compute", True, 2)
+    assert facts["block_rows"] < 2048
+    assert facts["balance"] > 0.99
+
+
+def test_one_row_on_many_threads_is_bound_by_memory_and_reads_packed_weights():
+    facts = plan(1, 65536, 4096, "--format", "int8", threads=192)
+    assert (facts["bound"], facts["expands_weights"], facts["block_rows"]) == ("memory", False, 1)
+
+
+def test_a_tiny_problem_wakes_no_other_thread():
+    assert plan(1, 32, 32, threads=64)["workers"] == 1
+
+
+@pytest.mark.parametrize(("rows", "schedule"), [(8, "split_columns"), (16384, "row_blocks")])
+def test_the_fused_operator_changes_schedule_with_the_rows(rows, schedule):
+    fused = ("--experts", 4, "--activation", "swiglu", "--output-format", "int8")
+    assert plan(rows, 1024, 1024, *fused)["schedule"] == schedule
+
+
+def test_the_text_gives_the_reasons_of_the_json():
+    facts = plan(512, 1024, 1024)
+    text = call(*sizes(512, 1024, 1024), "--threads", 2).stdout
+    for key in ("block_reason", "weights_reason", "schedule_reason", "bound"):
+        assert facts[key] in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (sizes(0, 32, 32), "--m"),
+        (sizes(1, 32, 2**17), "--k must be at most 131071"),
+        ((*sizes(1, 33, 32), "--activation", "swiglu"), "even N"),
+        ((*sizes(1, 32, 32), "--format", "int32"), "int32"),
+        ((*sizes(1, 32, 32), "--format", "fp4"), "fp4"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, cause):
+    assert cause in refusal(*arguments)
