@@ -15,8 +15,9 @@ namespace {
 // kernel each round once more.
 Estimate rounded(float value, const Estimate& x, const Estimate& y, double spread) {
   if (std::isinf(x.tolerance) || std::isinf(y.tolerance)) return {value, HUGE_VAL};
-  if ((x.tolerance == 0 && y.tolerance == 0) || std::isnan(value)) return {value, 0};
-  if (std::isinf(value)) return {value, HUGE_VAL};
+  const bool has_nan = std::isnan(x.value) || std::isnan(y.value);
+  if ((x.tolerance == 0 && y.tolerance == 0) || has_nan) return {value, 0};
+  if (!std::isfinite(value)) return {value, HUGE_VAL};
   return {value, spread + 0x1p-23 * (std::abs(value) + spread) + 0x1p-149};
 }
 

@@ -47,14 +47,26 @@ std::vector<double> uncertainty(const Expected& hidden, Format weights,
   return result;
 }
 
+// Inf times a value that is only nearly zero, or of either sign, may give NaN or either Inf.
+bool meets_infinity(const Row& w, const std::vector<double>& spread) {
+  for (std::int64_t k = 0; k < std::ssize(spread); ++k) {
+    if (std::isinf(spread[k] * w.value(k))) return true;
+  }
+  return false;
+}
+
 void widen(Expected& result, const View& down, const std::vector<double>& spread) {
   for (std::int64_t n = 0; n < down.shape.rows; ++n) {
     Estimate& estimate = result.at(0, n);
-    if (std::isnan(estimate.value)) continue;
     const Row w = read_row(down, n);
     double shift = 0;
     for (std::int64_t k = 0; k < down.shape.columns; ++k) shift += spread[k] * std::abs(w.value(k));
-    estimate.tolerance += std::isnan(shift) ? HUGE_VAL : shift + 0x1p-21 * std::abs(estimate.value);
+    if (!std::isnan(estimate.value)) {
+      estimate.tolerance +=
+          std::isnan(shift) ? HUGE_VAL : shift + 0x1p-21 * std::abs(estimate.value);
+    } else if (meets_infinity(w, spread)) {
+      estimate.tolerance = HUGE_VAL;
+    }
   }
 }
 

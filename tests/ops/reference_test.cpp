@@ -1,5 +1,6 @@
 // The reference against values worked out from the documents, since every other test trusts it.
 #include "reference/activations.hpp"
+#include "reference/experts.hpp"
 #include "tests/ops/common.hpp"
 
 namespace tilefold::test {
@@ -87,6 +88,21 @@ double squared_error(const std::vector<float>& x, const std::function<double(std
   double sum = 0;
   for (std::size_t k = 0; k < x.size(); ++k) sum += std::pow(value(k) - x[k], 2);
   return sum;
+}
+
+TEST(Reference, InfinityTimesNearlyZeroIsOpenButNanIsNot) {
+  const float x = -8;  // gelu of this vanishes in some arithmetic, and not in other
+  const float one = 1;
+  const std::int32_t id = 0;
+  const auto tolerance = [&](float down) {
+    return reference::experts(View(&x, {1, 1}), View(&one, {1, 1, 1}), View(&down, {1, 1, 1}),
+                              {{&id, 1}, {&one, 1}, 1}, {ActivationKind::gelu_tanh}, Gated::none)
+        .at(0, 0)
+        .tolerance;
+  };
+  EXPECT_EQ(tolerance(HUGE_VALF), HUGE_VAL);
+  EXPECT_EQ(tolerance(NAN), 0);
+  EXPECT_EQ((reference::Estimate{0, 1e-6} * reference::Estimate{HUGE_VAL}).tolerance, HUGE_VAL);
 }
 
 TEST(Reference, PreciseIsWithinAQuarterOfInt8WithAScalePer32) {
