@@ -6,11 +6,13 @@ from typing import Any
 from tilefold import _activation, _native
 from tilefold._activation import Activation
 from tilefold._arrays import Array
-from tilefold._devices import HOST, Device, device_of, source_of
+from tilefold._devices import device_of, source_of
+from tilefold._host import HOST, Device
 from tilefold._native import Error, PackedWeights
-from tilefold._operands import Input, Output, lower, optional, packed
+from tilefold._operands import Output, lower, optional, packed
 from tilefold._quantize import pack
 from tilefold._quantized import Quantized
+from tilefold._views import Input
 
 
 class Experts:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from tilefold import _native, _operands
 from tilefold._activation import Activation
 from tilefold._arrays import Array
-from tilefold._devices import Device, device_of
+from tilefold._devices import device_of
+from tilefold._host import Device
 from tilefold._native import Error, PackedWeights
 from tilefold._quantized import Quantized
 

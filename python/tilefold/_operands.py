@@ -1,57 +1,19 @@
 """Lowers an operator's arguments to what the extensions take, and makes room for its result.
 
-`name` is always what an error calls the argument, such as "matmul: bias". An operand has at most
-three dimensions, so more are merged into rows; `flat` merges all the leading ones in any case.
+`name` and `flat` are as in `_views`.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from tilefold import _activation, _native
 from tilefold._activation import Activation
 from tilefold._arrays import Array
-from tilefold._devices import HOST, Device
+from tilefold._host import HOST, Device
 from tilefold._native import Error, PackedWeights
 from tilefold._quantized import STORAGE, Quantized, native_group, storage_shapes
-
-PLAIN_FORMATS = ("float32", "bfloat16", "float16", "int32")
-
-
-class Input(NamedTuple):
-    """An argument: its operand, its format and shape, and the array that results should be like."""
-
-    operand: _native.Operand
-    format: str
-    shape: tuple[int, ...]
-    like: Array
-
-
-def _as_rows(device: Device, array: Array, name: str, writable: bool) -> Array:
-    rows, shared = device.rows(array)
-    if writable and not shared:
-        raise Error(f"{name} has strides that do not let its leading dimensions merge into rows")
-    return rows
-
-
-def _operand(
-    device: Device,
-    format: str,
-    data: Array,
-    scales: Array | None,
-    columns: int,
-    group: int,
-    name: str,
-    flat: bool,
-    writable: bool,
-) -> _native.Operand:
-    if scales is not None and scales.ndim < data.ndim:
-        scales = scales[..., None]
-    if data.ndim > 3 or (flat and data.ndim != 2):
-        data = _as_rows(device, data, name, writable)
-        scales = None if scales is None else _as_rows(device, scales, name, writable)
-    scales = None if scales is None else device.export(scales)
-    return _native.operand(format, device.export(data), scales, columns, group, writable)
+from tilefold._views import PLAIN_FORMATS, Input, array_output, check_out, lower_array, operand_of
 
 
 def lower(
@@ -62,23 +24,9 @@ def lower(
     device: Device = HOST,
 ) -> Input:
     """An array or a Quantized as an operand."""
-    scales, group = None, 0
     if isinstance(value, Quantized):
-        like, format, shape = value.data, value.format, value.shape
-        data = device.borrow(value.data, name, writable)[0]
-        scales = device.borrow(value.scales, name, writable)[0]
-        group = native_group(format, value.group, name)
-    else:
-        data, format = device.borrow(value, name, writable)
-        like, shape = value, tuple(data.shape)
-        if format not in PLAIN_FORMATS:
-            quantized = any(format in types for types, _ in STORAGE.values())
-            advice = "wrap it in tilefold.Quantized" if quantized else "convert it first"
-            raise Error(f"{name} is {format}, not one of {', '.join(PLAIN_FORMATS)}: {advice}")
-        if not shape:
-            raise Error(f"{name} must have at least one dimension")
-    operand = _operand(device, format, data, scales, shape[-1], group, name, flat, writable)
-    return Input(operand, format, shape, like)
+        return value._lower(device, name, flat, writable)
+    return lower_array(device, value, name, flat, writable)
 
 
 def optional(value: Array | None, name: str, device: Device = HOST) -> _native.Operand | None:
@@ -113,10 +61,7 @@ class Output:
         self.result: Callable[[], Any]  # What the operator returns, once it has written.
         if out is not None:
             given = lower(out, name, flat, writable=True, device=device)
-            if given.shape != shape:
-                raise Error(f"{name} has shape {given.shape}, but the result has {shape}")
-            if format not in (None, given.format):
-                raise Error(f"{name} is {given.format}, but {format} was asked for")
+            check_out(given, name, shape, format)
             if group not in (None, getattr(out, "group", None)):
                 raise Error(f"{name} does not have the group size {group} that was asked for")
             self.operand, self.result = given.operand, lambda: out
@@ -124,23 +69,23 @@ class Output:
 
         format = "float32" if format is None else format
         size = native_group(format, group, f"{operator}: the group size")
-        data_shape, scales_shape = storage_shapes(format, shape, size)
         if format in PLAIN_FORMATS:
-            data, scales = device.empty(shape, format), None
-            self.result = lambda: device.hand_back(data, format, like)
-        else:
-            (data_type, *_), (scales_type, *_) = STORAGE[format]
-            data = device.empty(data_shape, data_type)
-            scales = factors = device.empty(scales_shape, scales_type)
-            self.result = lambda: Quantized(
-                device.hand_back(data, data_type, like),
-                device.hand_back(factors, scales_type, like),
-                format,
-                group=group,
-                k=shape[-1],
-            )
-        self.operand = _operand(
+            self.operand, self.result = array_output(device, name, like, shape, format, None, flat)
+            return
+
+        data_shape, scales_shape = storage_shapes(format, shape, size)
+        (data_type, *_), (scales_type, *_) = STORAGE[format]
+        data = device.empty(data_shape, data_type)
+        scales = device.empty(scales_shape, scales_type)
+        self.operand = operand_of(
             device, format, data, scales, shape[-1], size, name, flat, writable=True
+        )
+        self.result = lambda: Quantized(
+            device.hand_back(data, data_type, like),
+            device.hand_back(scales, scales_type, like),
+            format,
+            group=group,
+            k=shape[-1],
         )
 
 

@@ -8,6 +8,7 @@ from tilefold._devices import device_of, named, source_of
 from tilefold._native import Error, PackedWeights
 from tilefold._operands import Output, lower, optional
 from tilefold._quantized import STORAGE, Quantized
+from tilefold._views import to_floats
 
 
 def quantize(
@@ -48,10 +49,7 @@ def dequantize(
 ) -> Array:
     """The values that `q` stands for, as float32, as `out_format`, or in `out`."""
     device = device_of(q)
-    source = lower(q, "dequantize: q", device=device)
-    output = Output("dequantize", source.like, source.shape, out_format, out=out, device=device)
-    device.run(device.native.dequantize, source.operand, output.operand, threads=threads)
-    return output.result()
+    return to_floats(device, lower(q, "dequantize: q", device=device), out_format, out, threads)
 
 
 def pack(

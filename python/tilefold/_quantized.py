@@ -5,7 +5,10 @@ from typing import Any
 
 from tilefold import _arrays, _native
 from tilefold._arrays import Array
+from tilefold._devices import device_of
+from tilefold._host import Device
 from tilefold._native import Error
+from tilefold._views import Input, operand_of, to_floats
 
 MX_BLOCK = 32
 _E8M0 = ("uint8", "float8_e8m0fnu")
@@ -113,11 +116,30 @@ class Quantized:
         """The shape of the values, which for mxfp4 is not that of `data`."""
         return self._shape
 
+    @property
+    def is_cuda(self) -> bool:
+        """Whether the arrays are on a GPU."""
+        return getattr(self._data, "is_cuda", False) is True
+
+    @property
+    def device(self) -> object:
+        """The `device` of the arrays, or `"cpu"` if they have none."""
+        return getattr(self._data, "device", "cpu")
+
     def dequantize(self, out_format: str | None = None, *, out: Array | None = None) -> Array:
         """The values, `element * scale`, as float32 or as `out_format`."""
-        from tilefold._quantize import dequantize
+        device = device_of(self)
+        return to_floats(device, self._lower(device, "dequantize: q"), out_format, out)
 
-        return dequantize(self, out_format, out=out)
+    def _lower(
+        self, device: Device, name: str, flat: bool = False, writable: bool = False
+    ) -> Input:
+        data = device.borrow(self._data, name, writable)[0]
+        scales = device.borrow(self._scales, name, writable)[0]
+        operand = operand_of(
+            device, self._format, data, scales, self._shape[-1], self._group, name, flat, writable
+        )
+        return Input(operand, self._format, self._shape, self._data)
 
     def __getitem__(self, index: Any) -> "Quantized":
         """Indexes the leading dimensions. Rows stay whole."""

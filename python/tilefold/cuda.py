@@ -18,7 +18,7 @@ from torch import Tensor
 
 from tilefold import _arrays
 from tilefold._arrays import Array
-from tilefold._devices import Device
+from tilefold._host import Device
 from tilefold._native import Error
 
 try:
