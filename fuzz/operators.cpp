@@ -163,7 +163,7 @@ class Caller {
     const std::int64_t hidden = size();
     const std::int64_t inner = size();
     const std::int64_t tokens = choose_.below(6);
-    ExpertsOptions options{enumerator(ActivationKind::swiglu_clamped)};
+    ExpertsOptions options{enumerator(ActivationKind::relu2)};
     options.input_format = enumerator(InputFormat::mxfp8_e5m2);
     const std::int64_t rows = is_gated(options.activation.kind) ? 2 * inner : inner;
     const View gate_up = input(any_format(), {count, rows, hidden});
@@ -214,7 +214,7 @@ class Caller {
 
   MatmulOptions matmul_options(std::int64_t groups, std::int64_t n) {
     MatmulOptions options{enumerator(InputFormat::mxfp8_e5m2), enumerator(ScaleRule::even)};
-    if (choose_.one_in(2)) options.activation = enumerator(ActivationKind::swiglu_clamped);
+    if (choose_.one_in(2)) options.activation = enumerator(ActivationKind::relu2);
     if (choose_.one_in(2)) {
       options.bias = maybe_spoiled(
           input(choose_.up_to(Format::int32), choose_.one_in(2) ? Shape{groups, n} : Shape{n}));

@@ -63,6 +63,11 @@ Estimate activate(const Activation& activation, const Estimate& x, const Estimat
       return damp(x, normal_cdf_by_tanh(x.value)) * up;
     case ActivationKind::swiglu_clamped:
       return swiglu_clamped(activation, x, up);
+    case ActivationKind::swiglu_capped:
+      return clamp(damp(x, sigmoid(x.value)), -HUGE_VAL, activation.limit) *
+             clamp(up, -activation.limit, activation.limit);
+    case ActivationKind::relu2:
+      return relu(x) * relu(x);
   }
   return x;
 }

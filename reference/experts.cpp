@@ -77,6 +77,42 @@ MatmulOptions options_for(const ExpertsOptions& options, const std::optional<Vie
   return result;
 }
 
+// From the largest to the smallest.
+std::vector<std::int32_t> ranking(const std::vector<double>& values) {
+  std::vector<std::int32_t> order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](auto i, auto j) { return values[i] > values[j]; });
+  return order;
+}
+
+std::vector<double> scores_of(const std::vector<double>& logits, Scores kind) {
+  std::vector<double> scores;
+  for (const double x : logits) {
+    double total = 0;
+    for (const double other : logits) total += std::exp(other - x);
+    scores.push_back(kind == Scores::softmax   ? (x == -HUGE_VAL ? 0 : 1 / total)
+                     : kind == Scores::sigmoid ? (1 + std::tanh(x / 2)) / 2
+                                               : std::sqrt(std::log(1 + std::exp(x))));
+  }
+  return scores;
+}
+
+// The experts of the best groups, best first.
+std::vector<std::int32_t> candidates(const std::vector<double>& keys, const RouteOptions& options) {
+  const std::int64_t size = std::ssize(keys) / options.groups;
+  std::vector<std::int32_t> order = ranking(keys);
+  std::vector<double> sums(options.groups);
+  std::vector<std::int64_t> counted(options.groups);
+  for (const std::int32_t id : order) {
+    if (counted[id / size]++ < options.group_top_k) sums[id / size] += keys[id];
+  }
+  std::vector<std::int32_t> best = ranking(sums);
+  best.resize(options.top_groups);
+  std::erase_if(order, [&](auto id) { return std::ranges::count(best, id / size) == 0; });
+  return order;
+}
+
 }  // namespace
 
 Expected experts(const View& x, const View& gate_up, const View& down, const Routing& routing,
@@ -89,13 +125,23 @@ Expected experts(const View& x, const View& gate_up, const View& down, const Rou
 
     MatmulOptions first = options_for(options, options.gate_up_bias, e);
     first.activation = options.activation;
-    const Expected hidden = reference::matmul(x.rows(token, 1), gate_up.matrix(e), first, gated);
+    View input = x.rows(token, 1);
+    float weight = routing.weights[slot];
+    std::vector<float> weighted;
+    if (options.weigh_inputs) {
+      for (const double value : elements_of_row(x, token)) {
+        weighted.push_back(static_cast<float>(value) * weight);
+      }
+      input = View(weighted.data(), input.shape);
+      weight = 1;
+    }
+    const Expected hidden = reference::matmul(input, gate_up.matrix(e), first, gated);
     Expected result = reference::matmul(hidden.values(), down.matrix(e),
                                         options_for(options, options.down_bias, e));
     if (!hidden.exact()) widen(result, down.matrix(e), uncertainty(hidden, down.format, options));
 
     for (std::int64_t n = 0; n < down.shape.rows; ++n) {
-      out.at(token, n) = out.at(token, n) + Estimate{routing.weights[slot]} * result.at(0, n);
+      out.at(token, n) = out.at(token, n) + Estimate{weight} * result.at(0, n);
     }
   }
   return out;
@@ -105,21 +151,21 @@ Routes route(const View& logits, const RouteOptions& options) {
   Routes routes;
   for (std::int64_t token = 0; token < logits.shape.rows; ++token) {
     const std::vector<double> row = elements_of_row(logits, token);
-    std::vector<std::int32_t> order(row.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](auto i, auto j) { return row[i] > row[j]; });
-
-    const auto share = [&](std::int64_t rank) {
-      return std::exp(row[order[rank]] - row[order[0]]);
-    };
-    double total = 0;
-    for (std::int64_t rank = 0; rank < (options.normalize ? options.top_k : std::ssize(row));
-         ++rank) {
-      total += share(rank);
+    const std::vector<double> scores = scores_of(row, options.scores);
+    const bool plain = options.selection_bias.empty() && options.groups == 1;
+    std::vector<double> keys = plain || options.select_by_logits ? row : scores;
+    for (std::size_t i = 0; i < options.selection_bias.size(); ++i) {
+      keys[i] += options.selection_bias[i];
     }
-    for (std::int64_t rank = 0; rank < options.top_k; ++rank) {
-      routes.ids.push_back(order[rank]);
-      routes.weights.push_back(share(rank) / total);
+    std::vector<std::int32_t> chosen = candidates(keys, options);
+    chosen.resize(options.top_k);
+
+    double total = 0;
+    for (const std::int32_t id : chosen) total += scores[id];
+    for (const std::int32_t id : chosen) {
+      routes.ids.push_back(id);
+      routes.weights.push_back(scores[id] / (options.normalize ? total : 1) * options.scale *
+                               (options.expert_scales.empty() ? 1 : options.expert_scales[id]));
     }
   }
   return routes;

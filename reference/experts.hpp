@@ -20,7 +20,7 @@ struct Routes {
   std::vector<double> weights;
 };
 
-/// Top-k softmax in float64.
+/// In float64, by sorting.
 Routes route(const View& logits, const RouteOptions& options);
 
 }  // namespace tilefold::reference

@@ -23,17 +23,21 @@ enum class ActivationKind : std::uint8_t {
   geglu,           ///< gelu(gate) * up
   geglu_tanh,      ///< gelu_tanh(gate) * up
   swiglu_clamped,  ///< g * sigmoid(alpha * g) * (u + shift), with g and u kept within `limit`
+  swiglu_capped,   ///< min(silu(gate), limit) * u, with u kept within `limit`
+  relu2,           ///< relu(x) squared, which has no gate
 };
 
 /// A gated activation halves the number of columns.
-constexpr bool is_gated(ActivationKind kind) { return kind >= ActivationKind::swiglu; }
+constexpr bool is_gated(ActivationKind kind) {
+  return kind >= ActivationKind::swiglu && kind != ActivationKind::relu2;
+}
 
 std::string_view to_string(ActivationKind kind);
 ActivationKind parse_activation(std::string_view name);
 
 struct Activation {
   ActivationKind kind;
-  /// The parameters of `swiglu_clamped`. The defaults are those of gpt-oss.
+  /// The parameters of `swiglu_clamped`, with gpt-oss's as defaults. `swiglu_capped` has `limit`.
   float alpha;
   float limit;
   float shift;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
 
 #include "tilefold/matmul.hpp"
 
@@ -18,14 +19,39 @@ struct Routing {
   std::int64_t top_k = 0;
 };
 
-struct RouteOptions {
-  std::int64_t top_k = 1;
-  /// Whether a token's weights sum to 1, which equals a softmax over the chosen logits alone.
-  /// Otherwise they are taken from the softmax over all E.
-  bool normalize = true;
+/// What a router makes of its logits.
+enum class Scores : std::uint8_t {
+  softmax,  ///< Over all E.
+  sigmoid,
+  sqrt_softplus,
 };
 
-/// Chooses the largest of each row of `logits`, floats of `[T, E]`, in falling order. Ties go to
+std::string_view to_string(Scores scores);
+Scores parse_scores(std::string_view name);
+
+/// In the order: scores, selection bias, groups, top-k, normalize, scales.
+struct RouteOptions {
+  std::int64_t top_k = 1;
+  /// Whether a token's chosen scores are divided by their sum. For a softmax that equals a softmax
+  /// over the chosen logits alone.
+  bool normalize = true;
+  Scores scores = Scores::softmax;
+  /// Empty, or `[E]`: added to the scores for the choice, but not for the weights.
+  std::span<const float> selection_bias = {};
+  /// Whether the choice is by the logits plus that bias instead.
+  bool select_by_logits = false;
+  /// The experts form this many equal, consecutive groups, and only the best `top_groups` are
+  /// chosen from. A group counts as the sum of its best `group_top_k` experts.
+  std::int64_t groups = 1;
+  std::int64_t top_groups = 1;
+  std::int64_t group_top_k = 2;
+  /// Multiplies every weight.
+  float scale = 1;
+  /// Empty, or `[E]`: multiplies each expert's weight.
+  std::span<const float> expert_scales = {};
+};
+
+/// Chooses the best experts for each row of `logits`, floats of `[T, E]`, best first. Ties go to
 /// the lower id. Fills `ids` and `weights`, each of `T * top_k`, and returns them as a Routing.
 Routing route(const View& logits, std::span<std::int32_t> ids, std::span<float> weights,
               const RouteOptions& options);
@@ -37,6 +63,9 @@ struct ExpertsOptions {
   std::optional<View> down_bias = {};
   InputFormat input_format = InputFormat::precise;
   ScaleRule scale_rule = ScaleRule::floor;
+  /// Whether a slot's weight multiplies the expert's input in float32, as in Llama 4, instead of
+  /// its result.
+  bool weigh_inputs = false;
 };
 
 /// Equals, bit for bit: `grouped_matmul` with `gate_up` and the activation to float32,

@@ -115,6 +115,16 @@ void run_experts(const Experts& experts, const Operand& x, const List<const std:
   experts(x.view(), {narrow, span_of(weights), top_k}, out.mutable_view(), context);
 }
 
+void route_by(const Operand& logits, const List<std::int32_t>& ids, const List<float>& weights,
+              std::int64_t top_k, bool normalize, Text scores, const List<const float>& bias,
+              bool select_by_logits, std::int64_t groups, std::int64_t top_groups,
+              std::int64_t group_top_k, float scale, const List<const float>& expert_scales) {
+  const nb::gil_scoped_release released;
+  route(logits.view(), span_of(ids), span_of(weights),
+        {top_k, normalize, parse_scores(scores), span_of(bias), select_by_logits, groups,
+         top_groups, group_top_k, scale, span_of(expert_scales)});
+}
+
 void bind_experts(nb::module_& module) {
   bind_layer<Experts>(module)
       .def(
@@ -130,6 +140,13 @@ void bind_experts(nb::module_& module) {
           nb::arg("gate_up"), nb::arg("down"), nb::arg("activation"),
           nb::arg("gate_up_bias").none(), nb::arg("down_bias").none(), nb::arg("input_format"),
           nb::arg("scale_rule"), nb::arg("context"))
+      .def_prop_ro("weigh_inputs", [](const Experts& it) { return it.options().weigh_inputs; })
+      .def("weighing_inputs",
+           [](const Experts& it) {
+             ExpertsOptions options = it.options();
+             options.weigh_inputs = true;
+             return Experts(it.gate_up(), it.down(), options);
+           })
       .def("__call__", &run_experts);
 
   module.def("route",
@@ -138,6 +155,7 @@ void bind_experts(nb::module_& module) {
                const nb::gil_scoped_release released;
                route(logits.view(), span_of(ids), span_of(weights), {top_k, normalize});
              });
+  module.def("route_by", &route_by);
 }
 
 }  // namespace

@@ -13,10 +13,10 @@ from tilefold._native import Error
 class Activation:
     """An activation with its parameters. Where those are the defaults, the name alone will do.
 
-    `name` is `relu`, `gelu`, `gelu_tanh` or `silu`, or one of the gated `swiglu`, `geglu`,
-    `geglu_tanh` and `swiglu_clamped`, which halve the number of columns. The last computes
+    `name` is `relu`, `gelu`, `gelu_tanh`, `silu` or `relu2`, or one of the gated `swiglu`, `geglu`,
+    `geglu_tanh`, `swiglu_capped` and `swiglu_clamped`, which halve the columns. The last computes
     `g * sigmoid(alpha * g) * (u + shift)` with `g = min(gate, limit)` and `u = clamp(up, ±limit)`.
-    The defaults are those of gpt-oss.
+    The defaults are those of gpt-oss. `swiglu_capped` is `min(silu(gate), limit) * u`.
     """
 
     name: str

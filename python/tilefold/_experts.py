@@ -27,6 +27,8 @@ class Experts:
         down_bias: `[E, H]` floats, likewise.
         input_format: What becomes of the activations before each multiplication, as for `matmul`.
         scale_rule: For an MX `input_format`.
+        weigh_inputs: Whether a routing weight multiplies the expert's input, as in Llama 4,
+            instead of its result. On the CPU only.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Experts:
         *,
         input_format: str = "precise",
         scale_rule: str = "floor",
+        weigh_inputs: bool = False,
     ) -> None:
         function = _activation.lower(activation)
         device = self._device = device_of(gate_up)
@@ -56,6 +59,10 @@ class Experts:
             input_format,
             scale_rule,
         )
+        if weigh_inputs:
+            if device is not HOST:
+                raise Error("Experts: the GPU does not have weigh_inputs")
+            self._native = self._native.weighing_inputs()
 
     def __call__(
         self,
@@ -122,6 +129,11 @@ class Experts:
         return self._native.input_format
 
     @property
+    def weigh_inputs(self) -> bool:
+        """Whether a routing weight multiplies the expert's input instead of its result."""
+        return self._device is HOST and self._native.weigh_inputs
+
+    @property
     def nbytes(self) -> int:
         """The size of the packed weights."""
         return self.gate_up.nbytes + self.down.nbytes
@@ -181,21 +193,67 @@ def choose(
     )
 
 
-def route(logits: Array, top_k: int, *, normalize: bool = True) -> tuple[Array, Array]:
-    """Chooses the `top_k` largest of `[..., E]` logits, in falling order, ties to the lower id.
+def route(
+    logits: Array,
+    top_k: int,
+    *,
+    normalize: bool = True,
+    scores: str = "softmax",
+    selection_bias: Array | None = None,
+    select_by_logits: bool = False,
+    groups: int = 1,
+    top_groups: int = 1,
+    group_top_k: int = 2,
+    scale: float = 1.0,
+    expert_scales: Array | None = None,
+) -> tuple[Array, Array]:
+    """Chooses the best `top_k` experts for `[..., E]` logits, best first, ties to the lower id.
 
-    Returns int32 ids and float32 weights of `[..., top_k]`. With `normalize` a token's weights are
-    a softmax over its chosen logits, and otherwise they are taken from the softmax over all E.
+    Returns int32 ids and float32 weights of `[..., top_k]`. A GPU has only `normalize`.
+
+    Args:
+        normalize: Whether the chosen scores are divided by their sum, before any scale.
+        scores: `softmax` over all E, `sigmoid` or `sqrt_softplus`.
+        selection_bias: `[E]` floats, added to the scores for the choice but not for the weights.
+        select_by_logits: Whether the choice is by the logits plus that bias instead.
+        groups: The experts form this many equal, consecutive groups.
+        top_groups: How many of the best groups the experts are chosen from.
+        group_top_k: A group counts as the sum of this many of its best experts.
+        scale: Multiplies every weight.
+        expert_scales: `[E]` floats that multiply each expert's weight.
     """
     device = device_of(logits)
     rows = lower(logits, "route: logits", flat=True, device=device)
     if not 1 <= top_k <= rows.shape[-1]:
         raise Error(f"route: top_k is {top_k}, but the logits are of {rows.shape[-1]} experts")
+    plain = (scores, groups, top_groups, scale) == ("softmax", 1, 1, 1)
+    if plain and selection_bias is None and expert_scales is None:
+        return choose(
+            rows,
+            top_k,
+            lambda ids, weights: device.run(
+                device.native.route, rows.operand, ids, weights, top_k, normalize
+            ),
+            device,
+        )
+    if device is not HOST:
+        raise Error("route: the GPU has only the top-k softmax, without a bias, groups or scales")
+
+    def per_expert(values: Array | None, name: str) -> Array:
+        if values is None:
+            return HOST.empty((0,), "float32")
+        floats = HOST.floats(values, f"route: {name}")
+        if floats.shape != rows.shape[-1:]:
+            raise Error(f"route: {name} must be {rows.shape[-1:]}, not {floats.shape}")
+        return floats
+
+    bias = per_expert(selection_bias, "selection_bias")
+    scales = per_expert(expert_scales, "expert_scales")
+    choice = (scores, bias, select_by_logits, groups, top_groups, group_top_k)
     return choose(
         rows,
         top_k,
-        lambda ids, weights: device.run(
-            device.native.route, rows.operand, ids, weights, top_k, normalize
+        lambda ids, weights: _native.route_by(
+            rows.operand, ids, weights, top_k, normalize, *choice, scale, scales
         ),
-        device,
     )

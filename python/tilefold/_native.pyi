@@ -97,6 +97,8 @@ class Experts:
     intermediate_size: int
     activation: Activation
     input_format: str
+    weigh_inputs: bool
+    def weighing_inputs(self) -> Experts: ...
     def __init__(
         self,
         gate_up: PackedWeights,
@@ -126,6 +128,22 @@ def route(
     top_k: int,
     normalize: bool,
     context: Context,
+    /,
+) -> None: ...
+def route_by(
+    logits: Operand,
+    ids: NDArray[np.int32],
+    weights: NDArray[np.float32],
+    top_k: int,
+    normalize: bool,
+    scores: str,
+    selection_bias: NDArray[np.float32],
+    select_by_logits: bool,
+    groups: int,
+    top_groups: int,
+    group_top_k: int,
+    scale: float,
+    expert_scales: NDArray[np.float32],
     /,
 ) -> None: ...
 

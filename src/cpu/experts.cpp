@@ -68,6 +68,23 @@ void ExpertRows::run(std::span<const Index> ends, Index first_row) {
   down_.run();
 }
 
+WeightedInputs::WeightedInputs(Arena& arena, Index slots, Index hidden_size)
+    : tokens_(arena.take<float>(slots * hidden_size), {slots, hidden_size}),
+      ones_(arena.take<float>(slots)) {}
+
+Routing WeightedInputs::fill(const Team& team, const View& x, const Routing& routing) const {
+  const Index columns = x.shape.columns;
+  team.run_rows("weigh", tokens_.shape.rows, conversion_cycles(columns), [&](Index, Range slots) {
+    for (Index slot = slots.begin; slot < slots.end; ++slot) {
+      float* row = static_cast<float*>(tokens_.data) + slot * columns;
+      load_floats(team.kernels(), x, slot / routing.top_k, row);
+      for (float& value : std::span(row, columns)) value *= routing.weights[slot];
+      ones_[slot] = 1;
+    }
+  });
+  return {routing.ids, {ones_, routing.ids.size()}, routing.top_k};
+}
+
 WeightedSum::WeightedSum(Arena& arena, const Team& team, Index hidden_size)
     : team_(team), memory_(arena, team.workers(), padded(hidden_size) * Index{sizeof(float)}) {}
 

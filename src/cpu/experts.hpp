@@ -53,6 +53,22 @@ class ExpertRows {
   Job down_;
 };
 
+/// For `ExpertsOptions::weigh_inputs`: every slot becomes a token of its own, with the weight 1.
+class WeightedInputs {
+ public:
+  WeightedInputs(Arena& arena, Index slots, Index hidden_size);
+
+  /// Fills `tokens()`, and returns `routing` with weights of 1.
+  Routing fill(const Team& team, const View& x, const Routing& routing) const;
+
+  /// Float32 of `[slots, H]`.
+  const MutableView& tokens() const { return tokens_; }
+
+ private:
+  MutableView tokens_;
+  float* ones_;
+};
+
 class WeightedSum {
  public:
   WeightedSum(Arena& arena, const Team& team, Index hidden_size);

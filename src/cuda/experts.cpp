@@ -72,6 +72,9 @@ using namespace detail::gpu;
 Routing route(const View& logits, std::span<std::int32_t> ids, std::span<float> weights,
               const RouteOptions& options, const Context& context) {
   check_route(logits, ids, weights, options.top_k);
+  if (!is_plain_softmax(options)) {
+    fail("route: the GPU has only the top-k softmax, without a selection bias, groups or scales");
+  }
   const DeviceCheck check("route", context);
   check.view("logits", logits);
   check.list("ids", ids);
@@ -83,6 +86,7 @@ Routing route(const View& logits, std::span<std::int32_t> ids, std::span<float> 
 Experts::Experts(PackedWeights gate_up, PackedWeights down, const ExpertsOptions& options,
                  const Context& context) {
   check_layer("Experts", gate_up, down, options);
+  if (options.weigh_inputs) fail("Experts: the GPU does not have weigh_inputs");
   const DeviceCheck check("Experts", context);
   check.weights(gate_up);
   check.weights(down);

@@ -258,7 +258,8 @@ std::string describe_layer(const Experts& layer) {
        << " and " << layer.down().group() << ", " << to_string(options.activation.kind) << " ("
        << options.activation.alpha << ", " << options.activation.limit << ", "
        << options.activation.shift << "), input format " << to_string(options.input_format)
-       << ", scale rule " << to_string(options.scale_rule);
+       << ", scale rule " << to_string(options.scale_rule)
+       << (options.weigh_inputs ? ", weights on the inputs" : "");
   return text.str();
 }
 
@@ -291,10 +292,27 @@ void Experts::operator()(const View& x, const Routing& routing, const MutableVie
   Communicator& communicator = Communicator::of(comm_, layer_op);
   std::optional<Departures> departures;
   std::vector<Index> census;
+  std::vector<std::byte> weighted_memory;
+  View tokens = x;
+  Routing summed = routing;
   communicator.agree(layer_op, [&] {
     check_layer_call(layer_op, local_.hidden_size(), x, routing, out);
     check_expert_ids(layer_op, routing, expert_count());
-    departures.emplace(firsts_, rank_, routing, x.shape.rows);
+    Routing sent = routing;
+    if (local_.options().weigh_inputs) {
+      const auto make = [&](Arena& arena) {
+        return WeightedInputs(arena, std::ssize(routing.ids), local_.hidden_size());
+      };
+      weighted_memory.resize(Team::workspace_size(make));
+      Context own = context;
+      own.workspace = weighted_memory;
+      Team team(layer_op, own);
+      const WeightedInputs weighted = team.in_workspace(make);
+      tokens = weighted.tokens();
+      summed = weighted.fill(team, x, routing);
+      sent = {summed.ids, summed.weights, 1};
+    }
+    departures.emplace(firsts_, rank_, sent, tokens.shape.rows);
     census.resize(departures->census().size());
     return Terms{terms_};
   });
@@ -304,12 +322,12 @@ void Experts::operator()(const View& x, const Routing& routing, const MutableVie
 
   std::optional<SpreadCall> call;
   communicator.agree(layer_op, [&] {
-    call.emplace(communicator, local_, firsts_, *departures, census, x.shape.rows,
+    call.emplace(communicator, local_, firsts_, *departures, census, tokens.shape.rows,
                  std::ssize(routing.ids), context);
     return Terms{};
   });
-  call->run(x);
-  call->sum(routing, out);
+  call->run(tokens);
+  call->sum(summed, out);
 }
 
 Experts load_experts(const std::filesystem::path& path, std::int64_t layer, MPI_Comm comm,

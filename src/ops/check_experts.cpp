@@ -1,5 +1,8 @@
 #include "ops/check_experts.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 namespace tilefold::detail {
 namespace {
 
@@ -90,6 +93,39 @@ void check_route(const View& logits, std::span<std::int32_t> ids, std::span<floa
   check_apart({op, "ids"}, id_view, "logits", logits);
   check_apart({op, "weights"}, weight_view, "logits", logits);
   check_apart({op, "weights"}, weight_view, "ids", id_view);
+}
+
+void check_route_options(const char* op, const RouteOptions& options, Index experts) {
+  check_enum({op, "scores"}, options.scores);
+  if (!std::isfinite(options.scale)) fail(op, ": scale must be finite, not ", options.scale);
+  const auto check_list = [&](const char* name, std::span<const float> values) {
+    if (!values.empty()) check_same_shape({op, name}, {std::ssize(values)}, {experts});
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+      fail(op, ": ", name, " holds Inf or NaN");
+    }
+  };
+  check_list("selection_bias", options.selection_bias);
+  check_list("expert_scales", options.expert_scales);
+
+  const Index groups = options.groups;
+  if (groups < 1 || groups > std::max<Index>(experts, 1) || experts % groups != 0) {
+    fail(op, ": ", experts, " experts do not form ", groups, " equal groups");
+  }
+  if (options.top_groups < 1 || options.top_groups > groups) {
+    fail(op, ": top_groups is ", options.top_groups, ", and must be from 1 to ", groups);
+  }
+  if (options.group_top_k < 1)
+    fail(op, ": group_top_k must be positive, not ", options.group_top_k);
+  if (options.top_k > experts / groups * options.top_groups) {
+    fail(op, ": top_k is ", options.top_k, ", but the best ", options.top_groups, " of ", groups,
+         " groups have only ", experts / groups * options.top_groups, " experts");
+  }
+}
+
+bool is_plain_softmax(const RouteOptions& options) {
+  return options.scores == Scores::softmax && options.selection_bias.empty() &&
+         options.groups == 1 && options.top_groups == 1 && options.scale == 1 &&
+         options.expert_scales.empty();
 }
 
 }  // namespace tilefold::detail

@@ -21,4 +21,10 @@ void check_expert_ids(const char* op, const Routing& routing, Index experts);
 void check_route(const View& logits, std::span<std::int32_t> ids, std::span<float> weights,
                  Index top_k);
 
+/// All but `top_k`. Reads the biases and scales, which are on the host.
+void check_route_options(const char* op, const RouteOptions& options, Index experts);
+
+/// Whether the options ask for nothing but `top_k` and `normalize`.
+bool is_plain_softmax(const RouteOptions& options);
+
 }  // namespace tilefold::detail

@@ -64,7 +64,10 @@ const char* name_of(Groups::Kind kind) {
 
 void check_activation(const char* op, const Activation& activation) {
   check_enum({op, "activation"}, activation.kind);
-  if (activation.kind != ActivationKind::swiglu_clamped) return;
+  if (activation.kind != ActivationKind::swiglu_clamped &&
+      activation.kind != ActivationKind::swiglu_capped) {
+    return;
+  }
   if (!std::isfinite(activation.alpha))
     fail(op, ": the activation's alpha must be finite, not ", activation.alpha);
   if (!std::isfinite(activation.shift)) {

@@ -13,11 +13,17 @@ constexpr const char* experts_op = "Experts";
 
 struct Call {
   Call(Arena& arena, const Team& team, const Experts& layer, const View& x, Index top_k)
-      : slots(arena, layer.expert_count(), x.shape.rows * top_k),
-        rows(arena, team, layer, {x, layer.options().scale_rule, slots.token_of_row()},
+      : weigh_inputs(layer.options().weigh_inputs),
+        weighted(arena, weigh_inputs ? x.shape.rows * top_k : 0, layer.hidden_size()),
+        slots(arena, layer.expert_count(), x.shape.rows * top_k),
+        rows(arena, team, layer,
+             {weigh_inputs ? View(weighted.tokens()) : x, layer.options().scale_rule,
+              slots.token_of_row()},
              x.shape.rows * top_k),
         sum(arena, team, layer.hidden_size()) {}
 
+  bool weigh_inputs;
+  WeightedInputs weighted;
   SortedSlots slots;
   ExpertRows rows;
   WeightedSum sum;
@@ -51,9 +57,10 @@ void Experts::operator()(const View& x, const Routing& routing, const MutableVie
   Team team(experts_op, context);
   Call call =
       team.in_workspace([&](Arena& arena) { return Call(arena, team, *this, x, routing.top_k); });
-  call.slots.sort(routing);
+  const Routing summed = call.weigh_inputs ? call.weighted.fill(team, x, routing) : routing;
+  call.slots.sort({summed.ids, summed.weights, call.weigh_inputs ? 1 : summed.top_k});
   call.rows.run(call.slots.ends());
-  call.sum.run(call.rows.results(), call.slots.row_of_slot(), routing, out);
+  call.sum.run(call.rows.results(), call.slots.row_of_slot(), summed, out);
 }
 
 std::size_t Experts::workspace_size(std::int64_t tokens, std::int64_t top_k,

@@ -13,8 +13,10 @@ constexpr std::array format_names = {"float32", "bfloat16", "float16",    "int32
 constexpr std::array isa_names = {"portable", "avx2", "avx2_vnni", "avx512", "avx512_bf16", "neon"};
 constexpr std::array scale_rule_names = {"floor", "ceil", "rceil", "even"};
 constexpr std::array gated_names = {"none", "halves", "interleaved"};
-constexpr std::array activation_names = {"none",   "relu",  "gelu",       "gelu_tanh",     "silu",
-                                         "swiglu", "geglu", "geglu_tanh", "swiglu_clamped"};
+constexpr std::array activation_names = {"none",           "relu",          "gelu",  "gelu_tanh",
+                                         "silu",           "swiglu",        "geglu", "geglu_tanh",
+                                         "swiglu_clamped", "swiglu_capped", "relu2"};
+constexpr std::array scores_names = {"softmax", "sigmoid", "sqrt_softplus"};
 constexpr std::array input_format_names = {"precise", "per_token",  "bfloat16",
                                            "mxfp4",   "mxfp8_e4m3", "mxfp8_e5m2"};
 
@@ -43,6 +45,7 @@ std::string_view to_string(Isa isa) { return name_of(isa, isa_names); }
 std::string_view to_string(ScaleRule rule) { return name_of(rule, scale_rule_names); }
 std::string_view to_string(Gated gated) { return name_of(gated, gated_names); }
 std::string_view to_string(ActivationKind kind) { return name_of(kind, activation_names); }
+std::string_view to_string(Scores scores) { return name_of(scores, scores_names); }
 std::string_view to_string(InputFormat format) { return name_of(format, input_format_names); }
 
 Format parse_format(std::string_view name) { return parse<Format>(name, format_names, "format"); }
@@ -56,6 +59,8 @@ ScaleRule parse_scale_rule(std::string_view name) {
 ActivationKind parse_activation(std::string_view name) {
   return parse<ActivationKind>(name, activation_names, "activation");
 }
+
+Scores parse_scores(std::string_view name) { return parse<Scores>(name, scores_names, "scores"); }
 
 InputFormat parse_input_format(std::string_view name) {
   return parse<InputFormat>(name, input_format_names, "input format");

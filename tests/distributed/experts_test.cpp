@@ -22,6 +22,7 @@ struct Spec {
   int64_t group = 0;
   /// This rank's experts. By default they are shared out evenly.
   std::optional<Range> own = {};
+  bool weigh_inputs = false;
 };
 
 /// This rank's tokens, which differ from those of the other ranks.
@@ -72,7 +73,8 @@ class Layers {
             pack(matrices(down_)),
             {.gate_up_bias = gate_up_bias_.view().rows(range.begin, range.size()),
              .down_bias = down_bias_.view().rows(range.begin, range.size()),
-             .input_format = spec_.input}};
+             .input_format = spec_.input,
+             .weigh_inputs = spec_.weigh_inputs}};
   }
 
  public:
@@ -110,6 +112,11 @@ TEST(SpreadExperts, EqualOneProcessInEveryFormat) {
   }
   const Spec grouped{.weights = Format::int8, .group = 16};
   Layers(grouped).check(Batch(grouped, 9, 3));
+}
+
+TEST(SpreadExperts, WeighTheirInputs) {
+  const Spec spec{.weigh_inputs = true};
+  Layers(spec).check(Batch(spec, 7 * rank(), 1 + rank() % 3));
 }
 
 TEST(SpreadExperts, AgreeWithTheReferenceInPlace) {

@@ -27,6 +27,27 @@ TEST(Experts, EveryActivationInEveryGatedLayout) {
   }
 }
 
+TEST(Experts, SquaredReluAndCappedSwiglu) {
+  const Activation capped(ActivationKind::swiglu_capped, 1, /*its_limit=*/1.5F);
+  for (const Activation& activation : {Activation(ActivationKind::relu2), capped}) {
+    for (const Gated gated : gated_layouts) {
+      Layer({.intermediate = 46, .activation = activation, .gated = gated, .biases = true}).check();
+    }
+  }
+}
+
+TEST(Experts, WeightsOnTheInputs) {
+  for (const Layout layout : all_layouts) {
+    for (const std::int64_t top_k : {0, 1, 3}) {
+      Layer layer({.top_k = top_k, .x = Format::bfloat16, .layout = layout, .weigh_inputs = true});
+      if (top_k > 0) layer.ids[1] = -1;
+      EXPECT_TRUE(same(reference::experts(layer.x, layer.gate_up, layer.down, layer.routing(),
+                                          layer.options(), Gated::halves),
+                       layer.run({.threads = 2})));
+    }
+  }
+}
+
 TEST(Experts, TheTwoMatricesMayDifferInFormat) {
   for (const Operand& other : all_operands()) {
     Layer({.down = other, .tokens = 4}).check();
@@ -148,6 +169,48 @@ TEST(Route, EqualsATopKSoftmax) {
     }
   }
   check_route(Array(Format::float32, {0, 4}), {2});
+}
+
+TEST(Route, EveryScoreWithBiasesGroupsAndScales) {
+  Random random(3);
+  for (int trial = 0; trial < 200; ++trial) {
+    RouteOptions options;
+    options.groups = random.between(1, 5);
+    options.top_groups = random.between(1, options.groups);
+    options.group_top_k = random.between(1, 3);
+    const std::int64_t size = random.between(1, 6);
+    options.top_k = random.between(1, size * options.top_groups);
+    options.normalize = random.one_in(2);
+    options.scores = static_cast<Scores>(trial % 3);
+    options.select_by_logits = random.one_in(4);
+    options.scale = random.one_in(2) ? 1 : 2.5F;
+    const std::int64_t experts = options.groups * size;
+    std::vector<float> values(10 * experts);
+    for (float& value : values) value = random.normal() / 2;
+    if (random.one_in(2)) options.selection_bias = std::span(values).first(experts);
+    if (random.one_in(2)) options.expert_scales = std::span(values).last(experts);
+    check_route(View(&values[experts], {8, experts}), options);
+  }
+}
+
+TEST(Route, RefusesOptionsThatDoNotFit) {
+  const std::array<float, 6> logits{};
+  const std::array<float, 6> bad = {0, NAN};
+  std::array<std::int32_t, 3> ids{};
+  std::array<float, 3> weights{};
+  for (RouteOptions options :
+       std::initializer_list<RouteOptions>{{.scores = Scores{3}},
+                                           {.selection_bias = bad},
+                                           {.groups = 0},
+                                           {.groups = 4},
+                                           {.groups = 3},
+                                           {.groups = 2, .top_groups = 3},
+                                           {.group_top_k = 0},
+                                           {.scale = HUGE_VALF},
+                                           {.expert_scales = std::span(logits).first(5)}}) {
+    options.top_k = 3;
+    EXPECT_THROW(route(View(logits.data(), {1, 6}), ids, weights, options), Error);
+  }
 }
 
 TEST(Route, TiesMasksAndHugeLogits) {

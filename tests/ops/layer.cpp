@@ -40,6 +40,7 @@ Layer::Layer(const LayerCase& its_case)
 ExpertsOptions Layer::options() const {
   ExpertsOptions result{
       .activation = spec.activation, .input_format = spec.input, .scale_rule = spec.rule};
+  result.weigh_inputs = spec.weigh_inputs;
   if (spec.biases) {
     result.gate_up_bias = gate_up_bias.view();
     result.down_bias = down_bias.view();

@@ -27,6 +27,7 @@ struct LayerCase {
   Layout layout = Layout::contiguous;
   Texture texture = Texture::mixed;  ///< Of `x`. The weights are always `mixed`.
   std::uint64_t seed = 0;
+  bool weigh_inputs = false;
 };
 
 class Layer {

@@ -193,6 +193,36 @@ def test_route(normal, normalize):
     assert_allclose(weights, chosen / total, rtol=1e-5)
 
 
+def test_route_by_biased_sigmoid_in_groups(normal):
+    logits, bias, scales = normal(40, 12), normal(12) / 4, normal(12)
+    ids, weights = tilefold.route(
+        logits,
+        3,
+        scores="sigmoid",
+        selection_bias=bias,
+        groups=4,
+        top_groups=2,
+        scale=2.5,
+        expert_scales=scales,
+    )
+    scores = 1 / (1 + np.exp(-logits))
+    keys = (scores + bias).reshape(40, 4, 3)
+    places = np.argsort(np.argsort(-np.sort(keys)[..., 1:].sum(-1)))
+    keys[places >= 2] = -np.inf
+    assert_array_equal(ids, np.argsort(-keys.reshape(40, 12))[:, :3])
+    chosen = np.take_along_axis(scores, ids, -1)
+    assert_allclose(weights, chosen / chosen.sum(-1, keepdims=True) * 2.5 * scales[ids], rtol=1e-5)
+
+
+def test_weights_on_the_inputs(normal):
+    up, down, x, weights = normal(3, 8, 16), normal(3, 16, 8), normal(5, 16), normal(5, 1)
+    ids = np.arange(5)[:, None] % 3
+    layer = tilefold.Experts(up, down, "relu2", weigh_inputs=True)
+    hidden = np.maximum(np.einsum("tnh,th->tn", up[ids[:, 0]], x * weights), 0) ** 2
+    wanted = np.einsum("thn,tn->th", down[ids[:, 0]], hidden)
+    assert_allclose(layer(x, ids, weights), wanted, rtol=1e-4, atol=1e-4)
+
+
 X = np.ones((10, 8), np.float32)
 
 

@@ -28,6 +28,7 @@ TILEFOLD_INLINE F32 exponential(F32 x) {
 TILEFOLD_INLINE F32 times_sigmoid(F32 x, F32 t) { return x / (1.0F + exponential(-t)); }
 
 TILEFOLD_INLINE F32 relu(F32 x) { return max(F32{}, x); }
+TILEFOLD_INLINE F32 relu2(F32 x) { return relu(x) * relu(x); }
 TILEFOLD_INLINE F32 silu(F32 x) { return times_sigmoid(x, x); }
 
 TILEFOLD_INLINE F32 gelu_tanh(F32 x) {
@@ -72,6 +73,12 @@ inline void swiglu_clamped(const Activation& activation, float* values, Index ro
   });
 }
 
+inline void swiglu_capped(float limit, float* values, Index rows) {
+  combine_halves(values, rows, [=](F32 x, F32 up) {
+    return min(splat(limit), silu(x)) * min(splat(limit), max(splat(-limit), up));
+  });
+}
+
 inline void activate(const Activation& activation, float* values, Index rows) {
   switch (activation.kind) {
     case ActivationKind::none:
@@ -92,6 +99,10 @@ inline void activate(const Activation& activation, float* values, Index rows) {
       return gate<gelu_tanh>(values, rows);
     case ActivationKind::swiglu_clamped:
       return swiglu_clamped(activation, values, rows);
+    case ActivationKind::swiglu_capped:
+      return swiglu_capped(activation.limit, values, rows);
+    case ActivationKind::relu2:
+      return apply<relu2>(values, rows);
   }
 }
 

@@ -41,6 +41,11 @@ TILEFOLD_HD float activate(const Activation& activation, float x, float up) {
   const ActivationKind kind = activation.kind;
   if (kind == ActivationKind::none) return x;
   if (kind == ActivationKind::relu) return greater(0.0F, x);
+  if (kind == ActivationKind::relu2) return greater(0.0F, x) * greater(0.0F, x);
+  if (kind == ActivationKind::swiglu_capped) {
+    const float limit = activation.limit;
+    return lesser(limit, times_sigmoid(x, x)) * lesser(limit, greater(-limit, up));
+  }
   if (!is_gated(kind)) up = 1;
   if (kind == ActivationKind::gelu || kind == ActivationKind::geglu) return gelu(x) * up;
   float t = x;
