@@ -19,6 +19,7 @@ if(TILEFOLD_CUDA)
 endif()
 
 add_subdirectory(src)
+add_subdirectory(src/cpu/attention)
 add_subdirectory(src/checkpoint)
 add_subdirectory(src/distributed)
 add_subdirectory(src/ascend)

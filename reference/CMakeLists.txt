@@ -1,6 +1,7 @@
 # Slow, obvious definitions of docs/numerics.md. They take only types from the library.
 add_library(tilefold_reference STATIC
   activations.cpp
+  attention.cpp
   codecs.cpp
   elements.cpp
   expected.cpp

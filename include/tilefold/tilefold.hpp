@@ -1,6 +1,7 @@
 // The whole core library. Checkpoints and the optional back ends have headers of their own.
 #pragma once
 
+#include "tilefold/attention.hpp"
 #include "tilefold/epilogue.hpp"
 #include "tilefold/error.hpp"
 #include "tilefold/experts.hpp"

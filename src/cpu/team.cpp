@@ -48,7 +48,8 @@ const Kernels& require_kernels(const char* op, Isa isa) {
 Team::Team(const char* op, const Context& context)
     : op_(op),
       context_(context),
-      kernels_(&require_kernels(op, context.isa ? *context.isa : isa())),
+      isa_(context.isa ? *context.isa : tilefold::isa()),
+      kernels_(&require_kernels(op, isa_)),
       workers_(count_workers(op, context)) {}
 
 Team::~Team() {

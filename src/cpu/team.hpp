@@ -18,6 +18,7 @@ class Team {
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
+  Isa isa() const { return isa_; }
   const Kernels& kernels() const { return *kernels_; }
   const Tuning& tuning() const { return context_.tuning; }
   Index workers() const { return workers_; }
@@ -64,6 +65,7 @@ class Team {
 
   const char* op_;
   const Context& context_;
+  Isa isa_;
   const Kernels* kernels_;
   Index workers_;
   Pages borrowed_;

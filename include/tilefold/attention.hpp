@@ -1,0 +1,60 @@
+// Attention whose result for a query depends only on that query and on the keys and values that it
+// sees, in their order. docs/attention.md defines it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "tilefold/runtime.hpp"
+#include "tilefold/tensor.hpp"
+
+namespace tilefold {
+
+/// Bytes of `[H, Q, K]`, which are zero where a key is hidden from a query. A stride of zero shares
+/// them among heads or queries. Without data it hides nothing.
+struct AttentionMask {
+  const void* data = nullptr;
+  Strides strides = {};
+};
+
+/// The operands of one sequence, with Q queries and K keys. Each view has a float format of its own
+/// and any strides. G divides H, and each run of H / G query heads shares one head of keys.
+struct AttentionSequence {
+  View query;       ///< `[H, Q, D]`
+  View key;         ///< `[G, K, D]`
+  View value;       ///< `[G, K, Dv]`
+  MutableView out;  ///< `[H, Q, Dv]`
+  AttentionMask mask = {};
+  /// `[H, Q, K]` or `[Q, K]`, added to the scores. -Inf hides a key, and so does the lowest finite
+  /// value of the format.
+  std::optional<View> bias = {};
+};
+
+struct AttentionOptions {
+  /// Multiplies the dot products. The default is `1 / sqrt(D)`.
+  std::optional<float> scale = {};
+  /// Whether query i sees no key after `i + K - Q`. The last query stands at the last key.
+  bool causal = false;
+  /// If positive, a causal query sees only this many keys, counting its own.
+  std::int64_t window = 0;
+  /// If positive, a score s becomes `soft_cap * tanh(s / soft_cap)` before the bias.
+  float soft_cap = 0;
+  /// Floats of `[H]`: one more score in each head's softmax, whose value is zero.
+  std::optional<View> sinks = {};
+};
+
+/// `out = softmax(scale * query * key^T + bias) * value`. A query that sees no key gives zeros.
+void attention(const AttentionSequence& sequence, const AttentionOptions& options = {},
+               const Context& context = {});
+
+/// Several sequences as one job. They have the same H, G, D and Dv, and any lengths.
+void attention(std::span<const AttentionSequence> batch, const AttentionOptions& options = {},
+               const Context& context = {});
+
+/// The bytes of `Context::workspace` that such a call needs. Only the shapes are read.
+std::size_t attention_workspace_size(std::span<const AttentionSequence> batch,
+                                     const Context& context = {});
+
+}  // namespace tilefold

@@ -1,0 +1,59 @@
+// Brings queries, keys and values of any format, strides and width to the kernels.
+#pragma once
+
+#include "cpu/attention/kernels.hpp"
+#include "cpu/team.hpp"
+
+namespace tilefold::detail {
+
+constexpr Index kernel_width(Index columns) { return round_up(columns, width_step); }
+
+/// Reads keys or values a chunk at a time.
+class ChunkReader {
+ public:
+  /// For rows of up to `columns` values.
+  ChunkReader(Arena& arena, const Team& team, Index columns);
+
+  /// Some rows of a matrix: where they lie if possible, and otherwise as padded floats. The kernels
+  /// will fetch the memory from `next` on, as if it had the same strides.
+  ChunkRows read(const View& matrix, Range rows, const void* next);
+
+  /// For the kernels' own copy of a chunk.
+  float* scratch() const { return scratch_; }
+
+ private:
+  const Kernels& codecs_;
+  float* converted_;
+  float* scratch_;
+};
+
+/// A block of queries as floats.
+class QueryRows {
+ public:
+  QueryRows(Arena& arena, const Team& team, Index capacity, Index columns);
+
+  /// The rows of scores that `score` may write for so many queries.
+  static constexpr Index score_rows(Index rows) {
+    return rows < many_queries ? rows : rows + query_tile - 1;
+  }
+
+  void clear() { count_ = sorted_count_ = 0; }
+  void append(const View& matrix, Index row);
+
+  /// The dot products of `rows` with a chunk. `scores` is where those of the first belong.
+  void score(Range rows, const ChunkRows& keys, float* scratch, float* scores);
+
+ private:
+  void sort_columns();
+
+  const Kernels& codecs_;
+  const AttentionKernels& kernels_;
+  Index width_;
+  float* plain_;
+  /// With the columns of each chain together.
+  float* sorted_;
+  Index count_ = 0;
+  Index sorted_count_ = 0;
+};
+
+}  // namespace tilefold::detail

@@ -1,0 +1,209 @@
+#include "reference/attention.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <limits>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "cpu/attention/kernels.hpp"
+#include "reference/elements.hpp"
+#include "tests/attention/cases.hpp"
+#include "tests/support/executors.hpp"
+#include "tilefold/tilefold.hpp"
+
+namespace tilefold::test {
+namespace {
+
+using std::int64_t;
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
+
+std::vector<std::uint32_t> codes_of(const View& view) {
+  std::vector<std::uint32_t> codes;
+  for (int64_t row = 0; row < reference::row_count(view.shape); ++row) {
+    for (int64_t i = 0; i < view.shape.columns; ++i) {
+      codes.push_back(reference::code_at(view, row, i));
+    }
+  }
+  return codes;
+}
+
+/// Holds a case to the reference, and to its own bits alone and on every instruction set.
+void try_case(Random& random, const AttentionSizes& sizes) {
+  const AttentionCase made(random, sizes);
+  AttentionSequence sequence = made.sequence();
+  attention(sequence, made.options, {.threads = 1});
+  ASSERT_TRUE(made.out.gaps_untouched());
+  ASSERT_EQ(reference::check_attention(sequence, made.options), "");
+  for (int i = 0; i < 6 && sizes.queries > 0; ++i) {
+    const int64_t head = random.between(0, sizes.key_heads * sizes.group - 1);
+    ASSERT_EQ(made.compare_alone(head, random.between(0, sizes.queries - 1)), "");
+  }
+  for (const Isa each : supported_isas()) {
+    const Array out(sequence.out.format, sequence.out.shape);
+    sequence.out = out;
+    TestExecutor executor(int(random.between(1, 9)), Order::reversed);
+    Context context = {.executor = &executor, .isa = each};
+    // All ones are NaN as floats.
+    const Guarded workspace(attention_workspace_size({&sequence, 1}, context), Guarded::Edge::back,
+                            std::byte{0xFF});
+    context.workspace = workspace.bytes();
+    attention(sequence, made.options, context);
+    ASSERT_EQ(codes_of(out), codes_of(made.out)) << to_string(each);
+  }
+}
+
+TEST(Attention, RandomCallsAreRightAndGiveTheSameBitsEveryWay) {
+  for (int seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const auto width = [&] { return random.pick<int64_t>({1, 7, 16, 24, 32, 48, 64, 80}); };
+    const AttentionSizes sizes = {random.between(1, 2),
+                                  random.pick<int64_t>({1, 1, 2, 3, 5}),
+                                  random.pick<int64_t>({0, 1, 1, 2, 3, 7, 13, 25}),
+                                  random.pick<int64_t>({0, 1, 9, 63, 64, 65, 130, 200}),
+                                  width(),
+                                  width()};
+    ASSERT_NO_FATAL_FAILURE(try_case(random, sizes));
+  }
+}
+
+TEST(Attention, SeveralBlocksOfQueriesAndOfHeadsAndLongContexts) {
+  int seed = 0;
+  for (const AttentionSizes& sizes :
+       {AttentionSizes{1, 2, 131, 140, 16, 16}, AttentionSizes{1, 101, 2, 70, 32, 16},
+        AttentionSizes{2, 2, 1, 3001, 16, 32}, AttentionSizes{1, 13, 1, 70, 576, 512}}) {
+    for (int i = 0; i < 3; ++i) {
+      SCOPED_TRACE(seed);
+      Random random(seed++);
+      ASSERT_NO_FATAL_FAILURE(try_case(random, sizes));
+    }
+  }
+}
+
+TEST(Attention, EachInstructionSetHasKernelsOfItsOwn) {
+  for (const Isa each : supported_isas()) {
+    EXPECT_EQ(each == Isa::portable, detail::attention_kernels(each).add_values ==
+                                         detail::attention_kernels(Isa::portable).add_values);
+  }
+}
+
+TEST(Attention, ABatchOfUnequalSequencesEqualsEachAlone) {
+  Random random(1);
+  std::vector<AttentionCase> cases;
+  std::vector<AttentionSequence> batch;
+  for (const auto& [queries, keys] : {std::pair(1, 300), {70, 70}, {0, 5}, {3, 0}, {5, 129}}) {
+    cases.emplace_back(random, AttentionSizes{2, 3, queries, keys, 32, 16});
+    batch.push_back(cases.back().sequence());
+  }
+  std::mutex mutex;
+  std::set<int64_t> traced;
+  const auto trace = [&](const TraceEvent& event) {
+    const std::lock_guard lock(mutex);
+    traced.insert(event.group);
+  };
+  attention(batch, {.causal = true}, {.threads = 3, .trace = trace});
+  EXPECT_EQ(traced, (std::set<int64_t>{0, 1, 3, 4}));
+  for (AttentionSequence sequence : batch) {
+    const std::vector<std::uint32_t> together = codes_of(sequence.out);
+    const Array alone(sequence.out.format, sequence.out.shape);
+    sequence.out = alone;
+    attention(sequence, {.causal = true}, {.threads = 1});
+    EXPECT_EQ(codes_of(alone), together);
+  }
+}
+
+/// One head of width 1, so that the keys are the scores.
+std::vector<float> attend(const std::vector<float>& keys, const std::vector<float>& values,
+                          const AttentionOptions& options) {
+  const auto count = std::ssize(keys);
+  const std::vector<float> ones(count, 1);
+  std::vector<float> out(count, 7);
+  attention({View(ones.data(), {count, 1}), View(keys.data(), {count, 1}),
+             View(values.data(), {count, 1}), MutableView(out.data(), {count, 1})},
+            options);
+  return out;
+}
+
+TEST(Attention, InfAndNanReachOnlyTheQueriesThatSeeThem) {
+  const AttentionOptions own_key = {.causal = true, .window = 1};
+  std::vector<float> out =
+      attend({0, not_a_number, infinity, -infinity, 0}, {1, 2, 3, 4, 5}, own_key);
+  EXPECT_TRUE(out[0] == 1 && std::isnan(out[1]) && std::isnan(out[2]) && out[3] == 0 &&
+              out[4] == 5);
+  out = attend({0, 0, 0, 0}, {1, not_a_number, -infinity, 4}, own_key);
+  EXPECT_TRUE(out[0] == 1 && std::isnan(out[1]) && out[2] == -infinity && out[3] == 4);
+  EXPECT_TRUE(std::isnan(attend({0}, {1}, {.sinks = View(&not_a_number, {1})})[0]));
+}
+
+TEST(Attention, ScoresOfAnySizeAndSinks) {
+  EXPECT_EQ(attend({-3e38F, 3e38F, 1e38F}, {1, 2, 3}, {.causal = true}),
+            (std::vector{1.F, 2.F, 2.F}));
+  EXPECT_EQ(attend({3e38F, 1e30F}, {1, 3}, {.soft_cap = 50})[0], 2);
+  const float sink = 5;
+  EXPECT_EQ(attend({5}, {3}, {.sinks = View(&sink, {1})})[0], 1.5);
+}
+
+TEST(Attention, AHiddenKeyDoesNotChangeTheSignOfZero) {
+  // The second product underflows to -0, and zero times the third value is +0.
+  const std::vector<float> out = attend({0, -60, 0}, {0, -1e-30F, 1}, {.causal = true});
+  EXPECT_FALSE(std::signbit(out[1]));
+  EXPECT_FALSE(std::signbit(attend({0, -60}, {0, -1e-30F}, {.causal = true})[1]));
+}
+
+TEST(Attention, TheWorkspaceDoesNotGrowWithTheQueries) {
+  const auto size = [](int64_t queries, int64_t keys) {
+    const View cache(Format::float16, {8, keys, 128}, nullptr);
+    const MutableView rows(Format::float32, {32, queries, 128}, nullptr);
+    const AttentionSequence sequence = {rows, cache, cache, rows};
+    return attention_workspace_size({&sequence, 1}, {.threads = 2});
+  };
+  EXPECT_EQ(size(512, 4096), size(1 << 20, 4096));
+  EXPECT_LT(size(1 << 17, 1 << 17), std::size_t{32} << 20);
+}
+
+TEST(Attention, BadCallsAreRefusedAndWriteNothing) {
+  const Tensor query(Format::float32, {4, 3, 8});
+  const Tensor cache(Format::float16, {2, 5, 8});
+  const Array out(Format::float32, {4, 3, 8});
+  const auto refused = [&](const char* cause, const auto& spoil) {
+    std::vector<AttentionSequence> batch = {{query, cache, cache, out}};
+    AttentionOptions options;
+    spoil(batch, options);
+    try {
+      attention(batch, options);
+      ADD_FAILURE() << "accepted: " << cause;
+    } catch (const Error& error) {
+      EXPECT_NE(std::string(error.what()).find(cause), std::string::npos) << error.what();
+    }
+    EXPECT_TRUE(out.untouched());
+  };
+  refused("no multiple", [](auto& b, auto&) { b[0].key.shape.matrices = 3; });
+  refused("key has the shape", [](auto& b, auto&) { b[0].key.shape.columns = 4; });
+  refused("value has the shape", [](auto& b, auto&) { b[0].value.shape.rows = 4; });
+  refused("out has the shape", [](auto& b, auto&) { b[0].out.shape.rows = 2; });
+  refused("0 columns", [](auto& b, auto&) { b[0].query.shape.columns = 0; });
+  refused("key must be float32", [](auto& b, auto&) { b[0].key.format = Format::int8; });
+  refused("data is null", [](auto& b, auto&) { b[0].value.data = nullptr; });
+  refused("bias has the shape", [&](auto& b, auto&) { b[0].bias = cache; });
+  refused("mask has strides", [&](auto& b, auto&) { b[0].mask = {&query, {int64_t{1} << 60}}; });
+  refused("overlaps query", [&](auto& b, auto&) { b[0].query = out; });
+  refused("overlaps mask", [&](auto& b, auto&) { b[0].mask = {out.view().data}; });
+  refused("another sequence's out", [](auto& b, auto&) { b.push_back(b[0]); });
+  refused("differ in their heads", [](auto& b, auto&) {
+    b.push_back(b[0]);
+    b[1].key.shape.matrices = b[1].value.shape.matrices = 1;
+  });
+  refused("sinks has the shape", [](auto&, auto& o) { o.sinks = View(&infinity, {1}); });
+  refused("needs causal", [](auto&, auto& o) { o.window = 2; });
+  refused("window is negative", [](auto&, auto& o) { o.window = -1; });
+  refused("scale must be finite", [](auto&, auto& o) { o.scale = not_a_number; });
+  refused("soft_cap must", [](auto&, auto& o) { o.soft_cap = -1; });
+}
+
+}  // namespace
+}  // namespace tilefold::test
