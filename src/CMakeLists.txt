@@ -17,6 +17,7 @@ add_library(tilefold
   ops/check_matmul.cpp
   ops/check_quantize.cpp
   ops/experts.cpp
+  ops/indexed_matmul.cpp
   ops/matmul.cpp
   ops/names.cpp
   ops/pack.cpp

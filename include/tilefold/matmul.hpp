@@ -91,6 +91,13 @@ void grouped_matmul_k(const View& a, const PackedWeights& w, const Groups& group
                       const MutableView& out, const MatmulOptions& options = {},
                       const Context& context = {});
 
+/// Row s of `out`, floats of `[S, N]`, comes from matrix `ids[s]` of `w`, or is zero if that id is
+/// -1 or E. `a` is `[T, K]` for any T that divides S, and each of its rows serves S / T consecutive
+/// slots. The bits are those of `grouped_matmul`. It takes no residual or steps.
+void indexed_matmul(const View& a, const PackedWeights& w, std::span<const std::int32_t> ids,
+                    const MutableView& out, const MatmulOptions& options = {},
+                    const Context& context = {});
+
 /// The bytes of `Context::workspace` that suffice for `matmul`, `grouped_matmul` or
 /// `grouped_matmul_k` on these operands, under any list of at most one group per matrix of `w` or
 /// of `out`. Only formats and shapes are read.
@@ -103,5 +110,9 @@ std::size_t workspace_size(const View& a, const PackedWeights& w, const Groups& 
                            const Context& context = {});
 
 std::size_t workspace_size(std::span<const Problem> problems, const Context& context = {});
+
+/// The same for `indexed_matmul` under any ids.
+std::size_t indexed_workspace_size(const View& a, const PackedWeights& w, const View& out,
+                                   const MatmulOptions& options = {}, const Context& context = {});
 
 }  // namespace tilefold

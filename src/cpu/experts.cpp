@@ -8,19 +8,19 @@
 namespace tilefold::detail {
 namespace {
 
-MutableView take_floats(Arena& arena, Index rows, Index columns, const Tuning& tuning) {
-  const Index stride = bank_aware_stride(columns, tuning);
-  MutableView view(arena.take<float>(rows * stride), {rows, columns});
-  view.strides.row = stride;
-  return view;
-}
-
 MatmulOptions options_of(const ExpertsOptions& layer, const std::optional<View>& bias,
                          Activation activation) {
   return {layer.input_format, layer.scale_rule, bias, activation};
 }
 
 }  // namespace
+
+MutableView take_floats(Arena& arena, Index rows, Index columns, const Tuning& tuning) {
+  const Index stride = bank_aware_stride(columns, tuning);
+  MutableView view(arena.take<float>(rows * stride), {rows, columns});
+  view.strides.row = stride;
+  return view;
+}
 
 SortedSlots::SortedSlots(Arena& arena, Index experts, Index slots)
     : experts_(experts),

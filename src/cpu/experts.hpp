@@ -6,6 +6,9 @@
 
 namespace tilefold::detail {
 
+/// Float32 of `[rows, columns]`, with padded rows.
+MutableView take_floats(Arena& arena, Index rows, Index columns, const Tuning& tuning);
+
 /// The slots of a Routing in order of expert. Each slot that is not skipped becomes a row.
 class SortedSlots {
  public:
