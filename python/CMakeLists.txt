@@ -28,7 +28,8 @@ function(tilefold_extension name)
 endfunction()
 
 tilefold_extension(_native
-  SOURCES src/module.cpp src/arrays.cpp src/operators.cpp src/checkpoint.cpp
+  SOURCES src/module.cpp src/arrays.cpp src/operators.cpp src/checkpoint.cpp src/attention.cpp
+          src/layers.cpp
   LIBRARIES tilefold::checkpoint)
 # nanobind's own sources are not held to this project's warnings, nor to its linter.
 target_compile_options(nanobind-static PRIVATE -w -O1)

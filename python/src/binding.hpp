@@ -13,6 +13,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "support/fail.hpp"
@@ -32,6 +33,18 @@ using List = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 template <typename T>
 std::span<T> span_of(const List<T>& list) {
   return {list.data(), list.size()};
+}
+
+inline std::vector<std::int32_t> narrow_ids(const List<const std::int64_t>& ids) {
+  std::vector<std::int32_t> narrow;
+  narrow.reserve(ids.size());
+  for (const std::int64_t id : span_of(ids)) {
+    if (!std::in_range<std::int32_t>(id)) {
+      detail::fail("Experts: expert id ", id, " is out of range");
+    }
+    narrow.push_back(static_cast<std::int32_t>(id));
+  }
+  return narrow;
 }
 
 /// A view, with the arrays that keep its memory alive.
@@ -80,6 +93,8 @@ inline std::optional<std::string_view> name_of(Gated gated) {
 /// The parts of tilefold._native.
 void bind_arrays(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_attention(nb::module_& module);
+void bind_layers(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
 
 }  // namespace tilefold::python

@@ -64,5 +64,7 @@ NB_MODULE(_native, module) {
   bind_runtime(module);
   bind_arrays(module);
   bind_operators(module);
+  bind_attention(module);
+  bind_layers(module);
   bind_checkpoint(module);
 }

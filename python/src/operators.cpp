@@ -104,15 +104,7 @@ void run_experts(const Experts& experts, const Operand& x, const List<const std:
                  const List<const float>& weights, std::int64_t top_k, const Operand& out,
                  const Context& context) {
   const nb::gil_scoped_release released;
-  std::vector<std::int32_t> narrow;
-  narrow.reserve(ids.size());
-  for (const std::int64_t id : span_of(ids)) {
-    if (!std::in_range<std::int32_t>(id)) {
-      detail::fail("Experts: expert id ", id, " is out of range");
-    }
-    narrow.push_back(static_cast<std::int32_t>(id));
-  }
-  experts(x.view(), {narrow, span_of(weights), top_k}, out.mutable_view(), context);
+  experts(x.view(), {narrow_ids(ids), span_of(weights), top_k}, out.mutable_view(), context);
 }
 
 void route_by(const Operand& logits, const List<std::int32_t>& ids, const List<float>& weights,

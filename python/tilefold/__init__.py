@@ -11,6 +11,7 @@ import importlib
 from types import ModuleType
 
 from tilefold._activation import Activation
+from tilefold._attention import attention
 from tilefold._checkpoint import (
     Checkpoint,
     LayerInfo,
@@ -49,6 +50,7 @@ __all__ = [
     "Router",
     "TensorInfo",
     "__version__",
+    "attention",
     "dequantize",
     "grouped_matmul",
     "grouped_matmul_k",

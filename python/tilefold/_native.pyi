@@ -193,3 +193,44 @@ def quantize_checkpoint(
     context: Context,
     /,
 ) -> tuple[str, dict[str, float], int, int, tuple[str, ...]]: ...
+
+# These take NumPy arrays or DLPack capsules as they are.
+def attention(
+    query: object,
+    key: object,
+    value: object,
+    out: object,
+    mask: object,
+    bias: object,
+    sinks: object,
+    scale: float | None,
+    causal: bool,
+    window: int,
+    soft_cap: float,
+    threads: int,
+) -> None: ...
+def linear_layer(
+    x: object,
+    weights: PackedWeights,
+    bias: object,
+    out: object,
+    activation: Activation,
+    input_format: str,
+    scale_rule: str,
+    threads: int,
+) -> None: ...
+def experts_layer(
+    layer: Experts,
+    x: object,
+    ids: object,
+    weights: object,
+    top_k: int,
+    out: object,
+    threads: int,
+    /,
+) -> None: ...
+def float_linear(x: object, weights: object, bias: object, out: object, threads: int) -> None: ...
+def pointwise(function: str, x: object, out: object, threads: int, /) -> None: ...
+def rms_norm(
+    x: object, gains: object, shift: float, epsilon: float, out: object, threads: int, /
+) -> None: ...

@@ -9,11 +9,14 @@ from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils.dlpack import to_dlpack
 
 import tilefold
-from tilefold._activation import as_activation
+from tilefold import _native
+from tilefold._activation import as_activation, lower
 from tilefold._operands import result_columns
-from tilefold.torch._ops import format_of, handle, is_unobserved
+from tilefold.torch._direct import capsule, holds_floats, is_unobserved
+from tilefold.torch._ops import handle
 
 
 def packed_as(
@@ -30,6 +33,11 @@ def packed_as(
             weights, format, group=group, scale_rule=scale_rule, threads=threads
         )
     return tilefold.pack(weights, gated=gated, threads=threads)
+
+
+def _is_direct(x: Tensor) -> bool:
+    """Whatever is unusual goes through the operator, which has the words for what is wrong."""
+    return is_unobserved() and holds_floats(x) and x.ndim > 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,18 +119,20 @@ class Linear(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         """`[..., in_features]` to `[..., out_features]`."""
-        if is_unobserved(input):
-            result = tilefold.matmul(
-                input,
+        bias = self._buffers["bias"]
+        if _is_direct(input) and (bias is None or holds_floats(bias)):
+            out = input.new_empty((*input.shape[:-1], self.out_features))
+            _native.linear_layer(
+                to_dlpack(input.contiguous()),
                 self.packed,
-                self.bias,
-                self.activation,
-                format_of(input.dtype),
-                input_format=self.input_format,
-                scale_rule=self.scale_rule,
-                threads=torch.get_num_threads(),
+                capsule(bias),
+                to_dlpack(out),
+                lower(self.activation),
+                self.input_format,
+                self.scale_rule,
+                torch.get_num_threads(),
             )
-            return cast(Tensor, result)
+            return out
         result = torch.ops.tilefold.matmul.default(
             input,
             self._handle,
@@ -191,11 +201,29 @@ class Experts(nn.Module):
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """`[..., H]`, `[..., top_k]` and `[..., top_k]` to `[..., H]`."""
+        if (
+            _is_direct(hidden_states)
+            and holds_floats(top_k_weights)
+            and (type(top_k_index) is Tensor and top_k_index.is_cpu)
+            and top_k_index.dtype in (torch.int64, torch.int32)
+            and top_k_index.shape == top_k_weights.shape
+            and top_k_index.shape[:-1] == hidden_states.shape[:-1]
+            and top_k_index.ndim > 0
+        ):
+            x = hidden_states.contiguous()
+            out = torch.empty_like(x)
+            _native.experts_layer(
+                self.layer._native,
+                to_dlpack(x),
+                to_dlpack(top_k_index.long().contiguous()),
+                to_dlpack(top_k_weights.float().contiguous()),
+                top_k_index.shape[-1],
+                to_dlpack(out),
+                torch.get_num_threads(),
+            )
+            return out
         routing = (top_k_index, top_k_weights)
-        if is_unobserved(hidden_states):
-            result = self.layer(hidden_states, *routing, threads=torch.get_num_threads())
-        else:
-            result = torch.ops.tilefold.experts.default(hidden_states, self._handle, *routing)
+        result = torch.ops.tilefold.experts.default(hidden_states, self._handle, *routing)
         return cast(Tensor, result)
 
     def get_extra_state(self) -> tilefold.Experts:

@@ -39,23 +39,6 @@ def format_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def is_unobserved(x: Tensor) -> bool:
-    """Whether neither autograd nor a tracer is looking, so that a call on `x` needs no operator.
-
-    The way through PyTorch's dispatcher takes as long as a small layer does on one token.
-    """
-    return not (
-        torch.compiler.is_compiling()
-        or torch.is_grad_enabled()
-        or type(x) is not Tensor
-        or x.is_meta
-        or torch.overrides.has_torch_function((x,))
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
-    )
-
-
 @custom_op("tilefold::matmul", mutates_args=())
 def matmul(
     x: Tensor,
@@ -154,3 +137,40 @@ def _(
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
     return data.new_empty((*data.shape[:-1], k), dtype=dtype)
+
+
+@custom_op("tilefold::attention", mutates_args=())
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+    window: int = 0,
+    soft_cap: float = 0.0,
+) -> Tensor:
+    """`tilefold.attention`. In memory, the heads of each query's result lie together."""
+    result: Tensor = tilefold.attention(
+        query,
+        key,
+        value,
+        mask=mask,
+        bias=bias,
+        sinks=sinks,
+        scale=scale,
+        causal=causal,
+        window=window,
+        soft_cap=soft_cap,
+        out=_attention_result(query, key, value),
+        threads=torch.get_num_threads(),
+    )
+    return result
+
+
+@attention.register_fake
+def _attention_result(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Tensor:
+    *batch, heads, queries, _ = query.shape
+    return query.new_empty((*batch, queries, heads, value.shape[-1])).transpose(-3, -2)

@@ -14,6 +14,7 @@ import tilefold.torch
 from tilefold._progress import Progress, Report, reporting
 from tilefold.torch._modules import packed_as
 from tilefold.transformers import _layers
+from tilefold.transformers._invariance import make_invariant
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -138,6 +139,7 @@ def convert(
     skip: Sequence[str] = (),
     output_head: bool = False,
     progress: Progress = None,
+    attn_implementation: str | None = None,
 ) -> Model:
     """Swaps a float model's expert and linear layers for Tilefold's, in place, and returns it.
 
@@ -153,8 +155,11 @@ def convert(
         skip: Modules to leave, by whole parts of their names: "self_attn", "layers.0", "*_proj".
         output_head: Whether to swap the layer that gives the logits too.
         progress: As for `tilefold.load_experts`.
+        attn_implementation: Another attention than Tilefold's, such as "sdpa". A model that has
+            another than transformers' default keeps it.
     """
     recipe = Recipe(format, linear_format, group, scale_rule, input_format, skip, output_head)
     with reporting(progress, "Packing") as report:
         swap_layers(model, recipe, report)
+    make_invariant(model, attn_implementation)
     return model

@@ -23,6 +23,7 @@ from tilefold._hub import Source
 from tilefold._progress import Progress, reporting
 from tilefold.transformers import _layers
 from tilefold.transformers._convert import Recipe, swap_layers
+from tilefold.transformers._invariance import make_invariant
 
 _HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
 # What the names of a quantized tensor's companions end in.
@@ -225,6 +226,9 @@ def from_pretrained(
     config = copy.deepcopy(config)
     for part in (config, config.get_text_config(decoder=True)):
         vars(part).pop("quantization_config", None)
-    return (model_class or transformers.AutoModelForCausalLM).from_pretrained(
+    attention = options.get("attn_implementation") or config._attn_implementation
+    loaded = (model_class or transformers.AutoModelForCausalLM).from_pretrained(
         path, config=config, quantization_config=_Config(recipe, progress), **options
     )
+    make_invariant(loaded[0] if isinstance(loaded, tuple) else loaded, attention)
+    return loaded

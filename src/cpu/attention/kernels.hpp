@@ -50,6 +50,8 @@ struct alignas(cache_line) Softmax {
   std::uint64_t totals[width_step / 2];
 };
 
+enum class Pointwise : std::uint8_t { sigmoid, silu, gelu, gelu_tanh };
+
 struct AttentionKernels {
   /// The dot products of `rows` contiguous queries with keys that are read where they lie.
   void (*score_few)(const ChunkRows& keys, const float* queries, Index rows, float* scores);
@@ -69,6 +71,11 @@ struct AttentionKernels {
                      float* sums);
   /// Divides a row of sums by the total of the weights. Returns whether all are finite.
   bool (*normalize)(float* sums, Index width, float sink, const Softmax& softmax);
+
+  /// For the layers around attention. Both change a row in place.
+  void (*apply_pointwise)(Pointwise function, float* values, Index width);
+  /// `count` of the values are no padding.
+  void (*divide_by_rms)(float* values, const float* gains, Index width, float count, float epsilon);
 };
 
 /// The floats of `scratch` for rows of this width.

@@ -4,14 +4,11 @@
 #include "formats/access.hpp"
 
 namespace tilefold::detail {
-namespace {
 
 void load_padded(const Kernels& codecs, const View& matrix, Index row, float* to) {
   load_floats(codecs, matrix, row, to);
   std::fill(to + matrix.shape.columns, to + kernel_width(matrix.shape.columns), 0.0F);
 }
-
-}  // namespace
 
 ChunkReader::ChunkReader(Arena& arena, const Team& team, Index columns)
     : codecs_(team.kernels()),

@@ -8,6 +8,9 @@ namespace tilefold::detail {
 
 constexpr Index kernel_width(Index columns) { return round_up(columns, width_step); }
 
+/// Converts a row to floats, with zeros up to its `kernel_width`.
+void load_padded(const Kernels& codecs, const View& matrix, Index row, float* to);
+
 /// Reads keys or values a chunk at a time.
 class ChunkReader {
  public:

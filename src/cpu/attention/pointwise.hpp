@@ -1,0 +1,48 @@
+// Activations and norms on one row of floats, in place.
+#pragma once
+
+#include "cpu/vector/activation.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+TILEFOLD_INLINE F32 sigmoid(F32 x) { return times_sigmoid(splat(1.0F), x); }
+
+template <F32 (*Function)(F32)>
+void apply_to_row(float* values, Index width) {
+  for (Index i = 0; i < width; i += lanes) store(values + i, Function(load<F32>(values + i)));
+}
+
+inline void apply_pointwise(Pointwise function, float* values, Index width) {
+  switch (function) {
+    case Pointwise::sigmoid:
+      return apply_to_row<sigmoid>(values, width);
+    case Pointwise::silu:
+      return apply_to_row<silu>(values, width);
+    case Pointwise::gelu:
+      return apply_to_row<gelu>(values, width);
+    case Pointwise::gelu_tanh:
+      return apply_to_row<gelu_tanh>(values, width);
+  }
+}
+
+inline void divide_by_rms(float* values, const float* gains, Index width, float count,
+                          float epsilon) {
+  F32 sums[width_step / lanes] = {};
+  for (Index i = 0; i < width; i += width_step) {
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < width_step / lanes; ++v) {
+      const F32 x = load<F32>(values + i + v * lanes);
+      sums[v] += x * x;
+    }
+  }
+  float parts[width_step];
+  std::memcpy(parts, sums, sizeof parts);
+  float total = 0;
+  for (const float part : parts) total += part;
+  const float factor = 1 / std::sqrt(total / count + epsilon);
+  for (Index i = 0; i < width; i += lanes) {
+    store(values + i, load<F32>(values + i) * factor * load<F32>(gains + i));
+  }
+}
+
+}  // namespace tilefold::detail::TILEFOLD_ISA
