@@ -39,7 +39,7 @@ enum class Status : std::int32_t { ok, bad_groups, bad_expert_id };
 struct Context {
   Stream stream = nullptr;
   /// Device memory of at least `workspace_size` bytes, with any contents and alignment. When it is
-  /// empty, the call allocates and frees its own in stream order.
+  /// empty, the call takes its own in stream order, from a pool that keeps it for later calls.
   std::span<std::byte> workspace = {};
   /// An optional word of device memory. Only failures are written, so one word can watch many
   /// calls.
@@ -49,6 +49,9 @@ struct Context {
 /// Checks that the current device is a Hopper GPU and that it gives the CPU's results, once for
 /// each device, and never during graph capture. Any other call here does so first if need be.
 void initialize();
+
+/// Frees what the current device's pool keeps. Wait first for the calls that may still be using it.
+void release_workspace();
 
 /// Immutable weights on one device. Copies share their storage, and threads may share them.
 class PackedWeights {

@@ -7,6 +7,10 @@
 
 namespace tilefold::detail::gpu {
 
+/// These refuse any format that the kernels were not written for.
+void check_format(const char* op, const char* name, const View& view);
+void check_input_format(const char* op, InputFormat format);
+
 /// That kernels can use the arguments of one call: each is on the current device, and its elements
 /// are aligned to their size.
 class DeviceCheck {

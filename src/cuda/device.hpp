@@ -28,6 +28,8 @@ void* allocate(Index bytes);
 void* allocate_in_order(Index bytes, cuda::Stream stream);
 void release(void* memory) noexcept;
 void release_in_order(void* memory, cuda::Stream stream) noexcept;
+/// What is released in order stays mapped for the next allocation, until this is called.
+void release_kept_memory();
 
 /// Copies in any direction, after the stream's earlier work, and waits.
 void copy(void* to, const void* from, Index bytes, cuda::Stream stream);

@@ -20,7 +20,8 @@ struct Layer {
     bias = biases.emplace_back("Experts", floats, stream).view();
   }
 
-  /// The first product's quantizer gathers the tokens, and the second's applies the activation.
+  /// The first multiplication gathers the tokens, and the second's quantizer applies the
+  /// activation.
   void enqueue(Queue& queue, const View& x, const Routing& routing, const MutableView& out) const {
     const Index slots = x.shape.rows * routing.top_k;
     if (slots > max_rows) {
@@ -36,29 +37,61 @@ struct Layer {
                          .valid_rows = queue.take<Index>(1),
                          .rows = queue.take<std::int32_t>(slots),
                          .tokens = queue.take<std::int32_t>(slots)};
-    queue.launch(sort);
-
-    const auto project = [&](const RowSource& rows, const cuda::PackedWeights& w,
-                             const std::optional<View>& bias) {
+    const auto projection = [&](const RowSource& rows, const cuda::PackedWeights& w,
+                                const std::optional<View>& bias) {
       const MutableView results = queue.take_matrix(Format::float32, slots, w.shape().rows);
-      multiply(queue, {.a = rows,
-                       .rows = slots,
-                       .input_format = options.input_format,
-                       .scale_rule = options.scale_rule,
-                       .w = w.internals(),
-                       .grouping = Grouping::along_m,
-                       .groups = {Groups::Kind::ends, sort.ends, experts, experts, slots},
-                       .epilogue = {bias.value_or(View()), results},
-                       .valid_rows = sort.valid_rows});
-      return results;
+      return Multiplication{.a = rows,
+                            .rows = slots,
+                            .input_format = options.input_format,
+                            .scale_rule = options.scale_rule,
+                            .w = w.internals(),
+                            .grouping = Grouping::along_m,
+                            .groups = {Groups::Kind::ends, sort.ends, experts, experts, slots},
+                            .epilogue = {bias.value_or(View()), results},
+                            .valid_rows = sort.valid_rows};
     };
-    const View hidden = project({x, sort.tokens, sort.valid_rows}, gate_up, options.gate_up_bias);
-    const View results = project({.values = hidden,
-                                  .valid_rows = sort.valid_rows,
-                                  .activation = options.activation,
-                                  .interleaved = gate_up.gated() == Gated::interleaved},
-                                 down, options.down_bias);
-    queue.launch(CombineSlots{results, sort.rows, routing.weights.data(), routing.top_k, out});
+    const Multiplication first =
+        projection({x, sort.tokens, sort.valid_rows}, gate_up, options.gate_up_bias);
+    const Multiplication second = projection({.values = first.epilogue.out,
+                                              .valid_rows = sort.valid_rows,
+                                              .activation = options.activation,
+                                              .interleaved = gate_up.gated() == Gated::interleaved},
+                                             down, options.down_bias);
+    const CombineSlots combine{rows_of(second.epilogue.out), sort.rows, routing.weights.data(),
+                               routing.top_k, out};
+    const Index height = narrow_height(first);
+    if (slots <= SortAndConvert::max_slots && height > 0 && narrow_height(second) == height) {
+      return enqueue_fused(queue, height, sort, first, second, combine);
+    }
+    queue.launch(sort);
+    multiply(queue, first);
+    multiply(queue, second);
+    queue.launch(combine);
+  }
+
+ private:
+  /// The same steps in four launches. Both products share one list of tiles.
+  static void enqueue_fused(Queue& queue, Index height, const SortSlots& sort,
+                            const Multiplication& first, const Multiplication& second,
+                            const CombineSlots& combine) {
+    Tiles tiles = Tiles::of_groups(sort.slots, height, sort.experts);
+    auto* list = queue.take<RowTile>(tiles.max_count);
+    auto* listed = queue.take<Index>(1);
+    tiles.list = list;
+    tiles.listed = listed;
+    const Index column_tiles = divide_up(combine.out.shape.columns, NarrowSums::width);
+    auto* arrivals = queue.take<Index>(column_tiles);
+    queue.with_scratch([&] {
+      const auto [convert, product] = narrow_steps(queue, first, tiles);
+      queue.launch(
+          SortAndConvert{convert, sort, int(height), list, listed, arrivals, column_tiles});
+      with_narrow(product, [&](const auto& narrow) { queue.launch(narrow); });
+    });
+    const auto [convert, product] = narrow_steps(queue, second, tiles);
+    queue.launch(convert);
+    with_narrow(product, [&]<Format F>(const NarrowProduct<F>& narrow) {
+      queue.launch(MultiplyAndCombine<F>{narrow, combine, arrivals});
+    });
   }
 };
 
@@ -87,6 +120,7 @@ Experts::Experts(PackedWeights gate_up, PackedWeights down, const ExpertsOptions
                  const Context& context) {
   check_layer("Experts", gate_up, down, options);
   if (options.weigh_inputs) fail("Experts: the GPU does not have weigh_inputs");
+  check_input_format("Experts", options.input_format);
   const DeviceCheck check("Experts", context);
   check.weights(gate_up);
   check.weights(down);

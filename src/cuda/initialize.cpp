@@ -24,6 +24,7 @@ std::string find_fault(const Device& device, cuda::Stream stream) {
            std::to_string(device.capability % 10) + ", but the CUDA back end needs Hopper (9.0)";
   }
   const std::string fault = self_check(device, stream);
+  release_kept_memory();
   return fault.empty() ? "" : "failed the self-check and will not be used: " + fault;
 }
 
@@ -64,5 +65,10 @@ void refuse_capture(const char* op, cuda::Stream stream) {
 }  // namespace detail::gpu
 
 void cuda::initialize() { detail::gpu::ready_device("initialize", nullptr); }
+
+void cuda::release_workspace() {
+  detail::gpu::ready_device("release_workspace", nullptr);
+  detail::gpu::release_kept_memory();
+}
 
 }  // namespace tilefold

@@ -46,6 +46,9 @@ void enqueue_problems(Queue& queue, std::span<const Problem> problems) {
 }
 
 void check_limits(const char* op, const Problem& problem) {
+  check_format(op, "a", problem.a);
+  check_format(op, "out", problem.out);
+  check_input_format(op, problem.options.input_format);
   if (!problem.options.steps.empty()) fail(op, ": steps are host code, and cannot run on the GPU");
   if (problem.a.shape.rows > max_rows) {
     fail(op, ": a has ", problem.a.shape.rows, " rows, but the GPU's limit is ", max_rows);

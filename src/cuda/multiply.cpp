@@ -12,9 +12,56 @@ bool has_aligned_rows(const View& view) {
          pitch < Index{1} << 40;
 }
 
-Rows rows_of(const View& view, int planes = 1) {
-  return {view.data, view.strides.row * element_size(view.format) / planes,
-          view.shape.rows * planes};
+Path path_of(const Multiplication& job) {
+  const View& w = job.w.packed.values;
+  return {job.a.values.format, job.a.values.group, job.input_format, w.format, w.group};
+}
+
+bool suits_tensor_cores(const Multiplication& job, const Path& path) {
+  const Shape& w = job.w.packed.values.shape;
+  return job.grouping != Grouping::along_k && !path.grouped() && w.columns >= mx_block &&
+         job.rows > 0 && w.rows > 0 && (path.on_integers() || path.engine == Engine::bfloat16);
+}
+
+int planes_of(const Path& path) {
+  return path.precise || (path.on_integers() && is_mx(path.a)) ? 2 : 1;
+}
+
+/// The narrow kernel reads the weights again, from the cache, for every 16 rows of a group. The
+/// wide one reads them once, but MXFP4 costs it five times the traffic, for the expansion.
+bool has_few_rows(const Multiplication& job, const Path& path) {
+  const Index passes = path.w == Format::mxfp4 ? 4 : 1;
+  return path.on_integers() &&
+         job.rows * planes_of(path) <= passes * NarrowSums::height * job.w.shape.matrices;
+}
+
+Flaw flaw_of(const Path& path) { return path.on_integers() ? Flaw::unfolded : Flaw::extreme; }
+
+bool needs_repair(const Multiplication& job, const Path& path) {
+  return is_mx(path.a) || (job.w.flaws & flaw_of(path)) != 0;
+}
+
+/// All but the tiles. The tensor cores read `staged`, and `scaled` has the scales of its rows.
+Product product_of(const Multiplication& job, const Path& path, const View& staged,
+                   const View& scaled) {
+  const Packed& w = job.w.packed;
+  const int planes = planes_of(path);
+  Product product{.tiles = {},
+                  .a = rows_of(staged, planes),
+                  .planes = planes,
+                  .w = w,
+                  .epilogue = job.epilogue};
+  if (scaled.format == Format::int8) {
+    product.row_scales = static_cast<const float*>(scaled.scales);
+    product.row_scale_stride = scaled.scale_strides.row;
+    product.row_scales_first = is_mx(path.a);
+  }
+  if (path.w == Format::int8) {
+    product.column_scales = static_cast<const float*>(w.values.scales);
+  } else if (path.on_integers()) {
+    product.column_scales = w.units;
+  }
+  return product;
 }
 
 class Pipeline {
@@ -25,14 +72,15 @@ class Pipeline {
         w_(job.w.packed),
         k_(w_.values.shape.columns),
         matrices_(job.w.shape.matrices),
-        path_(job.a.values.format, job.a.values.group, job.input_format, w_.values.format,
-              w_.values.group),
+        path_(path_of(job)),
         a_(convert_activations()) {}
 
   void run() {
-    if (!suits_tensor_cores()) return sum_directly(list_tiles(direct_height, {0, matrices_}), 0);
-    Product product = describe_product();
-    if (has_few_rows(product.planes)) return run_narrow(product);
+    if (!suits_tensor_cores(job_, path_)) {
+      return sum_directly(list_tiles(direct_height, {0, matrices_}), 0);
+    }
+    Product product = stage_activations();
+    if (has_few_rows(job_, path_)) return run_narrow(product);
     run_wide(product);
   }
 
@@ -57,54 +105,22 @@ class Pipeline {
     return copied;
   }
 
-  bool suits_tensor_cores() const {
-    return job_.grouping != Grouping::along_k && path_.engine != Engine::float32 &&
-           !path_.grouped() && k_ >= mx_block && job_.rows > 0 && w_.values.shape.rows > 0;
-  }
-
-  /// The narrow kernel reads the weights again, from the cache, for every 16 rows of a group. The
-  /// wide one reads them once, but MXFP4 costs it five times the traffic, for the expansion.
-  bool has_few_rows(int planes) const {
-    const Index passes = path_.engine == Engine::mxfp4 ? 4 : 1;
-    return path_.on_integers() && job_.rows * planes <= passes * NarrowSums::height * matrices_;
-  }
-
-  Product describe_product() {
-    Product product{.tiles = {}, .a = {}, .w = w_, .epilogue = job_.epilogue};
-    View staged = a_;
-    const bool folds = path_.on_integers() && is_mx(path_.a);
-    product.planes = folds || path_.precise ? 2 : 1;
+  Product stage_activations() {
     if (is_mx(path_.a)) a_flaws_ = queue_.take<std::uint8_t>(job_.rows);
-    if (folds) {
+    if (path_.on_integers() && is_mx(path_.a)) {
       const MutableView planes = queue_.take_matrix(Format::int8, job_.rows, k_, 2);
       queue_.launch(FoldRows{a_, planes, a_flaws_});
-      staged = planes;
-    } else if (!path_.on_integers() && path_.a != Format::bfloat16) {
-      const MutableView floats = queue_.take_matrix(Format::bfloat16, job_.rows, k_);
-      queue_.launch(DecodeRows{.in = a_, .out = floats, .int8_scales = false, .flaws = a_flaws_});
-      staged = floats;
+      return product_of(job_, path_, planes, planes);
     }
-    product.a = rows_of(staged, product.planes);
-    if (const View& scaled = folds ? staged : a_; scaled.format == Format::int8) {
-      product.row_scales = static_cast<const float*>(scaled.scales);
-      product.row_scale_stride = scaled.scale_strides.row;
-      product.row_scales_first = folds;
-    }
-    if (path_.w == Format::int8) {
-      product.column_scales = static_cast<const float*>(w_.values.scales);
-    } else if (path_.engine == Engine::mxfp4) {
-      product.column_scales = w_.units;
-    }
-    return product;
+    if (path_.on_integers() || path_.a == Format::bfloat16) return product_of(job_, path_, a_, a_);
+    const MutableView floats = queue_.take_matrix(Format::bfloat16, job_.rows, k_);
+    queue_.launch(DecodeRows{.in = a_, .out = floats, .int8_scales = false, .flaws = a_flaws_});
+    return product_of(job_, path_, floats, a_);
   }
 
   void run_narrow(Product& product) {
     product.tiles = list_tiles(NarrowSums::height / product.planes, {0, matrices_});
-    if (path_.engine == Engine::mxfp4) {
-      queue_.launch(NarrowProduct<Format::mxfp4>{product});
-    } else {
-      queue_.launch(NarrowProduct<Format::int8>{product});
-    }
+    with_narrow(product, [&](const auto& kernel) { queue_.launch(kernel); });
     repair(product.tiles);
   }
 
@@ -121,7 +137,8 @@ class Pipeline {
         product.tiles = list_tiles(WideProduct::Sums::height / product.planes, matrices);
         const Rows b = expands ? expand(format, matrices) : w_.rows();
         if (product.tiles.max_count == 0) return;
-        queue_.launch(WideProduct{product, b, matrices.begin, path_.on_integers()});
+        queue_.launch(WideProduct{product, b, matrices.begin, path_.on_integers(),
+                                  WideProduct::suits_unrolled(product.epilogue)});
         repair(product.tiles);
       });
     }
@@ -148,9 +165,7 @@ class Pipeline {
       slices_ = kernel.slices = queue_.take<Range>(groups.count);
       kernel.output_rows = groups.count * rows;
     } else {
-      // Each group that has rows starts a tile with one of them, and fills tiles with the rest.
-      const Index starts = std::min(groups.count, rows);
-      tiles.max_count = starts == 0 ? 0 : starts + (rows - starts) / height;
+      tiles = Tiles::of_groups(rows, height, groups.count);
       tiles.list = kernel.tiles = queue_.take<RowTile>(tiles.max_count);
       tiles.listed = kernel.tile_count = queue_.take<Index>(1);
       used_ = kernel.used = queue_.take<std::uint8_t>(matrices.size());
@@ -162,8 +177,7 @@ class Pipeline {
   }
 
   void repair(const Tiles& tiles) {
-    const Flaw flaw = path_.on_integers() ? Flaw::unfolded : Flaw::extreme;
-    if (is_mx(path_.a) || (job_.w.flaws & flaw) != 0) sum_directly(tiles, flaw);
+    if (needs_repair(job_, path_)) sum_directly(tiles, flaw_of(path_));
   }
 
   void sum_directly(const Tiles& tiles, std::uint8_t repairs) {
@@ -185,6 +199,27 @@ class Pipeline {
 };
 
 }  // namespace
+
+Index narrow_height(const Multiplication& job) {
+  const Path path = path_of(job);
+  const bool narrow =
+      suits_tensor_cores(job, path) && has_few_rows(job, path) && !needs_repair(job, path);
+  return narrow ? NarrowSums::height / planes_of(path) : 0;
+}
+
+NarrowSteps narrow_steps(Queue& queue, const Multiplication& job, const Tiles& tiles) {
+  const Path path = path_of(job);
+  const MutableView a =
+      queue.take_matrix(path.a, job.a.values.shape.rows, job.w.shape.columns, planes_of(path));
+  NarrowSteps steps{{job.a, a, job.scale_rule, path.precise}, product_of(job, path, a, a)};
+  steps.product.tiles = tiles;
+  if (job.a.gather != nullptr) {
+    steps.product.gather = job.a.gather;
+    steps.convert.source.gather = nullptr;
+    steps.convert.source.valid_rows = nullptr;
+  }
+  return steps;
+}
 
 void multiply(Queue& queue, const Multiplication& job) {
   queue.with_scratch([&] { Pipeline(queue, job).run(); });

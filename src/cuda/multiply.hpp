@@ -30,4 +30,30 @@ struct Multiplication {
 
 void multiply(Queue& queue, const Multiplication& job);
 
+/// If the pipeline for float activations is a quantizer, a list and a NarrowProduct alone, the
+/// height of its tiles. Otherwise 0.
+Index narrow_height(const Multiplication& job);
+
+/// The two ends of such a pipeline, for a caller that lists the tiles and launches them itself.
+/// Here it is the product that gathers, so `convert` need not wait for that list.
+struct NarrowSteps {
+  ConvertRows convert;
+  Product product;
+};
+
+NarrowSteps narrow_steps(Queue& queue, const Multiplication& job, const Tiles& tiles);
+
+/// Calls `use` with the NarrowProduct for the format of the weights.
+template <typename Use>
+void with_narrow(const Product& product, const Use& use) {
+  if (product.w.values.format == Format::int8) return use(NarrowProduct<Format::int8>{product});
+  if (product.w.values.format == Format::mxfp4) return use(NarrowProduct<Format::mxfp4>{product});
+  trap();
+}
+
+inline Rows rows_of(const View& view, int planes = 1) {
+  return {view.data, view.strides.row * element_size(view.format) / planes,
+          view.shape.rows * planes};
+}
+
 }  // namespace tilefold::detail::gpu

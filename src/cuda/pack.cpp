@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "cuda/check.hpp"
 #include "cuda/initialize.hpp"
 #include "cuda/weights.hpp"
 #include "formats/access.hpp"
@@ -89,6 +90,7 @@ class Uploader {
  public:
   Uploader(const View& like, const Shape& shape, Gated gated, cuda::Stream stream)
       : stream_(stream), weights_(std::make_shared<Weights>()) {
+    check_format("pack", "weights", like);
     weights_->shape = shape;
     weights_->gated = gated;
     weights_->device = &ready_device("pack", stream);

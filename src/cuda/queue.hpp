@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/kernels/kernel.hpp"
+#include "cuda/kernels/wide_product.hpp"
 #include "support/arena.hpp"
 #include "support/function_ref.hpp"
 

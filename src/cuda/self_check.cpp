@@ -17,11 +17,12 @@ class SelfCheck {
   explicit SelfCheck(cuda::Stream stream) : gpu_{.stream = stream} {}
 
   /// `exact_floats` makes the values small integers, whose sums are the same in any order.
-  bool multiplies(Format format, InputFormat input, Index m, Index n, bool exact_floats = false) {
+  bool multiplies(Format format, InputFormat input, Format out_format, Index m, Index n,
+                  bool exact_floats = false) {
     const Tensor a = floats({m, k}, exact_floats);
     const Tensor w = quantize(floats({n, k}, exact_floats), format, 0, {}, cpu_);
     const Tensor bias = floats({n}, false);
-    Tensor expected(Format::float32, {m, n});
+    Tensor expected(out_format, {m, n});
     const DeviceTensor out = upload(expected);
     matmul(a, pack(w, {}, cpu_), expected, {.input_format = input, .bias = bias}, cpu_);
     const DeviceTensor device_a = upload(a);
@@ -32,14 +33,14 @@ class SelfCheck {
     return equal(expected, out);
   }
 
-  bool runs_experts() {
+  bool runs_experts(InputFormat input, Format down_format) {
     constexpr Index tokens = 5;
     constexpr Index hidden = 96;
     constexpr std::array<std::int32_t, 2 * tokens> ids = {2, 0, 0, 1, -1, 2, 2, 1, 0, 2};
     const Tensor x = floats({tokens, hidden}, false);
     const Tensor weights = floats({ids.size()}, false);
     const Tensor gate_up = quantize(floats({3, 128, hidden}, false), Format::mxfp4, 0, {}, cpu_);
-    const Tensor down = quantize(floats({3, hidden, 64}, false), Format::int8, 0, {}, cpu_);
+    const Tensor down = quantize(floats({3, hidden, 64}, false), down_format, 0, {}, cpu_);
     const auto routing = [&](const void* its_ids, const void* its_weights) {
       return Routing{{static_cast<const std::int32_t*>(its_ids), ids.size()},
                      {static_cast<const float*>(its_weights), ids.size()},
@@ -47,10 +48,11 @@ class SelfCheck {
     };
     Tensor expected(Format::float32, {tokens, hidden});
     const DeviceTensor out = upload(expected);
-    Experts(pack(gate_up, {}, cpu_), pack(down, {}, cpu_))(
+    Experts(pack(gate_up, {}, cpu_), pack(down, {}, cpu_), {.input_format = input})(
         x, routing(ids.data(), weights.view().data), expected, cpu_);
     const std::array inputs = {upload(x), upload(View(ids.data(), {ids.size()})), upload(weights)};
-    const cuda::Experts layer(cuda::pack(gate_up, {}, gpu_), cuda::pack(down, {}, gpu_), {}, gpu_);
+    const cuda::Experts layer(cuda::pack(gate_up, {}, gpu_), cuda::pack(down, {}, gpu_),
+                              {.input_format = input}, gpu_);
     layer(inputs[0].view(), routing(inputs[1].view().data, inputs[2].view().data), out.view(),
           gpu_);
     return equal(expected, out);
@@ -92,14 +94,19 @@ std::string self_check(const Device& device, cuda::Stream stream) {
   // A square of turns, three for each cluster, with a ragged edge on both sides.
   const auto side = Index(std::ceil(std::sqrt(1.5 * double(device.multiprocessors))));
   using enum InputFormat;
-  if (!check.multiplies(Format::int8, per_token, 128 * side - 5, 256 * side - 56)) {
+  if (!check.multiplies(Format::int8, per_token, Format::bfloat16, 128 * side - 5,
+                        256 * side - 56)) {
     return fault("W8A8");
   }
-  if (!check.multiplies(Format::int8, mxfp4, 7, 200)) return fault("int8 on few rows");
-  if (!check.multiplies(Format::mxfp4, precise, 70, 200)) return fault("MXFP4");
-  if (!check.multiplies(Format::mxfp4, precise, 7, 200)) return fault("MXFP4 on few rows");
-  if (!check.multiplies(Format::mxfp8_e4m3, bfloat16, 70, 200, true)) return fault("MXFP8");
-  return check.runs_experts() ? "" : fault("an expert layer");
+  if (!check.multiplies(Format::int8, mxfp4, Format::float32, 7, 200))
+    return fault("int8 on few rows");
+  if (!check.multiplies(Format::mxfp4, precise, Format::float32, 70, 200)) return fault("MXFP4");
+  if (!check.multiplies(Format::mxfp4, precise, Format::float16, 7, 200))
+    return fault("MXFP4 on few rows");
+  if (!check.multiplies(Format::mxfp8_e4m3, bfloat16, Format::float32, 70, 200, true))
+    return fault("MXFP8");
+  if (!check.runs_experts(precise, Format::mxfp4)) return fault("an expert layer in four launches");
+  return check.runs_experts(mxfp4, Format::int8) ? "" : fault("an expert layer");
 }
 
 }  // namespace tilefold::detail::gpu

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import deque
 from pathlib import Path
 
 #: Instructions that the kernels with these names must hold.
@@ -11,12 +12,83 @@ REQUIRED = {
     "wide_product.*Int8Loop": [r"IGMMA\.64x128x32\.S8\.S8", r"UTMALDG\S*MULTICAST", "USETMAXREG"],
     "wide_product.*Bfloat16Loop": [r"HGMMA\.64x128x16\.F32\.BF16", "UTMALDG", "USETMAXREG"],
     "NarrowProduct": [r"IMMA\.16832\.S8\.S8", r"LDG\.E\.128"],
+    "MultiplyAndCombine": [r"IMMA\.16832\.S8\.S8", r"MEMBAR\.\w+\.GPU", "ATOMG"],
     "ExpandWeights": ["PRMT", r"LDG\.E\.128", r"STG\.E\.128"],
 }
 
+#: The sums that a thread of the wide kernel holds.
+SUMS = 128
+#: For each output. Sums need 64 bits for MXFP4 activations, and for `precise` ones against MXFP4
+#: weights that have corrections.
+MAX_INSTRUCTIONS = {"one plane": 10, "two planes": 10, "two planes in 64 bits": 13}
+#: The epilogues to bfloat16 in each wide kernel.
+EPILOGUES = {
+    "Int8Loop": ["one plane", "two planes", "two planes in 64 bits", "two planes in 64 bits"],
+    "Bfloat16Loop": ["one plane"],
+}
+
+
+def target_of(instruction: str) -> int | None:
+    """The number of the instruction that a branch goes to."""
+    branch = re.search(r"\bBRA\b.*0x(\w+)", instruction)
+    return int(branch[1], 16) // 16 if branch else None
+
+
+def distances(code: list[str], start: int) -> dict[int, int]:
+    """The fewest instructions that lead from `start` to each other one."""
+    found, queue = {start: 0}, deque([start])
+    while queue:
+        at = queue.popleft()
+        ends = re.match(r"BRA 0x|EXIT|RET|BPT", code[at])
+        for following in (None if ends else at + 1, target_of(code[at])):
+            if following is not None and following not in found:
+                found[following] = found[at] + 1
+                queue.append(following)
+    return found
+
+
+def bfloat16_epilogues(listing: str) -> list[tuple[str, float]]:
+    """The kind of each epilogue whose loop has no branch in it, and its instructions per output.
+
+    They are counted for a whole tile without corrections, from the wait for the last wgmma to the
+    barrier that hands the tile of sums on.
+    """
+    code = re.findall(r"^\s*/\*\w{4,}\*/\s+(.*?)\s*;", listing, re.MULTILINE)
+    start = max(i for i, line in enumerate(code) if "WARPGROUP.DEPBAR.LE gsb0, 0x0" in line)
+    found = []
+    for last, line in enumerate(code):
+        first = target_of(line)
+        if first is None or first > last:
+            continue
+        body = "\n".join(code[first:last])
+        outputs = 2 * body.count("F2FP.BF16")
+        if not outputs or "BRA" in body or outputs != 4 * body.count("STG.E.64"):
+            continue
+        planes = body.count("LDS.128") * 4 // outputs
+        after = min(n for i, n in distances(code, last).items() if "SYNCS.ARRIVE" in code[i])
+        looping = (last + 1 - first) * SUMS // planes // outputs
+        kind = ("one plane", "two planes")[planes - 1] + (
+            " in 64 bits" if "I2F.S64" in body else ""
+        )
+        found.append((kind, (distances(code, start)[first] + looping + after) * planes / SUMS))
+    return sorted(found)
+
+
+def epilogue_faults(name: str, code: str) -> list[str]:
+    found = []
+    for kernel in (kernel for kernel in EPILOGUES if kernel in name):
+        epilogues = bfloat16_epilogues(code)
+        if [kind for kind, _ in epilogues] != EPILOGUES[kernel]:
+            found.append(f"has {len(epilogues)} unrolled epilogues to bfloat16")
+        for kind, count in epilogues:
+            print(f"{kernel}, {kind}: {count:.1f} instructions for each output")
+            if count > MAX_INSTRUCTIONS[kind]:
+                found.append(f"takes {count:.1f} instructions for each output with {kind}")
+    return found
+
 
 def faults(name: str, code: str) -> list[str]:
-    found = []
+    found = epilogue_faults(name, code)
     for kernel, patterns in REQUIRED.items():
         if re.search(kernel, name):
             found += [f"has no {pattern}" for pattern in patterns if not re.search(pattern, code)]
@@ -26,7 +98,7 @@ def faults(name: str, code: str) -> list[str]:
     if "wide_product" in name and not re.search(r"WARPGROUP\.DEPBAR\.LE gsb0, 0x1", code):
         found.append("never has two batches of wgmma in flight")
     # Elsewhere, divisions and square roots expand to fused instructions that round correctly.
-    if re.search("Product|wide_product|CombineSlots", name) and re.search(r"\bFFMA\b", code):
+    if re.search("Product|wide_product|Combine", name) and re.search(r"\bFFMA\b", code):
         found.append("fuses a multiplication with an addition")
     return found
 

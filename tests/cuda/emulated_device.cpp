@@ -126,6 +126,8 @@ void release_in_order(void* memory, cuda::Stream stream) noexcept {
   if (is_capturing(stream)) state().graph_memory.push_back(std::move(owner));
 }
 
+void release_kept_memory() { test::require(!state().graph, "a release during capture"); }
+
 void copy(void* to, const void* from, Index bytes, cuda::Stream stream) {
   test::require(!state().graph, "a wait during capture");
   if (bytes > 0) test::submit([=] { std::memcpy(to, from, bytes); }, stream);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cuda/kernels/kernel.hpp"
+#include "cuda/kernels/wide_product.hpp"
 #include "tests/cuda/emulator.hpp"
 #include "tests/support/guarded.hpp"
 
@@ -116,18 +117,22 @@ void run_tile(const WideProduct& job, const WideProduct::Place& at) {
   require(at.tile.rows * job.product.planes <= Sums::height, "too high a tile");
   for (Index row = 0; row < at.tile.rows * job.product.planes; ++row) {
     for (Index column = 0; column < columns; ++column) {
-      sums.at[row][column] = plain_sum(job, job.a_row(at) + row, job.b_row(at) + column);
+      sums.at(int(row), int(column)) = plain_sum(job, job.a_row(at) + row, job.b_row(at) + column);
     }
   }
   HostBlock<Product::tile_threads> team;
-  if (job.integers) return job.product.complete<std::int32_t>(team, at.tile, at.first_column, sums);
-  job.product.complete<float>(team, at.tile, at.first_column, sums);
+  team.each([&](int thread) {
+    sums.put_factors(thread, job.product.factors(thread, at.tile, at.first_column));
+  });
+  if (job.integers) return job.complete<std::int32_t>(team, at, sums);
+  job.complete<float>(team, at, sums);
 }
 
 void run_grid(const WideProduct& job) {
   const Index row_bytes = job.product.w.values.shape.columns * (job.integers ? 1 : 2);
   check_tensor_map(job.product.a, row_bytes);
   check_tensor_map(job.b, row_bytes);
+  require(job.product.gather == nullptr, "rows that TMA would have to gather");
   require(job.product.tiles.max_count * job.cluster_columns() > 0, "an empty grid");
   const Index tile_count = job.product.tiles.count();
   require(tile_count <= job.product.tiles.max_count, "more tiles than there is room for");
@@ -150,6 +155,9 @@ void launch(const Kernel& kernel, cuda::Stream stream) {
   std::visit([stream](const auto& body) { launch_on_host(body, stream); }, kernel);
 }
 
-void launch(const WideProduct& kernel, cuda::Stream stream) { launch_on_host(kernel, stream); }
+void launch(const WideProduct& kernel, cuda::Stream stream) {
+  test::emulator().unrolled_epilogues += kernel.unrolled ? 1 : 0;
+  launch_on_host(kernel, stream);
+}
 
 }  // namespace tilefold::detail::gpu

@@ -23,6 +23,8 @@ struct Emulator {
   bool faulty = false;
   /// The launches so far, by the name of the kernel's type.
   std::map<std::string, int> launches = {};
+  /// Those of WideProduct that took its unrolled epilogue.
+  int unrolled_epilogues = 0;
 };
 
 Emulator& emulator();

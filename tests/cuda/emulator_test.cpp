@@ -66,7 +66,7 @@ TEST_F(NewDevice, TheSelfCheckRunsOnceAndNeverDuringCapture) {
   cuda::initialize();
   for (const char* kernel :
        {"WideProduct", "NarrowProduct", "ConvertRows", "FoldRows", "DecodeRows", "ExpandWeights",
-        "ListTiles", "SortSlots", "CombineSlots"}) {
+        "ListTiles", "SortSlots", "CombineSlots", "SortAndConvert", "MultiplyAndCombine"}) {
     EXPECT_GT(launches_of(kernel), 0) << kernel;
   }
   emulator().launches.clear();
@@ -94,6 +94,41 @@ TEST_F(NewDevice, OrdinaryMxfp4StaysOnTheTensorCores) {
     check({.pairing = precise_mxfp4, .m = 33, .n = 20, .k = 2880, .texture = texture});
     EXPECT_EQ(launches_of("WideProduct"), 1);
     EXPECT_EQ(launches_of("DirectSums"), 0);
+  }
+}
+
+TEST_F(NewDevice, AlignedFloatsTakeTheUnrolledEpilogue) {
+  cuda::initialize();
+  const auto unrolls = [&](const Case& spec) {
+    emulator().unrolled_epilogues = 0;
+    run(Trial(spec));
+    forget();
+    return emulator().unrolled_epilogues > 0;
+  };
+  for (const Case& spec : unrolled_cases()) EXPECT_TRUE(unrolls(spec)) << spec.seed;
+  EXPECT_TRUE(unrolls({.m = 40, .n = 8, .activation = ActivationKind::swiglu}));
+  EXPECT_FALSE(unrolls({.m = 40, .n = 9}));
+  EXPECT_FALSE(unrolls({.m = 40, .n = 8, .bias = Format::int32}));
+}
+
+TEST_F(NewDevice, ALayerOfFewSlotsIsFourLaunches) {
+  cuda::initialize();
+  for (const Format format : {Format::int8, Format::mxfp4}) {
+    for (const InputFormat input : {InputFormat::precise, InputFormat::per_token}) {
+      for (const std::int64_t tokens : {1, 64}) {
+        Layer layer({.gate_up = {format},
+                     .input = input,
+                     .tokens = tokens,
+                     .top_k = 4,
+                     .experts = 32,
+                     .biases = true});
+        make_foldable(layer);
+        emulator().launches.clear();
+        EXPECT_TRUE(same(View(layer.run()), run(layer))) << layer.describe();
+        EXPECT_EQ(launches_of(""), 4) << layer.describe();
+        forget();
+      }
+    }
   }
 }
 

@@ -6,6 +6,55 @@
 
 namespace tilefold::test {
 
+bool is_on_gpu(Format format) {
+  return format == Format::int8 ||
+         std::count(float_formats.begin(), float_formats.end(), format) > 0 ||
+         format == Format::mxfp4 || format == Format::mxfp8_e4m3 || format == Format::mxfp8_e5m2;
+}
+
+std::vector<Operand> on_gpu(std::vector<Operand> operands) {
+  std::erase_if(operands, [](const Operand& x) { return !is_on_gpu(x.format); });
+  return operands;
+}
+
+std::vector<Pairing> on_gpu(std::vector<Pairing> pairings) {
+  std::erase_if(pairings,
+                [](const Pairing& x) { return !is_on_gpu(x.a.format) || !is_on_gpu(x.w.format); });
+  return pairings;
+}
+
+std::vector<Case> unrolled_cases() {
+  std::vector<Case> cases;
+  for (const Pairing& pairing :
+       {w8a8, w4a4, precise_int8, precise_mxfp4, Pairing{{Format::bfloat16}, {Format::bfloat16}}}) {
+    for (const Format format : float_formats) {
+      const std::uint64_t seed = cases.size();
+      cases.push_back({.pairing = pairing,
+                       .m = 137,
+                       .n = 132,
+                       .k = 64,
+                       .texture = Texture::hostile,
+                       .split = Split::along_m,
+                       .list = {5, 130},
+                       .bias_per_group = true,
+                       .out = {format},
+                       .out_layout = seed % 2 == 0 ? Layout::contiguous : Layout::upside_down,
+                       .seed = seed});
+      if (seed % 4 != 0) cases.back().bias = float_formats[seed % 4 - 1];
+    }
+  }
+  return cases;
+}
+
+void make_foldable(Layer& layer) {
+  Random random(layer.spec.seed);
+  for (Tensor* w : {&layer.gate_up, &layer.down}) {
+    *w = random_tensor(random, w->format(), w->shape(), Texture::rare_scales);
+  }
+  layer.experts =
+      Experts(pack(layer.gate_up, {layer.spec.gated}), pack(layer.down), layer.options());
+}
+
 void Gpu::SetUp() {
   if (const std::string why = missing_gpu(); !why.empty()) GTEST_SKIP() << why;
   cuda::initialize();

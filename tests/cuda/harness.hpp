@@ -54,6 +54,17 @@ class Gpu : public ::testing::Test {
   std::span<cuda::Status> status_;
 };
 
+bool is_on_gpu(Format format);
+/// Those whose formats the GPU takes.
+std::vector<Operand> on_gpu(std::vector<Operand> operands);
+std::vector<Pairing> on_gpu(std::vector<Pairing> pairings);
+
+/// One or more for each form of the wide kernel's unrolled epilogue.
+std::vector<Case> unrolled_cases();
+
+/// Replaces a layer's weights with ones that have corrections, but no row for DirectSums.
+void make_foldable(Layer& layer);
+
 /// The message of the `Exception` that `call` throws.
 template <typename Exception = Error>
 std::string refusal(const std::function<void()>& call) {

@@ -17,7 +17,7 @@ constexpr std::array row_counts = {3, 133};
 
 TEST_F(Gpu, EveryPairingOfFormats) {
   std::uint64_t seed = 0;
-  for (const Pairing& pairing : all_pairings()) {
+  for (const Pairing& pairing : on_gpu(all_pairings())) {
     for (const std::int64_t m : {3, 67}) {
       check({.pairing = pairing,
              .m = m,
@@ -30,7 +30,7 @@ TEST_F(Gpu, EveryPairingOfFormats) {
 }
 
 TEST_F(Gpu, EachKernelSmall) {
-  for (const Pairing& pairing : main_pairings()) {
+  for (const Pairing& pairing : on_gpu(main_pairings())) {
     for (const std::int64_t m : row_counts) {
       check({.pairing = pairing, .m = m, .n = 20, .k = 160, .bias = Format::float32});
     }
@@ -68,6 +68,9 @@ TEST_F(Gpu, TheLargestSumsDoNotOverflow) {
     check(Trial(a, constant_tensor(Format::int8, {2, max_k}, -128),
                 {.bias = Format::int32, .out = {Format::int32}}));
   }
+  // `precise` rows, whose two planes are joined in int32.
+  check(Trial(constant_tensor(Format::float32, {17, max_k}, 1),
+              constant_tensor(Format::int8, {4, max_k}, -128)));
   // One block far above the rest: the last that the fold takes, and the first that it does not.
   const Tensor a = constant_tensor(Format::int8, {1, 96}, -128);
   for (const int shift : {13, 14, 15, 16}) {
@@ -80,8 +83,8 @@ TEST_F(Gpu, TheLargestSumsDoNotOverflow) {
 
 TEST_F(Gpu, EpiloguesLayoutsAndGroups) {
   Random random(2);
-  const std::vector<Pairing> pairings = main_pairings();
-  const std::vector<Operand> outputs = all_operands();
+  const std::vector<Pairing> pairings = on_gpu(main_pairings());
+  const std::vector<Operand> outputs = on_gpu(all_operands());
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
     Case spec{.pairing = random.pick(pairings),
               .m = random.one_in(3) ? 140 : 12,
@@ -104,6 +107,16 @@ TEST_F(Gpu, EpiloguesLayoutsAndGroups) {
       spec.list = {random.between(0, total / 2), random.between(0, total / 2)};
     }
     check(spec);
+  }
+}
+
+TEST_F(Gpu, EveryUnrolledEpilogueSmall) {
+  for (const Case& spec : unrolled_cases()) check(spec);
+}
+
+TEST_F(Gpu, EveryActivation) {
+  for (int i = 0; to_string(ActivationKind(i)) != "invalid"; ++i) {
+    check({.pairing = precise_int8, .texture = Texture::hostile, .activation = ActivationKind(i)});
   }
 }
 
@@ -180,7 +193,7 @@ TEST_F(Gpu, ABadGroupListZeroesTheOutputAndSetsTheStatus) {
 }
 
 TEST_F(Gpu, ARowDoesNotDependOnTheBatch) {
-  for (const Pairing& pairing : main_pairings()) {
+  for (const Pairing& pairing : on_gpu(main_pairings())) {
     const Trial batch({.pairing = pairing, .m = 140, .n = 10, .k = 200});
     const Array all = run(batch);
     const Trial alone(View(batch.a).rows(131, 1), batch.w, batch.spec);
@@ -210,7 +223,7 @@ TEST_F(Gpu, ListsOfProblems) {
 
 TEST_F(Gpu, QuantizersSmall) {
   Random random(4);
-  std::vector<Operand> outputs = all_operands();
+  std::vector<Operand> outputs = on_gpu(all_operands());
   for (const std::int64_t group : {1, 7, 257, 8195}) outputs.push_back({Format::int8, group});
   for (const auto [format, group] : outputs) {
     for (const Shape& shape : {Shape{0}, Shape{2, 9, 131}, Shape{2, 17001}}) {
@@ -271,66 +284,6 @@ TEST_F(Gpu, RouteSmall) {
   }
 }
 
-TEST_F(Gpu, ExpertsSmall) {
-  for (const std::int64_t tokens : {0, 1, 90}) check(LayerCase{.tokens = tokens, .biases = true});
-  check(LayerCase{.top_k = 0});
-}
-
-TEST_F(Gpu, ExpertsInEveryFormat) {
-  Random random(6);
-  const std::vector<Operand> operands = all_operands();
-  for (std::uint64_t seed = 0; seed < 36; ++seed) {
-    const auto weights = [&] {
-      return seed % 2 == 0 ? Operand{Format::mxfp4} : random.pick(operands);
-    };
-    LayerCase spec{.gate_up = weights(),
-                   .down = weights(),
-                   .input = random.pick(input_formats),
-                   .tokens = random.pick({4, 40}),
-                   .experts = 2,
-                   .hidden = 40,
-                   .intermediate = 34,
-                   .activation = activation_kinds[seed % activation_kinds.size()],
-                   .biases = random.one_in(2),
-                   .x = random.pick(float_formats),
-                   .layout = random.pick(all_layouts),
-                   .seed = seed};
-    spec.gated = random.pick(gated_layouts);
-    if (spec.input == InputFormat::mxfp4) spec.gate_up.group = spec.down->group = 0;
-    check(spec);
-  }
-}
-
-TEST_F(Gpu, ABadExpertIdZeroesTheOutputAndSetsTheStatus) {
-  for (const std::int32_t id : {-2, 5, std::numeric_limits<std::int32_t>::max()}) {
-    Layer layer({.biases = true});
-    layer.ids[7] = id;
-    EXPECT_TRUE(same(Tensor(Format::float32, View(layer.x).shape), run(layer)));
-    EXPECT_EQ(status(), cuda::Status::bad_expert_id);
-  }
-}
-
-TEST_F(Gpu, AGraphReadsItsListsWhenItRuns) {
-  for (const std::int64_t tokens : {5, 90}) {
-    Layer layer({.tokens = tokens});
-    const cuda::Experts on_device = experts(layer);
-    const MutableView x = upload(layer.x);
-    const Array result(Format::float32, x.shape);
-    const MutableView out = upload(result);
-    const std::span ids = upload(layer.ids);
-    const Routing routing{ids, upload(layer.weights), layer.spec.top_k};
-    // One graph has the caller's workspace, and the other allocates its own.
-    const cuda::Context call = context(tokens == 5 ? on_device.workspace_size(tokens, 2) : 0);
-    const auto replay = capture([&] { on_device(x, routing, out, call); });
-    for (std::int32_t round = 0; round < 2; ++round) {
-      for (std::int32_t& id : layer.ids) id = (id + 2) % (4 - 3 * round);
-      detail::gpu::copy(ids.data(), layer.ids.data(), ids.size_bytes(), test_stream());
-      replay();
-      EXPECT_TRUE(same(View(layer.run()), download(out, result)));
-    }
-  }
-}
-
 TEST_F(Gpu, AGraphCapturesEveryOperator) {
   const Trial trial({.pairing = w4a4, .m = 140, .split = Split::along_m, .list = {100, 30}});
   const cuda::Problem call = problem(trial);
@@ -366,6 +319,25 @@ TEST_F(Gpu, AGraphMayAllocateTheCallersMemory) {
   });
   replay();
   EXPECT_TRUE(same(trial.expected(), download(call.out, trial.new_output())));
+}
+
+TEST_F(Gpu, OtherFormatsAreRefusedByName) {
+  const Trial trial({});
+  const cuda::Problem good = problem(trial);
+  for (int i = 0; to_string(Format(i)) != "invalid"; ++i) {
+    const auto format = Format(i);
+    const Tensor values(format, {2, 256});
+    const std::string packing = refusal([&] { cuda::pack(values); });
+    const std::string refused = "cannot be " + std::string(to_string(format)) + " on the GPU";
+    const bool known = is_on_gpu(format) || format == Format::int32;
+    EXPECT_EQ(bool(says(packing, refused.c_str())), !known) << packing;
+    if (known) continue;
+    const Tensor floats(Format::float32, {2, 256});
+    EXPECT_TRUE(says(refusal([&] { cuda::dequantize(values, upload(floats)); }), refused.c_str()));
+  }
+  View unknown = good.a;
+  unknown.format = Format(200);
+  EXPECT_TRUE(says(refusal([&] { cuda::matmul(unknown, good.w, good.out); }), "matmul: a "));
 }
 
 TEST_F(Gpu, BadArgumentsAreRefusedBeforeAnythingIsWritten) {

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import torch
 
-GROUPS, M, N, K = 8, 4096, 4096, 7168
+GROUPS, M, N = 8, 4096, 4096
+DEPTHS = 768, 2048, 2880, 7168
 CALLS_PER_GRAPH = 16
 
 
@@ -27,34 +28,37 @@ def seconds(call: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def report(name: str, who: str, rows: int, call: Callable[[], object]) -> None:
+def report(name: str, who: str, rows: int, k: int, call: Callable[[], object]) -> None:
     time = seconds(call)
-    print(f"{name}\t{who}\t{time * 1e6:.1f}\t{2e-12 * rows * N * K / time:.0f}\tTOPS", flush=True)
+    print(f"{name}\t{who}\t{time * 1e6:.1f}\t{2e-12 * rows * N * k / time:.0f}\tTOPS", flush=True)
 
 
-def main() -> None:
-    if not torch.cuda.is_available():
-        sys.exit("PyTorch finds no GPU")
-    a = torch.randn(GROUPS * M, K, dtype=torch.bfloat16, device="cuda")
-    w = torch.randn(GROUPS, N, K, dtype=torch.bfloat16, device="cuda")
+def time_products(k: int) -> None:
+    a = torch.randn(GROUPS * M, k, dtype=torch.bfloat16, device="cuda")
+    w = torch.randn(GROUPS, N, k, dtype=torch.bfloat16, device="cuda")
     a8, w8 = a[:M].to(torch.float8_e4m3fn), w[0].to(torch.float8_e4m3fn)
     a_scales, w_scales = torch.rand(M, 1, device="cuda"), torch.rand(1, N, device="cuda")
     ends = torch.arange(1, GROUPS + 1, dtype=torch.int32, device="cuda") * M
     report(
-        f"dense {M} x {N} x {K}",
+        f"dense {M} x {N} x {k}",
         "torch._scaled_mm FP8",
         M,
+        k,
         lambda: torch._scaled_mm(
             a8, w8.T, a_scales, w_scales, out_dtype=torch.bfloat16, use_fast_accum=True
         ),
     )
     report(
-        f"grouped {GROUPS} x {M} x {N} x {K}",
+        f"grouped {GROUPS} x {M} x {N} x {k}",
         "torch._grouped_mm bfloat16",
         GROUPS * M,
+        k,
         lambda: torch._grouped_mm(a, w.mT, offs=ends),
     )
 
 
 if __name__ == "__main__":
-    main()
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch finds no GPU")
+    for depth in DEPTHS:
+        time_products(depth)

@@ -1,5 +1,8 @@
 #include "cuda/device.hpp"
 
+#include <map>
+#include <mutex>
+
 #include "cuda/hopper/status.hpp"
 
 namespace tilefold::detail::gpu {
@@ -12,6 +15,29 @@ void* allocated(cudaError_t status, void* memory) {
   }
   require_success(status, "allocate memory");
   return memory;
+}
+
+/// Tilefold's own pool on the current device. A device's default pool unmaps what is free at every
+/// synchronization, and its settings are the host's. The self-check is the first to ask, so no pool
+/// is made during capture.
+cudaMemPool_t own_pool() {
+  static std::mutex mutex;
+  static std::map<int, cudaMemPool_t> pools;
+  int ordinal = 0;
+  require_success(cudaGetDevice(&ordinal), "find the current device");
+  const std::lock_guard lock(mutex);
+  cudaMemPool_t& pool = pools[ordinal];
+  if (pool != nullptr) return pool;
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  properties.location.id = ordinal;
+  cudaMemPool_t made = nullptr;
+  require_success(cudaMemPoolCreate(&made, &properties), "make a memory pool");
+  std::uint64_t everything = UINT64_MAX;
+  require_success(cudaMemPoolSetAttribute(made, cudaMemPoolAttrReleaseThreshold, &everything),
+                  "make a memory pool keep its memory");
+  return pool = made;
 }
 
 }  // namespace
@@ -47,7 +73,7 @@ void* allocate(Index bytes) {
 
 void* allocate_in_order(Index bytes, cuda::Stream stream) {
   void* memory = nullptr;
-  const cudaError_t status = cudaMallocAsync(&memory, bytes, stream);
+  const cudaError_t status = cudaMallocFromPoolAsync(&memory, bytes, own_pool(), stream);
   return allocated(status, memory);
 }
 
@@ -61,6 +87,10 @@ void release(void* memory) noexcept {
 
 void release_in_order(void* memory, cuda::Stream stream) noexcept {
   if (cudaFreeAsync(memory, stream) != cudaSuccess) cudaGetLastError();
+}
+
+void release_kept_memory() {
+  require_success(cudaMemPoolTrimTo(own_pool(), 0), "release the memory of a pool");
 }
 
 void copy(void* to, const void* from, Index bytes, cuda::Stream stream) {

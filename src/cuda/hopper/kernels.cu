@@ -48,9 +48,13 @@ struct ThreadBlock {
 };
 
 /// The blocks that must fit on a multiprocessor, or 0 to leave that to the compiler, which would
-/// make DirectSums spill.
+/// make these spill.
 template <typename Body>
-constexpr int resident_blocks = std::is_same_v<Body, DirectSums> ? 3 : 0;
+constexpr int resident_blocks =
+    std::is_same_v<Body, CombineSlots> || std::is_same_v<Body, ConvertRows> ||
+            std::is_same_v<Body, DirectSums> || std::is_same_v<Body, SortAndConvert>
+        ? 3
+        : 0;
 
 template <typename Body>
 __global__ void __launch_bounds__(Body::threads, resident_blocks<Body>)

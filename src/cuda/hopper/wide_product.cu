@@ -13,7 +13,7 @@
 #include <cutlass/gemm/collective/collective_builder.hpp>
 
 #include "cuda/hopper/status.hpp"
-#include "cuda/kernels/product.hpp"
+#include "cuda/kernels/wide_product.hpp"
 
 namespace tilefold::detail::gpu {
 namespace {
@@ -30,7 +30,7 @@ constexpr int stage_row_bytes = 128;
 constexpr int producer_registers = 56;
 constexpr int consumer_registers = 224;
 static_assert(producer_registers + consumers * consumer_registers == (1 + consumers) * 168);
-static_assert(team_size == Product::tile_threads);
+static_assert(team_size == Product::tile_threads && team_size == Sums::width);
 
 /// Both operands run along K, which CUTLASS calls row-major for A and column-major for B.
 template <typename Element, typename Sum, int Alignment = row_alignment / sizeof(Element)>
@@ -128,6 +128,7 @@ __device__ __forceinline__ void consume(const WideProduct& job, const typename L
   for (Index turn = turns.first + team.number * turns.step; turn < turns.end;
        turn += consumers * turns.step) {
     const WideProduct::Place at = job.place(turn, turns.tile_count, turns.rank);
+    const Factors factors = job.product.factors(team.thread, at.tile, at.first_column);
     auto sums = partition_fragment_C(mma, tile_shape);
     baton.wait();
     loop.mma(pipeline, state, sums, turns.k_tiles, team.thread, storage.operands, params);
@@ -137,11 +138,12 @@ __device__ __forceinline__ void consume(const WideProduct& job, const typename L
 
     ordering([&] { baton.wait(); });
     TILEFOLD_UNROLLED
-    for (int i = 0; i < size(sums); ++i) {
-      storage.sums.at[get<0>(places(i))][get<1>(places(i))] = std::bit_cast<std::uint32_t>(sums(i));
+    for (int i = 0; i < size(sums); i += 2) {  // each pair is two neighbours in a row
+      const auto pair = Pack<typename Loop::ElementAccumulator, 2>{{sums(i), sums(i + 1)}};
+      store(&storage.sums.at(get<0>(places(i)), get<1>(places(i))), pair);
     }
-    job.product.complete<typename Loop::ElementAccumulator>(team, at.tile, at.first_column,
-                                                            storage.sums);
+    storage.sums.put_factors(team.thread, factors);
+    job.complete<typename Loop::ElementAccumulator>(team, at, storage.sums);
     ordering([&] { baton.arrive(); });
   }
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/kernels/product.hpp"
+#include "plan/order.hpp"
 #include "plan/path.hpp"
 
 namespace tilefold::detail::gpu {
@@ -42,7 +43,7 @@ struct DirectSums {
         const Index n = columns.begin + i / tile.rows;
         const Index w_row = tile.matrix * w.n + n;
         if (repairs != 0 && !is_flawed(a_flaws, m) && !is_flawed(w.flaws, w_row)) continue;
-        const Epilogue::Biases bias = epilogue.biases(place.row + tile.matrix, n);
+        const float bias = epilogue.bias_of(place.row + tile.matrix, n);
         MutableLine(epilogue.out, place.row * tiles.rows + m).put(n, 1, result(m, w_row, k, bias));
       }
     });
@@ -58,9 +59,9 @@ struct DirectSums {
   }
 
   /// It is the first of the four.
-  TILEFOLD_HD Quad result(Index m, Index w_row, Range k, const Epilogue::Biases& bias) const {
+  TILEFOLD_HD Quad result(Index m, Index w_row, Range k, float bias) const {
     const auto finish = [&]<typename Sum>(Sum sum, float first_scale, float second_scale) {
-      return epilogue.results<Sum>({{sum}}, 1, {{first_scale}}, second_scale, bias);
+      return epilogue.results<Sum>({{sum}}, 1, {{first_scale}}, second_scale, {{bias}});
     };
     if (k.empty()) return finish(std::int64_t{0}, 1, 1);
     const Line a_line(a, m);

@@ -19,6 +19,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "formats/codec.hpp"
 #include "support/arithmetic.hpp"
 
 #ifdef __CUDACC__
@@ -90,6 +91,74 @@ TILEFOLD_HD void store(void* address, const T& value) {
 #else
   if (!is_aligned(address, alignof(T))) std::abort();
   std::memcpy(address, &value, sizeof value);
+#endif
+}
+
+/// `mad.wide`: one instruction, where the compiler would take several.
+TILEFOLD_HD std::byte* row_address(std::byte* rows, int row, int pitch) {
+#ifdef __CUDA_ARCH__
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(rows) : "r"(row), "r"(pitch));
+  return rows;
+#else
+  return rows + Index{row} * pitch;
+#endif
+}
+
+/// Stores 8 or 16 bytes of global memory in row `row`. It is one predicated instruction, where the
+/// compiler would branch around all the arithmetic that leads to `value`.
+template <int Count>
+TILEFOLD_HD void store_if(bool wanted, std::byte* rows, int row, int pitch,
+                          const Pack<std::uint32_t, Count>& value) {
+#ifdef __CUDA_ARCH__
+  std::byte* address = row_address(rows, row, pitch);
+  if constexpr (Count == 2) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }"
+                 :
+                 : "r"(int(wanted)), "l"(address), "r"(value[0]), "r"(value[1]));
+  } else {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }"
+        :
+        : "r"(int(wanted)), "l"(address), "r"(value[0]), "r"(value[1]), "r"(value[2]),
+          "r"(value[3]));
+  }
+#else
+  if (wanted) store(row_address(rows, row, pitch), value);
+#endif
+}
+
+/// For a format that the operators refuse before any kernel runs.
+[[noreturn]] TILEFOLD_HD void trap() {
+#ifdef __CUDA_ARCH__
+  __trap();
+  __builtin_unreachable();
+#else
+  std::abort();
+#endif
+}
+
+/// `cvt.rn`: two floats as bfloat16 or float16, the first in the low half.
+template <Format F>
+TILEFOLD_HD std::uint32_t round_pair(float low, float high) {
+  static_assert(F == Format::bfloat16 || F == Format::float16);
+  std::uint32_t pair = 0;
+#ifdef __CUDA_ARCH__
+  if constexpr (F == Format::bfloat16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+#else
+  const auto round = F == Format::bfloat16 ? to_bfloat16 : to_float16;
+  pair = std::uint32_t{round(high)} << 16 | round(low);
+#endif
+  return pair;
+}
+
+/// Orders this thread's accesses to global memory, as other blocks see them.
+TILEFOLD_HD void fence() {
+#ifdef __CUDA_ARCH__
+  __threadfence();
 #endif
 }
 

@@ -27,6 +27,25 @@ TILEFOLD_HD Quad first_items(Quad quad, Index count) {
   return quad;
 }
 
+/// Calls `use.operator()<format>()`.
+template <typename Use>
+TILEFOLD_HD auto with_float_format(Format format, const Use& use) {
+  if (format == Format::float32) return use.template operator()<Format::float32>();
+  if (format == Format::bfloat16) return use.template operator()<Format::bfloat16>();
+  if (format == Format::float16) return use.template operator()<Format::float16>();
+  trap();
+}
+
+/// The words that hold four values in a float format.
+template <Format F>
+TILEFOLD_HD auto rounded(const Quad& x) {
+  if constexpr (F == Format::float32) {
+    return map(x, [](float value) { return bits_of(value); });
+  } else {
+    return Pack<std::uint32_t, 2>{{round_pair<F>(x[0], x[1]), round_pair<F>(x[2], x[3])}};
+  }
+}
+
 template <typename Void>
 class BasicLine {
  public:
@@ -39,13 +58,8 @@ class BasicLine {
   }
 
   /// The elements of a plain format from `column`, and zeros past the end of the row.
-  TILEFOLD_HD Quad plain(Index column) const {
-    const Index count = view_.shape.columns - column;
-    if (element_size(view_.format) == 4) return read<float, 4>(column, count);
-    const auto codes = read<std::uint16_t, 4>(column, count);
-    if (view_.format == Format::float16) return decode<Format::float16>(codes);
-    return map(codes, [](std::uint16_t code) { return from_bfloat16(code); });
-  }
+  TILEFOLD_HD Quad plain(Index column) const { return plain(column, view_.shape.columns - column); }
+  TILEFOLD_HD float value(Index column) const { return plain(column, 1)[0]; }
 
   /// The same for any format, without the scales. In `mxfp4`, `column` is even.
   TILEFOLD_HD Quad elements(Index column) const {
@@ -66,13 +80,10 @@ class BasicLine {
 
   /// Rounds the first `count` values to the plain format of the row.
   TILEFOLD_HD void put(Index column, Index count, const Quad& values) const {
-    if (view_.format == Format::bfloat16) {
-      write(column, count, map(values, [](float x) { return to_bfloat16(x); }));
-    } else if (view_.format == Format::float16) {
-      write(column, count, map(values, [](float x) { return to_float16(x); }));
-    } else {
-      write(column, count, values);
-    }
+    with_float_format(stored_as(), [&]<Format F>() {
+      using Item = std::conditional_t<F == Format::float32, float, std::uint16_t>;
+      write(column, count, std::bit_cast<Pack<Item, 4>>(rounded<F>(values)));
+    });
   }
 
   TILEFOLD_HD void put_codes(Index column, Index count, const ByteQuad& codes) const {
@@ -136,6 +147,19 @@ class BasicLine {
     });
   }
 
+  /// The bits of int32 pass through floats.
+  TILEFOLD_HD Format stored_as() const {
+    return view_.format == Format::int32 ? Format::float32 : view_.format;
+  }
+
+  TILEFOLD_HD Quad plain(Index column, Index count) const {
+    if (stored_as() == Format::float32) return read<float, 4>(column, count);
+    const auto codes = read<std::uint16_t, 4>(column, count);
+    if (view_.format == Format::float16) return decode<Format::float16>(codes);
+    if (view_.format != Format::bfloat16) trap();
+    return map(codes, [](std::uint16_t code) { return from_bfloat16(code); });
+  }
+
   TILEFOLD_HD Quad quantized_elements(Index column, Index count) const {
     if (view_.format == Format::mxfp4) {
       const auto pairs = read<std::uint8_t, 2>(column / 2, (count + 1) / 2);
@@ -145,6 +169,7 @@ class BasicLine {
     const ByteQuad codes = read<std::uint8_t, 4>(column, count);
     if (view_.format == Format::mxfp8_e4m3) return decode<Format::mxfp8_e4m3>(codes);
     if (view_.format == Format::mxfp8_e5m2) return decode<Format::mxfp8_e5m2>(codes);
+    if (view_.format != Format::int8) trap();
     return map(codes, [](std::uint8_t code) { return float(std::int8_t(code)); });
   }
 

@@ -9,7 +9,7 @@
 
 namespace tilefold::detail::gpu {
 
-using NarrowSums = SumTile<16, 16>;
+using NarrowSums = SumTile<16>;
 
 template <Format F>
 struct NarrowProduct {
@@ -30,23 +30,30 @@ struct NarrowProduct {
     return product.tiles.max_count * divide_up(product.w.n, NarrowSums::width);
   }
 
+  /// Tiles of rows vary fastest, so that those of one matrix find its weights in the cache.
+  TILEFOLD_HD Index column_tile(Index block) const { return block / product.tiles.max_count; }
+
   template <typename Block>
   TILEFOLD_HD void operator()(Block& block, Shared& shared) const {
-    // Tiles vary fastest, so that those of one matrix find its weights in the cache.
     const Index index = block.index % product.tiles.max_count;
     if (index >= product.tiles.count()) return;
     const RowTile tile = product.tiles[index];
-    const Index column = block.index / product.tiles.max_count * NarrowSums::width;
+    const Index column = column_tile(block.index) * NarrowSums::width;
     NarrowSums& total = shared.sums[0];
 
     typename Block::Mma mma[2];  // eight rows each
-    block.each([&](int thread) { multiply(thread, tile, column, mma); });
+    block.each([&](int thread) {
+      const bool fetches = thread < NarrowSums::width;
+      const Factors factors = fetches ? product.factors(thread, tile, column) : Factors{};
+      multiply(thread, tile, column, mma);
+      if (fetches) total.put_factors(thread, factors);
+    });
     block.each([&](int thread) {
       const int lane = thread % warp_size;
       TILEFOLD_UNROLLED
       for (int i = 0; i < 8; ++i) {
         const int row = i / 4 * 8 + lane % 4 * 2 + i % 2;
-        shared.sums[thread / warp_size].at[row][lane / 4 + i / 2 % 2 * 8] =
+        shared.sums[thread / warp_size].at(row, lane / 4 + i / 2 % 2 * 8) =
             mma[i / 4].sum(thread, i % 4);
       }
     });
@@ -55,11 +62,14 @@ struct NarrowProduct {
         const int row = i / NarrowSums::width;
         const int within = i % NarrowSums::width;
         for (int warp = 1; warp < warps; ++warp) {
-          total.at[row][within] += shared.sums[warp].at[row][within];
+          total.at(row, within) += shared.sums[warp].at(row, within);
         }
       }
     });
-    product.complete<std::int32_t>(block, tile, column, total);
+    if (product.w.corrections != nullptr) {
+      block.each([&](int thread) { product.correct(thread, tile, column, total); });
+    }
+    block.each([&](int thread) { product.finish<std::int32_t>(thread, tile, column, total); });
   }
 
  private:
@@ -90,10 +100,12 @@ struct NarrowProduct {
     const int steps = int(divide_up(w.values.shape.columns, k_padding));
     Index rows[2];
     int windows[2];
+    Index a_rows[2];
     TILEFOLD_UNROLLED
     for (int i = 0; i < 2; ++i) {
       rows[i] = tile.matrix * w.n + lesser(column + g + 8 * i, w.n - 1);
       windows[i] = F == Format::mxfp4 ? w.windows[rows[i]] : 0;
+      a_rows[i] = g + 8 * i < tile.rows * product.planes ? product.a_row(tile, g + 8 * i) : -1;
     }
     TILEFOLD_ROLLED
     for (int first = thread / warp_size * depth; first < steps; first += warps * depth) {
@@ -106,23 +118,22 @@ struct NarrowProduct {
       // A step past the end repeats the last weights, against activations of zero.
       TILEFOLD_UNROLLED
       for (int i = 0; i < depth; ++i) {
-        step(thread, tile, (first + i) * step_blocks + t, integers(stored[i][0], windows[0]),
-             integers(stored[i][1], windows[1]), mma);
+        step(thread, tile, a_rows, (first + i) * step_blocks + t,
+             integers(stored[i][0], windows[0]), integers(stored[i][1], windows[1]), mma);
       }
     }
   }
 
   template <typename Mma>
-  TILEFOLD_HD void step(int thread, RowTile tile, int block, const Int8Block& left,
-                        const Int8Block& right, Mma (&mma)[2]) const {
+  TILEFOLD_HD void step(int thread, RowTile tile, const Index (&a_rows)[2], int block,
+                        const Int8Block& left, const Int8Block& right, Mma (&mma)[2]) const {
     const int rows = tile.rows * product.planes;
     TILEFOLD_UNROLLED
     for (int half = 0; half < 2; ++half) {
       if (8 * half >= rows) break;
-      const int row = 8 * half + thread % warp_size / 4;
       Int8Block x{};
-      if (row < rows && block * mx_block < product.w.values.shape.columns) {
-        x = product.a.template get<Int8Block>(Index{tile.first_row} * product.planes + row, block);
+      if (a_rows[half] >= 0 && block * mx_block < product.w.values.shape.columns) {
+        x = product.a.template get<Int8Block>(a_rows[half], block);
       }
       TILEFOLD_UNROLLED
       for (int i = 0; i < 8; i += 2) {

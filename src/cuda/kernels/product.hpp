@@ -5,21 +5,51 @@
 #include "cuda/kernels/line.hpp"
 #include "cuda/kernels/packed.hpp"
 #include "cuda/kernels/tiles.hpp"
-#include "plan/order.hpp"
 
 namespace tilefold::detail::gpu {
 
-/// The bits of int32 or float sums. Rows are padded, so that neighbours start in different banks.
-template <int Height, int Width>
-struct SumTile {
-  static constexpr int height = Height;
-  static constexpr int width = Width;
+/// What a tile of sums needs from memory for one of its rows and one of its columns.
+struct Factors {
+  float row_scale = 1;
+  float column_scale = 1;
+  float bias = 0;
+};
 
-  alignas(Words) std::uint32_t at[Height][Width + 4];
+/// The bits of int32 or float sums. Rows are padded, so that neighbours start in different banks,
+/// and the padding holds the Factors.
+template <int Size>
+class SumTile {
+ public:
+  static constexpr int height = Size;
+  static constexpr int width = Size;
 
-  TILEFOLD_HD Words quad(int row, int column) const { return load<Words>(&at[row][column]); }
-  /// It is kept in the padding.
-  TILEFOLD_HD std::uint32_t& row_scale(int row) { return at[row][Width]; }
+  TILEFOLD_HD std::uint32_t& at(int row, int column) { return words_[place(row)][column]; }
+  /// Of row `eights + row`, where `eights` is a multiple of 8.
+  TILEFOLD_HD Words quad(int row, int column, int eights = 0) const {
+    return load<Words>(&words_[eights + place(row)][column]);
+  }
+
+  TILEFOLD_HD void put_factors(int index, const Factors& factors) {
+    words_[index / 4][Size + index % 4] = bits_of(factors.row_scale);
+    words_[quads + index / 4][Size + index % 4] = bits_of(factors.column_scale);
+    words_[2 * quads + index / 4][Size + index % 4] = bits_of(factors.bias);
+  }
+
+  TILEFOLD_HD float row_scale(int row) const { return float_of(words_[row / 4][Size + row % 4]); }
+  // Each of these gives those of rows or columns `4 * quad` to `4 * quad + 3`.
+  TILEFOLD_HD Quad row_scales(int quad) const { return padding(quad); }
+  TILEFOLD_HD Quad column_scales(int quad) const { return padding(quads + quad); }
+  TILEFOLD_HD Quad biases(int quad) const { return padding(2 * quads + quad); }
+
+ private:
+  static constexpr int quads = Size / 4;
+
+  /// Half a warp stores eight sums in each of four rows. This puts those eight banks apart.
+  TILEFOLD_HD static int place(int row) { return (row & ~7) | (row & 3) << 1 | (row >> 2 & 1); }
+
+  TILEFOLD_HD Quad padding(int line) const { return load<Quad>(&words_[line][Size]); }
+
+  alignas(Words) std::uint32_t words_[Size][Size + 4];
 };
 
 /// From sums to the output: scales, bias and cast.
@@ -29,40 +59,57 @@ struct Epilogue {
   /// Floats, or int32.
   MutableView out;
 
-  /// The defaults change no value, not even the sign of a zero.
-  struct Biases {
-    Pack<std::int32_t, 4> raw = {};
-    Quad floats = splat(-0.0F);
-  };
-
-  TILEFOLD_HD Biases biases(Index group, Index column) const {
-    if (bias.data == nullptr) return {};
-    const Quad values = Line(bias, bias.shape.rows == 1 ? 0 : group).plain(column);
-    if (bias.format != Format::int32) return {.floats = values};
-    return {.raw = map(values, [](float bits) { return std::int32_t(bits_of(bits)); })};
+  /// A float, or the bits of an int32. Adding -0 changes no value, not even the sign of a zero.
+  TILEFOLD_HD float bias_of(Index group, Index column) const {
+    if (bias.data == nullptr) return -0.0F;
+    return Line(bias, bias.shape.rows == 1 ? 0 : group).value(column);
   }
 
   /// `sums` are integers or floats. Their scales are applied in the order given.
   template <typename Sum>
   TILEFOLD_HD Quad results(Pack<Sum, 4> sums, float before, const Quad& scales, float after,
-                           const Biases& added) const {
+                           Quad biases) const {
     if constexpr (std::is_integral_v<Sum>) {
-      TILEFOLD_UNROLLED
-      for (int i = 0; i < 4; ++i) sums[i] += added.raw[i];
+      if (bias.format == Format::int32) {
+        TILEFOLD_UNROLLED
+        for (int i = 0; i < 4; ++i) sums[i] += std::int32_t(bits_of(biases[i]));
+        biases = splat(-0.0F);
+      }
       if (out.format == Format::int32) {
         return map(sums, [](Sum sum) {
           return float_of(std::uint32_t(lesser<Sum>(INT32_MAX, greater<Sum>(INT32_MIN, sum))));
         });
       }
     }
+    return scaled(sums, before, scales, after, biases);
+  }
+
+  /// The same where neither the bias nor the output is int32.
+  template <typename Sum>
+  TILEFOLD_HD static Quad scaled(const Pack<Sum, 4>& sums, float before, const Quad& scales,
+                                 float after, const Quad& biases) {
     Quad values;
     TILEFOLD_UNROLLED
-    for (int i = 0; i < 4; ++i) {
-      values[i] = float(sums[i]) * before * scales[i] * after + added.floats[i];
-    }
+    for (int i = 0; i < 4; ++i) values[i] = float(sums[i]) * before * scales[i] * after + biases[i];
     return values;
   }
 };
+
+/// The sums of two planes as one. In int32, the total must fit though its terms need not.
+template <typename Sum>
+TILEFOLD_HD Pack<Sum, 4> join_planes(const Words& low, const Words& high) {
+  Pack<Sum, 4> sums;
+  TILEFOLD_UNROLLED
+  for (int i = 0; i < 4; ++i) {
+    sums[i] = Sum(std::int64_t{std::int32_t(high[i])} * plane_weight + std::int32_t(low[i]));
+  }
+  return sums;
+}
+
+template <typename Sum>
+TILEFOLD_HD Pack<Sum, 4> as_sums(const Words& bits) {
+  return map(bits, [](std::uint32_t word) { return std::bit_cast<Sum>(word); });
+}
 
 struct Product {
   /// The threads that share a tile of sums.
@@ -79,23 +126,28 @@ struct Product {
   Index row_scale_stride = 1;
   bool row_scales_first = false;
   Epilogue epilogue;
+  /// For each row of the output, the row of the activations that it takes. Null means its own.
+  /// Only the narrow kernel can follow it.
+  const std::int32_t* gather = nullptr;
 
-  /// From a tile's sums to the output. `team` has `each`, for the `tile_threads` that hold it.
-  template <typename Sum, typename Team, typename Sums>
-  TILEFOLD_HD void complete(Team& team, RowTile tile, Index first_column, Sums& sums) const {
-    team.each([&](int thread) {
-      if (thread < tile.rows) {
-        const Index index = (tile.first_row + thread) * row_scale_stride;
-        sums.row_scale(thread) = bits_of(row_scales != nullptr ? row_scales[index] : 1);
-      }
-      if (std::is_integral_v<Sum> && w.corrections != nullptr) {
-        correct(thread, tile, first_column, sums);
-      }
-    });
-    team.each([&](int thread) { finish<Sum>(thread, tile, first_column, sums); });
+  /// The row of `a` that gives row `row` of a tile's sums.
+  TILEFOLD_HD Index a_row(RowTile tile, int row) const {
+    return planes == 1 ? source_row(tile, row) : 2 * source_row(tile, row / 2) + row % 2;
   }
 
- private:
+  /// Of row and column `index` of a tile. A kernel asks before it multiplies, to hide the wait.
+  TILEFOLD_HD Factors factors(int index, RowTile tile, Index first_column) const {
+    Factors found;
+    if (row_scales != nullptr && index < tile.rows) {
+      found.row_scale = row_scales[source_row(tile, index) * row_scale_stride];
+    }
+    if (const Index column = first_column + index; column < w.n) {
+      if (column_scales != nullptr) found.column_scale = column_scales[tile.matrix * w.n + column];
+      found.bias = epilogue.bias_of(tile.matrix, column);
+    }
+    return found;
+  }
+
   /// Adds the blocks of MXFP4 weights that lie outside their windows. Each sum has one thread.
   template <typename Sums>
   TILEFOLD_HD void correct(int thread, RowTile tile, Index first_column, Sums& sums) const {
@@ -104,6 +156,7 @@ struct Product {
     const int row = thread % Sums::height;
     const Index begin = first_column + thread / Sums::height * share;
     if (row >= tile.rows * planes || begin >= w.n) return;
+    const Index own_row = a_row(tile, row);
     const Index first_row = tile.matrix * w.n;
     const Index end = w.first_corrections[first_row + lesser(begin + share, w.n)];
     TILEFOLD_ROLLED
@@ -113,98 +166,48 @@ struct Product {
       TILEFOLD_UNROLLED
       for (int i = 0; i < batch; ++i) {
         const Correction& it = corrections[i] = w.corrections[lesser(first + i, end - 1)];
-        parts[i] = dot(a.get<Int8Block>(Index{tile.first_row} * planes + row, it.block),
+        parts[i] = dot(a.get<Int8Block>(own_row, it.block),
                        w.rows().block(Format::mxfp4, it.row, it.block));
       }
       TILEFOLD_UNROLLED
       for (int i = 0; i < batch; ++i) {
-        std::uint32_t& sum = sums.at[row][corrections[i].row - first_row - first_column];
+        std::uint32_t& sum = sums.at(row, int(corrections[i].row - first_row - first_column));
         if (first + i < end)
           sum = (sum << corrections[i].lift) + (parts[i] << corrections[i].shift);
       }
     }
   }
 
-  /// A thread keeps to four columns, and so loads their scales and biases once.
+  /// From a tile's sums to an output of any format and layout. A thread keeps to four columns.
   template <typename Sum, typename Sums>
-  TILEFOLD_HD void finish(int thread, RowTile tile, Index first_column, Sums& sums) const {
+  TILEFOLD_HD void finish(int thread, RowTile tile, Index first_column, const Sums& sums) const {
     constexpr int across = Sums::width / 4;
-    const int within = thread % across * 4;
-    const Index column = first_column + within;
-    const Index count = w.n - column;
-    if (count <= 0) return;
-    const Epilogue::Biases biases = epilogue.biases(tile.matrix, column);
-    Quad scales = splat(1);
-    TILEFOLD_UNROLLED
-    for (int i = 0; i < 4; ++i) {
-      if (column_scales == nullptr || i >= count) continue;
-      scales[i] = column_scales[tile.matrix * w.n + column + i];
-    }
+    const int quad = thread % across;
+    const Index column = first_column + 4 * quad;
+    if (column >= w.n) return;
+    const auto sums_of = [&](int row) {
+      const Words low = sums.quad(row * planes, 4 * quad);
+      if constexpr (std::is_integral_v<Sum>) {
+        return join_planes<std::int64_t>(low,
+                                         planes == 2 ? sums.quad(2 * row + 1, 4 * quad) : Words{});
+      } else {
+        return as_sums<Sum>(low);
+      }
+    };
     TILEFOLD_ROLLED
     for (int row = thread / across; row < tile.rows; row += tile_threads / across) {
-      const float of_row = float_of(sums.row_scale(row));
-      const Words low = sums.quad(row * planes, within);
-      const Words high = planes == 2 ? sums.quad(2 * row + 1, within) : Words{};
-      const Quad results = epilogue.results(join<Sum>(low, high), row_scales_first ? of_row : 1,
-                                            scales, row_scales_first ? 1 : of_row, biases);
-      MutableLine(epilogue.out, tile.first_row + row).put(column, count, results);
+      const float of_row = sums.row_scale(row);
+      const Quad results =
+          epilogue.results(sums_of(row), row_scales_first ? of_row : 1, sums.column_scales(quad),
+                           row_scales_first ? 1 : of_row, sums.biases(quad));
+      MutableLine(epilogue.out, tile.first_row + row).put(column, w.n - column, results);
     }
   }
 
-  template <typename Sum>
-  TILEFOLD_HD static auto join(const Words& low, const Words& high) {
-    if constexpr (std::is_integral_v<Sum>) {
-      Pack<std::int64_t, 4> sums;
-      TILEFOLD_UNROLLED
-      for (int i = 0; i < 4; ++i) {
-        sums[i] = std::int64_t{std::int32_t(high[i])} * plane_weight + std::int32_t(low[i]);
-      }
-      return sums;
-    } else {
-      return map(low, [](std::uint32_t bits) { return float_of(bits); });
-    }
+ private:
+  TILEFOLD_HD Index source_row(RowTile tile, int row) const {
+    return gather != nullptr ? gather[tile.first_row + row] : tile.first_row + row;
   }
 };
-
-/// The kernel for many rows, whose main loop is CUTLASS's. See cuda/hopper/wide_product.cu.
-struct WideProduct {
-  using Sums = SumTile<128, 128>;
-  /// The blocks of a cluster take neighbouring columns, and share the loads of their rows.
-  static constexpr int cluster = 2;
-  /// Of the sliding window, in tiles: about square in bytes for one wave of clusters.
-  static constexpr Index window = 12;
-
-  Product product;
-  /// int8 if `integers`, and otherwise bfloat16: the weights from `first_matrix` on.
-  Rows b;
-  Index first_matrix = 0;
-  bool integers = true;
-
-  struct Place {
-    RowTile tile;
-    Index first_column;
-  };
-
-  TILEFOLD_HD Index cluster_columns() const {
-    return divide_up(product.w.n, cluster * Sums::width);
-  }
-
-  /// Where block `rank` of a cluster works in turn `turn`, of `tile_count * cluster_columns()`.
-  TILEFOLD_HD Place place(Index turn, Index tile_count, int rank) const {
-    const Cell cell = window_order(turn, tile_count, cluster_columns(), window);
-    return {product.tiles[cell.row], (cell.column * cluster + rank) * Sums::width};
-  }
-
-  /// The first rows of `a` and `b` for a tile. What lies past the tile's own rows and columns
-  /// belongs to other groups, or reads as zero, and its sums are dropped.
-  TILEFOLD_HD Index a_row(const Place& at) const {
-    return Index{at.tile.first_row} * product.planes;
-  }
-  TILEFOLD_HD Index b_row(const Place& at) const {
-    return (at.tile.matrix - first_matrix) * product.w.n + at.first_column;
-  }
-};
-
-void launch(const WideProduct& kernel, cuda::Stream stream);
 
 }  // namespace tilefold::detail::gpu

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "cuda/kernels/integers.hpp"
 #include "cuda/kernels/line.hpp"
 #include "tilefold/cuda.hpp"
 
@@ -36,7 +37,7 @@ struct Route {
       });
     }
     const auto share = [&](Index id) {
-      return exp(double{line.plain(id)[0]} - line.plain(chosen[0])[0]);
+      return exp(double{line.value(id)} - line.value(chosen[0]));
     };
     block.each([&](int thread) {
       const Index count = options.normalize ? options.top_k : logits.shape.columns;
@@ -70,7 +71,7 @@ struct Route {
     const auto best = [&](int thread) {
       std::uint64_t own = 0;
       for (Index id = thread; id < logits.shape.columns; id += threads) {
-        const std::uint64_t candidate = rank(line.plain(id)[0], id);
+        const std::uint64_t candidate = rank(line.value(id), id);
         if (candidate < last) own = greater(own, candidate);
       }
       return own;
@@ -83,6 +84,9 @@ struct Route {
     });
   }
 };
+
+/// -1 and the number of experts both mean that a slot is empty.
+TILEFOLD_HD bool is_bad_id(Index id, Index experts) { return id < -1 || id > experts; }
 
 /// Gives each slot a row among those of its expert. Their order there is arbitrary, and cannot
 /// show, since a row's result does not depend on the other rows.
@@ -152,7 +156,7 @@ struct SortSlots {
     bool bad = false;
     for (Index slot = thread; slot < slots; slot += threads) {
       if (is_expert(ids[slot])) take_ticket(ends + ids[slot]);
-      bad |= ids[slot] < -1 || ids[slot] > experts;
+      bad |= is_bad_id(ids[slot], experts);
     }
     return bad ? 1 : 0;
   }
@@ -164,7 +168,8 @@ struct CombineSlots {
   static constexpr Index width = 4 * threads;
   using Shared = NoSharedMemory;
 
-  View results;
+  /// float32.
+  Rows results;
   const std::int32_t* rows;
   const float* weights;
   Index top_k;
@@ -175,20 +180,38 @@ struct CombineSlots {
 
   template <typename Block>
   TILEFOLD_HD void operator()(Block& block, Shared&) const {
-    const Index token = block.index / pieces();
     block.each([&](int thread) {
-      const Index column = block.index % pieces() * width + 4 * thread;
-      const Index count = out.shape.columns - column;
-      if (count <= 0) return;
-      Quad sum{};
-      for (Index slot = token * top_k; slot < (token + 1) * top_k; ++slot) {
-        if (rows[slot] < 0) continue;
-        const Quad result = Line(results, rows[slot]).read<float, 4>(column, count);
-        TILEFOLD_UNROLLED
-        for (int i = 0; i < 4; ++i) sum[i] += weights[slot] * result[i];
-      }
-      MutableLine(out, token).put(column, count, sum);
+      combine(block.index / pieces(), block.index % pieces() * width + 4 * thread);
     });
+  }
+
+  /// Four columns of one token.
+  TILEFOLD_HD void combine(Index token, Index column) const {
+    constexpr int batch = 4;  // whose loads are in flight together
+    const Index count = out.shape.columns - column;
+    if (count <= 0) return;
+    const Index end = (token + 1) * top_k;
+    Quad sum{};
+    TILEFOLD_ROLLED
+    for (Index first = token * top_k; first < end; first += batch) {
+      std::int32_t its_rows[batch];
+      float shares[batch];
+      Quad terms[batch];
+      TILEFOLD_UNROLLED
+      for (int j = 0; j < batch; ++j) {
+        its_rows[j] = first + j < end ? rows[first + j] : -1;
+        shares[j] = weights[lesser(first + j, end - 1)];
+      }
+      TILEFOLD_UNROLLED
+      for (int j = 0; j < batch; ++j) {
+        terms[j] = its_rows[j] >= 0 ? results.get<Quad>(its_rows[j], column / 4) : Quad{};
+      }
+      TILEFOLD_UNROLLED
+      for (int i = 0; i < 4 * batch; ++i) {
+        if (its_rows[i / 4] >= 0) sum[i % 4] += shares[i / 4] * terms[i / 4][i % 4];
+      }
+    }
+    MutableLine(out, token).put(column, count, sum);
   }
 };
 

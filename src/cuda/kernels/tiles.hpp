@@ -21,6 +21,13 @@ struct Tiles {
   const RowTile* list = nullptr;
   const Index* listed = nullptr;
 
+  /// For `groups` groups, before their list is made. Each that has rows starts a tile with one of
+  /// them, and fills tiles with the rest.
+  static Tiles of_groups(Index rows, Index height, Index groups) {
+    const Index starts = std::min(groups, rows);
+    return {rows, height, starts == 0 ? 0 : starts + (rows - starts) / height};
+  }
+
   TILEFOLD_HD Index count() const { return list != nullptr ? *listed : max_count; }
 
   TILEFOLD_HD RowTile operator[](Index index) const {
