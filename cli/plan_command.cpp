@@ -15,7 +15,7 @@ namespace {
 constexpr Index largest_side = Index{1} << 24;
 
 std::string engine_name(const CpuPlan& plan) {
-  constexpr std::array names = {"int8", "mxfp4", "bfloat16", "float32"};
+  constexpr std::array names = {"int8", "mxfp4", "bfloat16", "float32", "scaled"};
   return names.at(static_cast<std::size_t>(plan.path.engine));
 }
 

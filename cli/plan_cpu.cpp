@@ -19,8 +19,9 @@ PackedWeights weights_without_data(const PlanRequest& request) {
   if (gated != Gated::none && request.n % 2 != 0) {
     fail(op, ": a gated activation needs an even N, not ", request.n);
   }
+  check_layout({op, "weights", true}, View(request.weights, shape, nullptr));
   auto weights = std::make_shared<Weights>(request.weights, shape, 0, gated, Tuning{});
-  weights->has_corrections = request.weights == Format::mxfp4;
+  weights->has_corrections = weights->format == Format::mxfp4;
   return PackedWeights(std::move(weights));
 }
 
@@ -58,7 +59,7 @@ CpuPlan plan_for_cpu(const PlanRequest& request) {
 
   const Context context;
   Team team(op, context);
-  const Operation operation(team, {a}, request.m, w.internals(), out, request.options);
+  const Operation operation(team, {a}, request.m, w, out, request.options);
   Job job =
       team.in_workspace([&](Arena& arena) { return Job(arena, team, operation, request.experts); });
   for (Index expert = 0; expert < request.experts; ++expert) {
@@ -69,11 +70,11 @@ CpuPlan plan_for_cpu(const PlanRequest& request) {
 
   CpuPlan plan;
   plan.path = operation.path;
-  plan.hardware = team.hardware(plan.path.engine);
+  plan.hardware = team.hardware(operation.kernel.shape);
   plan.blocking = operation.blocking;
   plan.grid = *std::ranges::max_element(outline.grids, {}, &Grid::rows);
-  plan.expands = !plan.hardware.tile.reads_packed(request.weights,
-                                                  divide_up(plan.grid.rows, plan.grid.strips()));
+  plan.expands =
+      !plan.hardware.tile.reads_packed(plan.path.w, divide_up(plan.grid.rows, plan.grid.strips()));
   plan.has_row_pass = operation.has_row_pass();
   plan.workers = outline.workers;
   plan.workspace = workspace_size(a, w, out, request.options);

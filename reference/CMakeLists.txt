@@ -6,6 +6,7 @@ add_library(tilefold_reference STATIC
   elements.cpp
   expected.cpp
   experts.cpp
+  ggml.cpp
   matmul.cpp
   quantize.cpp
   sums.cpp

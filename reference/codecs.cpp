@@ -6,6 +6,8 @@
 #include <cmath>
 #include <limits>
 
+#include "reference/storage.hpp"
+
 namespace tilefold::reference {
 namespace {
 
@@ -86,7 +88,7 @@ std::uint32_t encode(Format format, double value) {
   if (format == Format::int32) return encode_integer<std::int32_t>(value);
   const FloatType type = type_of(format);
   const std::uint32_t sign = std::signbit(value) ? type.sign_bit() : 0;
-  return sign | encode_magnitude(type, std::abs(value), is_mx(format));
+  return sign | encode_magnitude(type, std::abs(value), has_mx_scales(format));
 }
 
 double decode_scale(std::uint8_t byte) {

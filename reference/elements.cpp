@@ -15,12 +15,12 @@ std::int64_t row_offset(const Shape& shape, const Strides& strides, std::int64_t
 std::int64_t data_offset(const View& view, std::int64_t row, std::int64_t column) {
   const std::int64_t element = view.format == Format::mxfp4 ? column / 2 : column;
   return (row_offset(view.shape, view.strides, row) + element * view.strides.column) *
-         element_size(view.format);
+         element_bytes(view.format);
 }
 
 std::int64_t scale_offset(const View& view, std::int64_t row, std::int64_t index) {
   return (row_offset(view.shape, view.scale_strides, row) + index * view.scale_strides.column) *
-         scale_size(view.format);
+         scale_bytes(view.format);
 }
 
 template <typename Word>
@@ -42,9 +42,16 @@ void store(void* base, std::int64_t offset, std::int64_t size, std::uint32_t cod
 
 }  // namespace
 
+GgmlWeight ggml_weight_at(const View& view, std::int64_t row, std::int64_t column) {
+  const GgmlType& type = ggml_type(view.format);
+  const std::int64_t offset = data_offset(view, row, column / type.block_values * type.block_bytes);
+  return type.weight(static_cast<const std::uint8_t*>(view.data) + offset,
+                     static_cast<int>(column % type.block_values));
+}
+
 std::uint32_t code_at(const View& view, std::int64_t row, std::int64_t column) {
   const std::uint32_t code =
-      load(view.data, data_offset(view, row, column), element_size(view.format));
+      load(view.data, data_offset(view, row, column), element_bytes(view.format));
   return view.format == Format::mxfp4 ? (code >> (column % 2 * 4)) & 0xF : code;
 }
 
@@ -54,30 +61,34 @@ void set_code(const MutableView& view, std::int64_t row, std::int64_t column, st
     code = column % 2 == 1 ? code << 4 | code_at(view, row, column - 1)
                            : code | (last ? 0 : code_at(view, row, column + 1) << 4);
   }
-  store(view.data, data_offset(view, row, column), element_size(view.format), code);
+  store(view.data, data_offset(view, row, column), element_bytes(view.format), code);
 }
 
 std::uint32_t scale_code_at(const View& view, std::int64_t row, std::int64_t index) {
-  return load(view.scales, scale_offset(view, row, index), scale_size(view.format));
+  return load(view.scales, scale_offset(view, row, index), scale_bytes(view.format));
 }
 
 void set_scale_code(const MutableView& view, std::int64_t row, std::int64_t index,
                     std::uint32_t code) {
-  store(view.scales, scale_offset(view, row, index), scale_size(view.format), code);
+  store(view.scales, scale_offset(view, row, index), scale_bytes(view.format), code);
 }
 
 double scale_at(const View& view, std::int64_t row, std::int64_t index) {
   const std::uint32_t code = scale_code_at(view, row, index);
-  return is_mx(view.format) ? decode_scale(code) : decode(Format::float32, code);
+  return has_mx_scales(view.format) ? decode_scale(code) : decode(Format::float32, code);
 }
 
 double scale_of_column(const View& view, std::int64_t row, std::int64_t column) {
-  if (!is_quantized(view.format)) return 1;
+  if (!has_scales(view.format)) return 1;
   const std::int64_t span = scale_span(view);
   return scale_at(view, row, span == 0 ? 0 : column / span);
 }
 
 double value_at(const View& view, std::int64_t row, std::int64_t column) {
+  if (family_of(view.format) == Family::ggml) {
+    const auto [element, scale, minimum] = ggml_weight_at(view, row, column);
+    return minimum ? static_cast<float>(element * scale + *minimum) : element * scale;
+  }
   return decode(view.format, code_at(view, row, column)) * scale_of_column(view, row, column);
 }
 
@@ -94,9 +105,13 @@ std::vector<double> elements_of_row(const View& view, std::int64_t row) {
 }
 
 void copy(const View& from, const MutableView& to) {
-  const std::int64_t scales = scales_per_row(from.format, from.shape.columns, from.group);
+  const std::int64_t scales = scale_count(from);
+  std::int64_t codes = from.shape.columns;
+  if (family_of(from.format) == Family::ggml) {
+    codes = codes / ggml_type(from.format).block_values * ggml_type(from.format).block_bytes;
+  }
   for (std::int64_t row = 0; row < row_count(from.shape); ++row) {
-    for (std::int64_t k = 0; k < from.shape.columns; ++k) {
+    for (std::int64_t k = 0; k < codes; ++k) {
       set_code(to, row, k, code_at(from, row, k));
     }
     for (std::int64_t i = 0; i < scales; ++i) {

@@ -5,18 +5,16 @@
 #include <cstdint>
 #include <vector>
 
-#include "tilefold/tensor.hpp"
+#include "reference/ggml.hpp"
+#include "reference/storage.hpp"
 
 namespace tilefold::reference {
 
 /// The rows of all the matrices together.
 inline std::int64_t row_count(const Shape& shape) { return shape.matrices * shape.rows; }
 
-/// The values that share a scale, or 0 if a row has one scale or none.
-inline std::int64_t scale_span(const View& view) {
-  if (is_mx(view.format)) return mx_block;
-  return view.format == Format::int8 ? view.group : 0;
-}
+/// A weight of one of ggml's types, which the functions for codes and scales below do not take.
+GgmlWeight ggml_weight_at(const View& view, std::int64_t row, std::int64_t column);
 
 /// The bits of an element.
 std::uint32_t code_at(const View& view, std::int64_t row, std::int64_t column);
@@ -33,7 +31,7 @@ double scale_at(const View& view, std::int64_t row, std::int64_t index);
 /// The scale that applies to a column: 1 in a plain format.
 double scale_of_column(const View& view, std::int64_t row, std::int64_t column);
 
-/// An element times its scale, exactly.
+/// An element times its scale, exactly. A weight with a minimum is rounded to float32.
 double value_at(const View& view, std::int64_t row, std::int64_t column);
 
 /// Stores the nearest element, and ignores any scale.

@@ -34,7 +34,7 @@ double quantization_error(Format format, double value, double scale) {
 bool allows(const Estimate& want, const View& got, std::int64_t row, std::int64_t column) {
   if (std::isinf(want.tolerance)) return true;
   const double value = value_at(got, row, column);
-  if (is_quantized(got.format)) {
+  if (has_scales(got.format)) {
     const double reach = std::abs(want.value) + want.tolerance;
     const double error = quantization_error(got.format, reach, scale_of_column(got, row, column));
     return std::isfinite(want.value) ? std::abs(value - want.value) <= want.tolerance + error
@@ -47,7 +47,7 @@ bool allows(const Estimate& want, const View& got, std::int64_t row, std::int64_
 
 // Whether a quantized result shares its NaN scale with a value that may be Inf or NaN.
 bool spoiled(const Expected& expected, const View& got, std::int64_t row, std::int64_t column) {
-  if (!is_quantized(got.format) || !std::isnan(scale_of_column(got, row, column))) return false;
+  if (!has_scales(got.format) || !std::isnan(scale_of_column(got, row, column))) return false;
   const std::int64_t span = scale_span(got) == 0 ? got.shape.columns : scale_span(got);
   const std::int64_t first = column / span * span;
   const Estimate* begin = &expected.at(row, first);
@@ -95,7 +95,7 @@ Tensor Expected::values() const {
 
 std::optional<std::string> mismatch(const Expected& expected, const View& got, ScaleRule rule) {
   if (!same_size(expected.shape, got.shape)) return "the shapes differ";
-  if (is_quantized(got.format) && expected.exact()) {
+  if (has_scales(got.format) && expected.exact()) {
     return mismatch(
         reference::quantize(expected.values(), got.format, got.group, {.scale_rule = rule}), got);
   }
@@ -112,7 +112,7 @@ std::optional<std::string> mismatch(const View& expected, const View& got) {
   if (!same_size(expected.shape, got.shape)) return "the shapes differ";
   if (expected.format != got.format || expected.group != got.group) return "the formats differ";
   for (std::int64_t row = 0; row < row_count(got.shape); ++row) {
-    for (std::int64_t i = 0; i < scales_per_row(got.format, got.shape.columns, got.group); ++i) {
+    for (std::int64_t i = 0; i < scale_count(got); ++i) {
       const double want = scale_at(expected, row, i);
       const double have = scale_at(got, row, i);
       if (!same(want, have)) return describe("scale", row, i, {want}, have);

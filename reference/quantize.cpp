@@ -75,14 +75,14 @@ void store_mx(std::span<const float> x, const MutableView& out, const Place& pla
 }
 
 void store_row(std::span<const float> x, const MutableView& out, std::int64_t row, ScaleRule rule) {
-  if (!is_quantized(out.format)) {
+  if (!has_scales(out.format)) {
     for (std::int64_t k = 0; k < std::ssize(x); ++k) set_element(out, row, k, x[k]);
     return;
   }
   const std::int64_t span = scale_span(out) == 0 ? std::ssize(x) : scale_span(out);
-  for (std::int64_t i = 0; i < scales_per_row(out.format, std::ssize(x), out.group); ++i) {
+  for (std::int64_t i = 0; i < scale_count(out); ++i) {
     const Place place{row, i * span, i};
-    if (is_mx(out.format)) {
+    if (has_mx_scales(out.format)) {
       store_mx(piece(x, i * span, span), out, place, rule);
     } else {
       store_int8(piece(x, i * span, span), out, place);

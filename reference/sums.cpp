@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 
 #include "reference/elements.hpp"
 #include "reference/quantize.hpp"
@@ -10,7 +11,11 @@
 namespace tilefold::reference {
 namespace {
 
-bool is_integral(Format format) { return format == Format::int8 || format == Format::mxfp4; }
+bool is_ggml(Format format) { return family_of(format) == Family::ggml; }
+
+bool is_integral(Format format) {
+  return format == Format::int8 || format == Format::mxfp4 || is_ggml(format);
+}
 
 bool is_wide(Format format) { return format == Format::float16 || format == Format::float32; }
 
@@ -66,6 +71,39 @@ Product int8_groups(const Row& a, const Row& w, const Slice& slice) {
   return {total, total};
 }
 
+Product ggml_steps(const Row& a, const Row& w, const Slice& slice) {
+  float total = 0;
+  for_each_piece(a, w, slice, [&](const Slice& piece) {
+    total = std::fma(float(dot(a, w, piece)), float(w.scale(piece.begin)), total);
+    if (w.minimums.empty()) return;
+    const double sum =
+        std::accumulate(a.elements.begin() + piece.begin, a.elements.begin() + piece.end, 0.0);
+    total = std::fma(float(sum), float(w.minimums[piece.begin / w.span]), total);
+  });
+  return with_row_scales({total}, a, w);
+}
+
+Row as_float32(const Row& row) {
+  Row result;
+  for (std::int64_t k = 0; k < std::ssize(row.elements); ++k)
+    result.elements.push_back(row.value(k));
+  return result;
+}
+
+Row read_ggml_row(const View& view, std::int64_t row) {
+  Row result{view.format, {}, ggml_type(view.format).step, {}};
+  if (view.format == Format::q8_0) result.format = Format::int8;
+  if (view.format == Format::ggml_mxfp4) result.format = Format::mxfp4;
+  for (std::int64_t k = 0; k < view.shape.columns; ++k) {
+    const GgmlWeight weight = ggml_weight_at(view, row, k);
+    result.elements.push_back(weight.element);
+    if (k % result.span != 0) continue;
+    result.scales.push_back(weight.scale);
+    if (weight.minimum) result.minimums.push_back(*weight.minimum);
+  }
+  return result;
+}
+
 double float64_sum(const Row& a, const Row& w, const Slice& slice) {
   double total = 0;
   for_each_piece(a, w, slice, [&](const Slice& piece) {
@@ -111,12 +149,13 @@ Estimate float_sum(const Row& a, const Row& w, const Slice& slice) {
 }  // namespace
 
 Row read_row(const View& view, std::int64_t row) {
+  if (is_ggml(view.format)) return read_ggml_row(view, row);
   Row result{view.format, elements_of_row(view, row), scale_span(view), {}};
   if (result.span == 0) {
     result.row_scale = scale_of_column(view, row, 0);
     return result;
   }
-  for (std::int64_t i = 0; i < scales_per_row(view.format, view.shape.columns, view.group); ++i) {
+  for (std::int64_t i = 0; i < scale_count(view); ++i) {
     result.scales.push_back(scale_at(view, row, i));
   }
   return result;
@@ -124,7 +163,7 @@ Row read_row(const View& view, std::int64_t row) {
 
 Row read_activations(const View& a, std::int64_t row, Format weights, InputFormat input_format,
                      ScaleRule rule) {
-  if (is_quantized(a.format)) return read_row(a, row);
+  if (has_scales(a.format)) return read_row(a, row);
   const std::vector<double> elements = elements_of_row(a, row);
   const std::vector<float> x(elements.begin(), elements.end());
   if (input_format == InputFormat::precise && is_integral(weights)) {
@@ -139,10 +178,14 @@ Row read_activations(const View& a, std::int64_t row, Format weights, InputForma
 
 Product multiply(const Row& a, const Row& w, const Slice& slice, double integer_bias) {
   if (slice.begin == slice.end) return {{integer_bias}, {integer_bias}};
+  if (is_ggml(w.format)) {
+    const bool on_integers = a.format == Format::int8 && !has_groups(a);
+    return on_integers ? ggml_steps(a, w, slice) : multiply(a, as_float32(w), slice);
+  }
   if (!is_integral(a.format) || !is_integral(w.format)) {
     return with_row_scales(float_sum(a, w, slice), a, w);
   }
-  if (is_mx(a.format) || is_mx(w.format)) {
+  if (has_mx_scales(a.format) || has_mx_scales(w.format)) {
     return with_row_scales({static_cast<float>(float64_sum(a, w, slice))}, a, w);
   }
   if (has_groups(a) || has_groups(w)) return int8_groups(a, w, slice);

@@ -17,14 +17,18 @@ struct Row {
   std::int64_t span = 0;       ///< The values in a group or MX block, or 0 if there are none.
   std::vector<double> scales;  ///< One per group or block.
   double row_scale = 1;
+  std::vector<double> minimums = {};  ///< One per scale, or none.
 
   /// The group or block scale of a column.
   double scale(std::int64_t column) const { return span == 0 ? 1 : scales[column / span]; }
   /// What a column stands for.
-  double value(std::int64_t column) const { return elements[column] * scale(column) * row_scale; }
+  double value(std::int64_t column) const {
+    const double scaled = elements[column] * scale(column) * row_scale;
+    return minimums.empty() ? scaled : static_cast<float>(scaled + minimums[column / span]);
+  }
 };
 
-/// A row as it is stored.
+/// A row as it is stored. Q8_0 is int8 in groups, and ggml's MXFP4 is mxfp4.
 Row read_row(const View& view, std::int64_t row);
 
 /// A row of activations as it meets weights of the format `weights`.

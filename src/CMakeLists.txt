@@ -1,14 +1,22 @@
 add_library(tilefold
-  cpu/block/block.cpp
-  cpu/block/source.cpp
-  cpu/block/staged_rows.cpp
   cpu/epilogue.cpp
   cpu/experts.cpp
   cpu/job.cpp
+  cpu/kernel/float_kernel.cpp
+  cpu/kernel/int8_kernel.cpp
+  cpu/kernel/kernel.cpp
+  cpu/kernel/mx_kernel.cpp
+  cpu/kernel/scaled_kernel.cpp
+  cpu/kernel/segment_walk.cpp
+  cpu/kernel/staged_rows.cpp
   cpu/kernels.cpp
+  cpu/operation.cpp
   cpu/row_codec.cpp
+  cpu/source.cpp
   cpu/team.cpp
   cpu/tile/portable/portable.cpp
+  cpu/tile/portable/portable_scaled.cpp
+  formats/block_packer.cpp
   formats/mx_row.cpp
   formats/packer.cpp
   formats/weights.cpp
@@ -34,11 +42,14 @@ add_library(tilefold
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(tilefold PRIVATE
     cpu/tile/avx2/avx2.cpp
+    cpu/tile/avx2/avx2_scaled.cpp
     cpu/tile/avx2/avx2_vnni.cpp
+    cpu/tile/avx2/avx2_vnni_scaled.cpp
     cpu/tile/avx512/avx512.cpp
-    cpu/tile/avx512/avx512_bf16.cpp)
+    cpu/tile/avx512/avx512_bf16.cpp
+    cpu/tile/avx512/avx512_scaled.cpp)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
-  target_sources(tilefold PRIVATE cpu/tile/neon/neon.cpp)
+  target_sources(tilefold PRIVATE cpu/tile/neon/neon.cpp cpu/tile/neon/neon_scaled.cpp)
 endif()
 tilefold_in_batches(tilefold)
 # Each instruction set compiles the same headers for itself. The tiles say themselves what to

@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "tilefold/runtime.hpp"
 #include "tilefold/tensor.hpp"
@@ -36,21 +37,30 @@ class PackedWeights {
  public:
   explicit PackedWeights(std::shared_ptr<const detail::Weights> weights);
 
+  /// The `packs_to` of what was packed. These two describe the gate of joined weights.
   Format format() const;
+  std::int64_t group() const;
   /// `[N, K]` or `[E, N, K]`.
   const Shape& shape() const;
-  std::int64_t group() const;
   Gated gated() const;
   std::size_t size_bytes() const;
+  /// The gate and the up that `join` was given, or else just these weights.
+  std::vector<PackedWeights> parts() const;
 
   /// For the library's own use.
   const detail::Weights& internals() const { return *weights_; }
+  const detail::Weights* up_internals() const { return up_.get(); }
 
  private:
+  friend PackedWeights join(const PackedWeights& gate, const PackedWeights& up);
+
   std::shared_ptr<const detail::Weights> weights_;
+  std::shared_ptr<const detail::Weights> up_;
+  Shape shape_;
 };
 
-/// Packs `[N, K]` weights, or `[E, N, K]` for groups, of any strides and any format but int32.
+/// Packs `[N, K]` weights, or `[E, N, K]` for groups, of any strides and any format but int32. Rows
+/// of ggml's types must be whole blocks, with a column stride of 1.
 PackedWeights pack(const View& weights, const PackOptions& options = {},
                    const Context& context = {});
 
@@ -59,5 +69,10 @@ PackedWeights pack(const View& weights, const PackOptions& options = {},
 /// `[N, K]` weights that stay valid until the next call. All have one format, shape and group.
 PackedWeights pack(std::int64_t count, const std::function<View(std::int64_t)>& matrix,
                    const PackOptions& options = {}, const Context& context = {});
+
+/// Makes a gate and an up of one shape, packed apart with Gated::none, act as weights of twice
+/// their N with Gated::halves. It copies nothing. Their formats may differ among int8, mxfp4 and
+/// ggml's.
+PackedWeights join(const PackedWeights& gate, const PackedWeights& up);
 
 }  // namespace tilefold

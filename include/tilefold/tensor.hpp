@@ -10,61 +10,9 @@
 #include <type_traits>
 #include <vector>
 
+#include "tilefold/format.hpp"
+
 namespace tilefold {
-
-/// How values are stored.
-///
-/// | Format  | `data`                                        | `scales`                          |
-/// |---------|-----------------------------------------------|-----------------------------------|
-/// | plain   | one element per value                         | none                              |
-/// | int8    | one int8 per value                            | float32, per row or per `group`   |
-/// | mxfp4   | two values per byte, the even one in bits 0-3 | one E8M0 byte per 32 values       |
-/// | mxfp8_* | one byte per value                            | one E8M0 byte per 32 values       |
-enum class Format : std::uint8_t {
-  float32,
-  bfloat16,
-  float16,
-  int32,
-  int8,
-  mxfp4,
-  mxfp8_e4m3,
-  mxfp8_e5m2,
-};
-
-/// The number of consecutive values that share a scale in the MX formats.
-inline constexpr std::int64_t mx_block = 32;
-
-constexpr bool is_float(Format format) { return format <= Format::float16; }
-constexpr bool is_quantized(Format format) { return format >= Format::int8; }
-constexpr bool is_mx(Format format) { return format >= Format::mxfp4; }
-
-/// Bytes per element of `data`. An mxfp4 element is the byte that holds two values.
-constexpr std::int64_t element_size(Format format) {
-  if (is_quantized(format)) return 1;
-  return format == Format::bfloat16 || format == Format::float16 ? 2 : 4;
-}
-
-/// Bytes per element of `scales`.
-constexpr std::int64_t scale_size(Format format) {
-  if (!is_quantized(format)) return 0;
-  return is_mx(format) ? 1 : 4;
-}
-
-/// Elements of `data` in a row of `columns` values.
-constexpr std::int64_t elements_per_row(Format format, std::int64_t columns) {
-  return format == Format::mxfp4 ? columns / 2 + columns % 2 : columns;
-}
-
-/// Elements of `scales` in a row of `columns` values.
-constexpr std::int64_t scales_per_row(Format format, std::int64_t columns, std::int64_t group = 0) {
-  if (!is_quantized(format)) return 0;
-  const std::int64_t span = is_mx(format) ? mx_block : group;
-  return span <= 0 ? 1 : columns / span + (columns % span != 0 ? 1 : 0);
-}
-
-std::string_view to_string(Format format);
-/// The format spelled as its enumerator. Throws Error, listing the names, for any other text.
-Format parse_format(std::string_view name);
 
 /// `[columns]`, `[rows, columns]` or `[matrices, rows, columns]`, counted in values.
 /// Dimensions that the rank leaves out are 1.
@@ -150,7 +98,7 @@ struct BasicView {
     return result;
   }
 
-  /// `count` columns, starting at `first`: a multiple of the group or MX block, if there is one.
+  /// `count` columns, starting at `first`: a multiple of the group or block, if there is one.
   BasicView columns(std::int64_t first, std::int64_t count) const {
     const std::int64_t scale =
         is_mx(format) || group > 0 ? scales_per_row(format, first, group) : 0;

@@ -38,7 +38,9 @@ Epilogue::Epilogue(Arena& arena, const Team& team, const Operation& op)
       codec_(arena, kernels_, is_quantized(op.out.format) ? op.out.shape.columns : 0,
              op.out.format),
       values_(arena.take<float>(max_tile_rows * panel_width + max_lanes)),
-      bias_(arena.take<Word>(panel_width)) {}
+      bias_(arena.take<Word>(panel_width)),
+      gates_(arena.take<float>(
+          op.up == nullptr ? 0 : (op.blocking.block_rows + max_tile_rows) * panel_width)) {}
 
 void Epilogue::begin_part(const Part& part, const WaitingRows& waiting) {
   part_ = part;
@@ -46,8 +48,11 @@ void Epilogue::begin_part(const Part& part, const WaitingRows& waiting) {
   waiting_ = waiting;
 }
 
-void Epilogue::begin_panel(Index panel) {
+void Epilogue::begin_panel(Index panel, bool up, Index first_row) {
   columns_ = op_.w->order.columns(panel);
+  if (up) columns_ = columns_.shifted(op_.w->shape.rows);
+  up_ = up;
+  first_row_ = first_row;
   if (!options_.bias && out_.format != Format::int32) return;
   std::fill_n(bias_, panel_width, 0);
   if (!options_.bias) return;
@@ -63,9 +68,32 @@ void Epilogue::apply(Range rows, const ScaleJob& sums) {
   if (out_.format == Format::int32)
     return store_raw_sums(rows, static_cast<const std::int32_t*>(sums.sums));
   scale_and_add_bias(rows, sums);
-  if (!op_.deferred) return activate_and_store(rows, columns_);
-  for_each_run(columns_,
-               [&](Range columns, Index offset) { store(rows, columns, values_ + offset, true); });
+  if (op_.deferred) {
+    for_each_run(columns_, [&](Range columns, Index offset) {
+      store(rows, columns, values_ + offset, true);
+    });
+  } else if (op_.up != nullptr && is_gated(options_.activation.kind)) {
+    meet_gate(rows);
+  } else {
+    activate_and_store(rows, columns_);
+  }
+}
+
+/// Makes of a panel of the gate and one of the up the two that Gated::halves would have had.
+void Epilogue::meet_gate(Range rows) {
+  float* const gates = gates_ + (rows.begin - first_row_) * panel_width;
+  float* const ups = gates_ + op_.blocking.block_rows * panel_width;
+  std::copy_n(values_, rows.size() * panel_width, up_ ? ups : gates);
+  if (!up_) return;
+  const PanelColumns columns = columns_.shifted(-op_.w->shape.rows);
+  for (const auto& [run, offset] : {std::pair(columns.low, Index{0}), {columns.high, half_panel}}) {
+    if (run.empty()) continue;
+    for (Index i = 0; i < rows.size() * panel_width; i += panel_width) {
+      std::memcpy(values_ + i, gates + i + offset, half_panel * sizeof(float));
+      std::memcpy(values_ + i + half_panel, ups + i + offset, half_panel * sizeof(float));
+    }
+    activate_and_store(rows, {run, {}});
+  }
 }
 
 void Epilogue::store_raw_sums(Range rows, const std::int32_t* sums) {
@@ -107,7 +135,7 @@ void Epilogue::scale_and_add_bias(Range rows, ScaleJob sums) {
 
 void Epilogue::activate_and_store(Range rows, PanelColumns columns) {
   if (is_gated(options_.activation.kind)) {
-    if (op_.w->gated == Gated::interleaved) {
+    if (op_.gated == Gated::interleaved) {
       kernels_.epilogue.separate(values_, rows.size());
       columns.low = {columns.low.begin / 2, std::max(columns.low.end, columns.high.end) / 2};
     }
@@ -166,8 +194,8 @@ void Epilogue::run_steps(Stage stage, Range rows, const PanelColumns& columns) {
 
 /// Results overwrite the waiting rows from the left, and never overtake what is still to be read.
 void Epilogue::resume_deferred(Range rows) {
-  const ColumnOrder order = {
-      op_.size.n, is_gated(options_.activation.kind) && op_.w->gated != Gated::interleaved};
+  const ColumnOrder order = {op_.size.n,
+                             is_gated(options_.activation.kind) && op_.gated != Gated::interleaved};
   std::fill_n(values_, rows.size() * panel_width, 0.0F);
   for (Index panel = 0; panel < order.panels(); ++panel) {
     const PanelColumns columns = order.columns(panel);

@@ -22,7 +22,9 @@ class Epilogue {
 
   /// `waiting` is used if the operation has a row pass.
   void begin_part(const Part& part, const WaitingRows& waiting);
-  void begin_panel(Index panel);
+  /// Of joined weights, a panel of the gate comes first and then the same one of `up`, for the same
+  /// block of rows from `first_row` on.
+  void begin_panel(Index panel, bool up, Index first_row);
   void apply(Range rows, const ScaleJob& sums);
 
   /// Finishes rows whose panels have all been applied.
@@ -31,6 +33,7 @@ class Epilogue {
  private:
   void store_raw_sums(Range rows, const std::int32_t* sums);
   void scale_and_add_bias(Range rows, ScaleJob sums);
+  void meet_gate(Range rows);
   void activate_and_store(Range rows, PanelColumns columns);
   void add_residual(Range rows, Range columns, float* values);
   void store(Range rows, Range columns, const float* values, bool waits) const;
@@ -45,10 +48,15 @@ class Epilogue {
   float* values_;
   /// Float32 or int32 in the order of the panel.
   Word* bias_;
+  /// If gate and up are joined for a gated activation: a block of rows of the gate's panel, which
+  /// wait for the up's, and room for a tile of those.
+  float* gates_;
   Part part_;
   MutableView out_;
   WaitingRows waiting_;
   PanelColumns columns_;
+  bool up_ = false;
+  Index first_row_ = 0;
 };
 
 }  // namespace tilefold::detail

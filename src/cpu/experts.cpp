@@ -50,12 +50,10 @@ ExpertRows::ExpertRows(Arena& arena, const Team& team, const Experts& layer, con
       down_options_(options_of(layer.options(), layer.options().down_bias, {})),
       hidden_(take_floats(arena, rows, layer.intermediate_size(), team.tuning())),
       results_(results ? *results : take_floats(arena, rows, layer.hidden_size(), team.tuning())),
-      gate_up_(arena, team,
-               Operation(team, x, rows, layer.gate_up().internals(), hidden_, gate_up_options_),
+      gate_up_(arena, team, Operation(team, x, rows, layer.gate_up(), hidden_, gate_up_options_),
                layer.expert_count()),
       down_(arena, team,
-            Operation(team, {hidden_, x.scale_rule}, rows, layer.down().internals(), results_,
-                      down_options_),
+            Operation(team, {hidden_, x.scale_rule}, rows, layer.down(), results_, down_options_),
             layer.expert_count()) {}
 
 void ExpertRows::run(std::span<const Index> ends, Index first_row) {

@@ -3,7 +3,6 @@
 #include <memory>
 #include <optional>
 
-#include "cpu/block/block.hpp"
 #include "cpu/epilogue.hpp"
 
 namespace tilefold::detail {
@@ -14,7 +13,7 @@ class Job::Worker {
   Worker(const Job& job, Index index) : job_(job), index_(index) {}
 
   static Index scratch(const Team& team, const Operation& op) {
-    return scratch_size<Block>(team, op) + scratch_size<Epilogue>(team, op);
+    return scratch_size<Tools>(team, op);
   }
 
   void multiply(const Work& work) {
@@ -24,26 +23,60 @@ class Job::Worker {
     const bool whole = job_.grids_[work.grid].whole_strips;
     const Operation& op = begin(part, whole ? rows.begin : shared);
     const Range columns = {work.panels.begin * panel_width,
-                           std::min(work.panels.end * panel_width, op.size.n)};
-    job_.team_.traced("multiply", index_, part.group, rows, columns, [&] {
-      block_->stage(rows, part.k);
+                           std::min(work.panels.end * panel_width, op.w->shape.rows)};
+    Epilogue& epilogue = tools_->epilogue;
+    Route route;
+    const auto multiply_panel = [&](MatmulKernel& kernel, const Weights& w, Index panel, bool up) {
+      epilogue.begin_panel(panel, up, rows.begin);
+      const bool stepwise = route.stepwise;
+      route = kernel.multiply(w, part.w_matrix, panel, [&](Range tile, const ScaleJob& sums) {
+        epilogue.apply(tile, sums);
+      });
+      route.stepwise |= stepwise;
+    };
+    const auto multiply_all = [&] {
+      stage(rows, part.k);
       for (Index panel = work.panels.begin; panel < work.panels.end; ++panel) {
-        epilogue_->begin_panel(panel);
-        block_->multiply(part.w_matrix, panel, [this](Range tile, const ScaleJob& sums) {
-          epilogue_->apply(tile, sums);
-        });
+        multiply_panel(*tools_->kernel, *op.w, panel, false);
+        if (op.up != nullptr) multiply_panel(*tools_->up_kernel, *op.up, panel, true);
       }
-      if (whole) epilogue_->row_pass(rows);
-    });
+      if (whole) epilogue.row_pass(rows);
+    };
+    job_.team_.traced("multiply", index_, part.group, rows, columns, multiply_all, route);
   }
 
   void finish(const Part& part, Range rows) {
     begin(part, shared);
-    epilogue_->row_pass(rows);
+    tools_->epilogue.row_pass(rows);
   }
 
  private:
   static constexpr Index shared = -1;
+
+  struct Tools {
+    Tools(Arena& arena, const Team& team, const Operation& op)
+        : up_op(op.up_apart(team)),
+          kernel(op.kernel.make(arena, team, op)),
+          up_kernel(up_op ? up_op->kernel.make(arena, team, *up_op) : kernel),
+          epilogue(arena, team, op) {}
+
+    std::optional<Operation> up_op;
+    MatmulKernel* kernel;
+    MatmulKernel* up_kernel;
+    Epilogue epilogue;
+    /// What the kernels have staged.
+    Range rows;
+    Range k;
+  };
+
+  /// Keeps what is staged if it is the same, unless the tuning says otherwise.
+  void stage(Range rows, Range k) {
+    if (job_.team_.tuning().resident_a && rows == tools_->rows && k == tools_->k) return;
+    tools_->kernel->stage(rows, k);
+    if (tools_->up_op) tools_->up_kernel->stage(rows, k);
+    tools_->rows = rows;
+    tools_->k = k;
+  }
 
   /// Results wait among all the rows, or from `first_row` on in this worker's own few.
   const Operation& begin(const Part& part, Index first_row) {
@@ -51,8 +84,7 @@ class Job::Worker {
     const Operation& op = entry.op;
     if (current_ != &op) {
       Arena arena = job_.memory_.of(index_);
-      block_.emplace(arena, job_.team_, op);
-      epilogue_.emplace(arena, job_.team_, op);
+      tools_.emplace(arena, job_.team_, op);
       current_ = &op;
     }
     WaitingRows waiting = {entry.waiting, WaitingRows::stride_for(op, job_.team_.tuning()),
@@ -62,15 +94,14 @@ class Job::Worker {
       waiting.values += index_ * op.blocking.block_rows * waiting.stride;
       waiting.first_row = first_row;
     }
-    epilogue_->begin_part(part, waiting);
+    tools_->epilogue.begin_part(part, waiting);
     return op;
   }
 
   const Job& job_;
   Index index_;
   const Operation* current_ = nullptr;
-  std::optional<Block> block_;
-  std::optional<Epilogue> epilogue_;
+  std::optional<Tools> tools_;
 };
 
 Job::Job(Arena& arena, const Team& team, Index count, FunctionRef<Operation(Index)> describe,
@@ -116,10 +147,7 @@ Job::Outline Job::plan() {
   for (Index index = 0; index < part_count_; ++index) {
     const Part& part = parts_[index];
     Entry& entry = entries_[part.operation];
-    MatmulSize size = entry.op.size;
-    size.k = part.k.size();
-    const Grid& grid = grids_[index] =
-        plan_grid(size, part.rows.size(), entry.op.blocking, team_.hardware(entry.op.path.engine));
+    const Grid& grid = grids_[index] = entry.op.grid(team_, part.rows.size(), part.k.size());
     entry.strips += grid.strips();
   }
   const std::span<const Grid> grids(grids_, part_count_);
@@ -152,7 +180,7 @@ void Job::encode(Entry& entry, Index workers) {
   const Index bytes = EncodedRow::bytes(op.path, op.size.k);
   team_.run_rows("encode", rows, conversion_cycles(op.size.k), [&](Index worker, Range share) {
     Arena arena = memory_.of(worker);
-    RowReader reader(arena, team_.kernels(), op.path, op.size.k, op.w->mostly_folded);
+    RowReader reader(arena, team_.kernels(), op.path, op.size.k, op.mostly_folded);
     for (Index row = share.begin; row < share.end; ++row) {
       reader.encode(op.a, row, {entry.encoded + row * bytes, op.path, op.size.k});
     }

@@ -1,7 +1,7 @@
-// The kernel layer: runs operations by their plans, in up to three parallel phases.
+// Runs operations by their plans, in up to three parallel phases.
 //
 //   encode     converts rows of A once, if several workers or experts would each convert them
-//   multiply   hands the schedule's tiles to a Block, and its sums to an Epilogue
+//   multiply   hands the schedule's tiles to a MatmulKernel, and its sums to an Epilogue
 //   finish     the row pass, for rows whose columns several workers shared
 #pragma once
 

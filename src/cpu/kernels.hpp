@@ -7,32 +7,14 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/tile_basics.hpp"
 #include "formats/precise.hpp"
-#include "formats/weights.hpp"
 #include "plan/hardware.hpp"
 #include "plan/path.hpp"
 #include "tilefold/epilogue.hpp"
 #include "tilefold/quantize.hpp"
 
 namespace tilefold::detail {
-
-inline constexpr Index max_tile_rows = 12;
-/// Vector code may read, and on scratch rows also write, this many elements past the end.
-inline constexpr Index max_lanes = 16;
-
-/// Memory to fetch in the background while a function works.
-struct Fetch {
-  /// An integer, because it may lie outside any object.
-  std::uintptr_t from = 0;
-  /// Bytes to fetch for every 32 values of K.
-  Index rate = 0;
-
-  static Fetch of(const void* memory, Index rate) {
-    return {reinterpret_cast<std::uintptr_t>(memory), rate};
-  }
-  Fetch after(Index blocks) const { return {from + blocks * rate, rate}; }
-  Fetch shared_by(Index calls) const { return {from, divide_up(rate, calls)}; }
-};
 
 /// Some blocks of a panel.
 struct Piece {
@@ -53,9 +35,6 @@ struct TileJob {
   const std::int32_t* start;
   Fetch fetch;
 };
-
-/// The words in a block of 8-bit digits.
-inline constexpr Index digit_words = mx_block / sizeof(Word);
 
 /// Higher digits of four neighbouring activations, of which the tile could not take at least one.
 struct WideWord {
@@ -167,9 +146,12 @@ struct EpilogueKernels {
                 Index stride);
 };
 
+struct ScaledTable;
+
 struct Kernels {
-  /// Indexed by Engine.
+  /// Indexed by Engine, up to the scaled one.
   std::array<EngineKernels, 4> engines;
+  const ScaledTable* scaled;
   SumKernels sum;
   StageKernels stage;
   RowKernels row;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/access.hpp"
+#include "formats/block_packer.hpp"
 
 namespace tilefold::detail {
 namespace {
@@ -64,9 +65,11 @@ FloatRow RowCodec::read(const View& view, Index row) {
 }
 
 float* RowCodec::dequantize(const View& view, Index row) {
-  if (is_mx(view.format)) {
+  if (const Format format = traits(view.format).packs_to; is_mx(format)) {
     mx_.load(view, row);
-    kernels_.row.load_mx(view.format, mx_.codes(), mx_.scales(), mx_.blocks(), floats_);
+    kernels_.row.load_mx(format, mx_.codes(), mx_.scales(), mx_.blocks(), floats_);
+  } else if (is_blocks(view.format)) {
+    decode_blocks(view, row, floats_);
   } else {
     load_floats(kernels_, view, row, floats_);
   }

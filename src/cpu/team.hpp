@@ -10,6 +10,13 @@
 
 namespace tilefold::detail {
 
+/// How a panel was multiplied, as a TraceEvent reports it.
+struct Route {
+  const char* kernel = "";
+  bool expanded = false;
+  bool stepwise = false;
+};
+
 class Team {
  public:
   /// Checks the context, which must outlive the Team. `op` names the operator in errors.
@@ -22,9 +29,7 @@ class Team {
   const Kernels& kernels() const { return *kernels_; }
   const Tuning& tuning() const { return context_.tuning; }
   Index workers() const { return workers_; }
-  Hardware hardware(Engine engine) const {
-    return {kernels()[engine].shape, host_caches(), workers_};
-  }
+  Hardware hardware(const TileShape& tile) const { return {tile, host_caches(), workers_}; }
 
   /// Calls `lay_out(arena)` twice, to count and then to carve, and returns its second result. The
   /// memory is the context's or the calling thread's, and lasts as long as the Team.
@@ -49,15 +54,16 @@ class Team {
   void run_rows(const char* phase, Index rows, double cycles,
                 FunctionRef<void(Index worker, Range rows)> task) const;
 
-  /// Calls `work`, and reports it if the context asks for a trace.
+  /// Calls `work`, and reports it if the context asks for a trace. `route` is read afterwards.
   template <typename Work>
   void traced(const char* phase, Index worker, Index group, Range rows, Range columns,
-              const Work& work) const {
+              const Work& work, const Route& route = {}) const {
     if (!context_.trace) return work();
     const auto begin = std::chrono::steady_clock::now();
     work();
     context_.trace({phase, int(worker), group, rows.begin, rows.size(), columns.begin,
-                    columns.size(), begin, std::chrono::steady_clock::now()});
+                    columns.size(), begin, std::chrono::steady_clock::now(), route.kernel,
+                    route.expanded, route.stepwise});
   }
 
  private:

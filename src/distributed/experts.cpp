@@ -58,7 +58,7 @@ class SpreadCall {
     }
     std::erase_if(private_, [this](Index expert) { return arrivals_.own_rows(expert) == 0; });
     const Index bytes = Index(layer.gate_up().size_bytes() + layer.down().size_bytes());
-    const Hardware hardware = team_.hardware(Engine::int8);
+    const Hardware hardware = team_.hardware({});
     reading_time_ = std::chrono::duration<double>(
         double(bytes) / double(std::max<Index>(layer.expert_count(), 1)) /
         (hardware.bandwidth_per_worker() * double(hardware.workers) * cycles_per_second));

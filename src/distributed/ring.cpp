@@ -30,11 +30,13 @@ Ring::Ring(const char* op, const Communicator& communicator, const distributed::
     slots_ = divide_up(some_rows, chunk_rows_);
   } else {
     const Path path(a.format, a.group, options.input_format, w.format(), w.group());
+    const Team team(op, context);
+    const Format stored = w.internals().stored;
     const Index ranks = communicator.size();
     const Index row_bytes = element_bytes(moved) / some_rows / ranks * (ranks - 1);
-    chunk_rows_ = plan_chunk_rows({rows_, w.shape().rows, w.shape().columns, w.format()},
-                                  Team(op, context).hardware(path.engine), ranks,
-                                  double(row_bytes) * communicator.seconds_per_byte);
+    chunk_rows_ = plan_chunk_rows({rows_, w.shape().rows, w.shape().columns, stored},
+                                  team.hardware(choose_kernel(team.kernels(), path, stored).shape),
+                                  ranks, double(row_bytes) * communicator.seconds_per_byte);
     slots_ = some_rows;  // another rank's plan may have more chunks
   }
   slots_ = std::min({slots_, pipeline.depth, deepest_ring});
@@ -100,7 +102,7 @@ void ChunkMultiplier::run(const Source& a, const MutableView& out, Index first_r
 void ChunkMultiplier::multiply(const Source& a, const MutableView& out, Range rows,
                                const Context& context) {
   Team team(op_, context);
-  const Operation operation(team, a, out.shape.rows, w_.internals(), out, options_);
+  const Operation operation(team, a, out.shape.rows, w_, out, options_);
   Job job = team.in_workspace([&](Arena& arena) { return Job(arena, team, operation, 1); });
   job.add({.rows = rows, .k = {0, w_.shape().columns}});
   job.run();

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "cpu/block/source.hpp"
+#include "cpu/source.hpp"
 #include "distributed/exchange.hpp"
 #include "tilefold/distributed.hpp"
 

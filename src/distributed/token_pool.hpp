@@ -2,7 +2,7 @@
 // is converted once, by its own rank. A token is one record, with its scales.
 #pragma once
 
-#include "cpu/block/source.hpp"
+#include "cpu/source.hpp"
 #include "cpu/team.hpp"
 #include "tilefold/experts.hpp"
 

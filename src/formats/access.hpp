@@ -23,16 +23,16 @@ void write(void* address, const T& value) {
 
 template <typename Void>
 auto* element_address(const BasicView<Void>& view, Index row, Index element = 0) {
-  using Bytes = typename BasicView<Void>::template Pointer<std::byte>;
+  using Address = typename BasicView<Void>::template Pointer<std::byte>;
   const Index offset = row * view.strides.row + element * view.strides.column;
-  return static_cast<Bytes>(view.data) + offset * element_size(view.format);
+  return static_cast<Address>(view.data) + offset * element_size(view.format);
 }
 
 template <typename Void>
 auto* scale_address(const BasicView<Void>& view, Index row, Index index = 0) {
-  using Bytes = typename BasicView<Void>::template Pointer<std::byte>;
+  using Address = typename BasicView<Void>::template Pointer<std::byte>;
   const Index offset = row * view.scale_strides.row + index * view.scale_strides.column;
-  return static_cast<Bytes>(view.scales) + offset * scale_size(view.format);
+  return static_cast<Address>(view.scales) + offset * scale_size(view.format);
 }
 
 /// Copies `count` items of `size` bytes, which is 1, 2 or 4. The strides count items.

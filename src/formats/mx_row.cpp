@@ -1,6 +1,7 @@
 #include "formats/mx_row.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "formats/access.hpp"
 #include "formats/codec.hpp"
@@ -13,7 +14,26 @@ MxRow::MxRow(Arena& arena, Format format, Index columns)
       codes_(arena.take<std::uint8_t>(blocks_ * block_bytes())),
       scales_(arena.take<std::uint8_t>(round_up(blocks_, cache_line))) {}
 
+/// A block is a scale byte, and then 16 bytes of which byte j holds the values j and j + 16.
+void MxRow::load_ggml(const View& view, Index row) {
+  // From eight bytes with a code in the low nibble of each, to four bytes with two.
+  const auto gather = [](std::uint64_t bytes) {
+    bytes &= 0x0f0f0f0f0f0f0f0fU;
+    bytes = (bytes | bytes >> 4) & 0x00ff00ff00ff00ffU;
+    bytes = (bytes | bytes >> 8) & 0x0000ffff0000ffffU;
+    return static_cast<std::uint32_t>(bytes | bytes >> 16);
+  };
+  for (Index block = 0; block < blocks_; ++block) {
+    const std::byte* from = element_address(view, row, block * (1 + mx_block / 2));
+    const auto [first, second] = read<std::array<std::uint64_t, 2>>(from + 1);
+    scales_[block] = read<std::uint8_t>(from);
+    write(codes_ + block * mx_block / 2,
+          std::array{gather(first), gather(second), gather(first >> 4), gather(second >> 4)});
+  }
+}
+
 void MxRow::load(const View& view, Index row) {
+  if (view.format == Format::ggml_mxfp4) return load_ggml(view, row);
   const Index columns = view.shape.columns;
   const Index used = elements_per_row(format_, columns);
   copy_elements(view, row, codes_);

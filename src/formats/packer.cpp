@@ -110,14 +110,12 @@ void Packer::carve(Arena& arena) {
 }
 
 void Packer::pack(const View& source, Index matrix, Index panel) {
-  const Index index = matrix * weights_.order.panels() + panel;
-  PanelNotes& notes = weights_.notes[index];
-  float* scales = weights_.scales.data() + index * weights_.scale_count;
+  PanelNotes& notes = weights_.notes[weights_.index(matrix, panel)];
+  auto* scales = reinterpret_cast<float*>(weights_.side_bytes(matrix, panel));
+  std::fill_n(scales, weights_.layout.side_bytes / Index{sizeof(float)}, 0.0F);
   const PanelColumns columns = weights_.order.columns(panel);
   for (Index column = 0; column < panel_width; ++column) {
-    const Range rows = column < half_panel ? columns.low : columns.high;
-    const Index row = rows.begin + column % half_panel;
-    load(source, row < rows.end ? row : -1, column, scales);
+    load(source, columns.row_of(column), column, scales);
     if (is_extreme(column)) notes.extreme_columns |= 1U << column;
   }
   notes.folded = fold_ && fold(notes, scales);
@@ -129,13 +127,14 @@ void Packer::load(const View& source, Index row, Index column, float* scales) {
   if (row < 0) {
     std::fill_n(words_[column], words_per_column_, 0);
     std::fill_n(mx_[column].scales(), mx_[column].blocks(), 0);
-  } else if (is_mx(source.format)) {
+  } else if (is_mx(weights_.format)) {
     mx_[column].load(source, row);
   } else {
     const Index whole_words = source.shape.columns / values_per_word(source.format);
     std::fill(words_[column] + whole_words, words_[column] + words_per_column_, 0);
     copy_elements(source, row, words_[column]);
-    for (Index group = 0; group < weights_.scale_count / panel_width; ++group) {
+    const Index groups = scales_per_row(source.format, source.shape.columns, source.group);
+    for (Index group = 0; group < groups; ++group) {
       scales[group * panel_width + column] = read<float>(scale_address(source, row, group));
     }
   }

@@ -7,9 +7,19 @@
 namespace tilefold::detail {
 namespace {
 
-Index scales_per_panel(Format format, Index k, Index group) {
-  if (format == Format::int8) return panel_width * scales_per_row(format, k, group);
-  return format == Format::mxfp4 ? panel_width : 0;
+Index side_bytes_per_column(Format stored, Index k, Index group) {
+  if (is_scaled_blocks(stored)) {
+    const BlockLayout layout = block_layout(stored);
+    const Index blocks = k / mx_block;
+    return blocks * layout.record_bytes() + divide_up(blocks, span_blocks) * layout.header_bytes();
+  }
+  if (stored == Format::int8) return scales_per_row(stored, k, group) * Index{sizeof(float)};
+  return stored == Format::mxfp4 ? sizeof(float) : 0;
+}
+
+Index group_of(Format stored, Index group) {
+  if (traits(stored).packs_to != Format::int8) return 0;
+  return is_blocks(stored) ? traits(stored).block_values : group;
 }
 
 /// Value `index` of a word, without its scale.
@@ -34,14 +44,20 @@ double block_scale(const Panel& panel, Index column, Index block) {
   if (!is_mx(panel.layout->format)) return 1;
   const std::uint8_t byte = panel.scale_bytes(block)[column];
   if (!panel.notes->folded) return decode_scale(byte);
-  return double{panel.scales[column]} * (2 << (byte >> 4));
+  return double{panel.scales()[column]} * (2 << (byte >> 4));
 }
 
 }  // namespace
 
-PanelLayout::PanelLayout(Format its_format, Index k, Index panels, const Tuning& tuning)
-    : format(its_format), block_bytes(words_per_block(format) / strands * word_row_bytes) {
+PanelLayout::PanelLayout(Format its_stored, Index k, Index its_group, Index panels,
+                         const Tuning& tuning)
+    : stored(its_stored),
+      format(traits(stored).packs_to),
+      group(its_group > 0 && its_group < k ? its_group : k + 1),
+      side_bytes(side_bytes_per_column(stored, k, its_group) * panel_width),
+      block_bytes(words_per_block(stored) / strands * word_row_bytes) {
   const Index blocks = divide_up(k, mx_block);
+  side_rate = divide_up(side_bytes, std::max<Index>(blocks, 1));
   panel_bytes = blocks * block_bytes;
   if (is_mx(format)) {
     scale_gap = tuning.merged_scale_loads ? cache_line : 0;
@@ -52,17 +68,17 @@ PanelLayout::PanelLayout(Format its_format, Index k, Index panels, const Tuning&
   strand_bytes = panels * panel_bytes;
 }
 
-Weights::Weights(Format its_format, const Shape& its_shape, Index its_group, Gated its_gated,
+Weights::Weights(Format its_stored, const Shape& its_shape, Index its_group, Gated its_gated,
                  const Tuning& tuning)
-    : format(its_format),
+    : stored(is_scaled_blocks(its_stored) ? its_stored : traits(its_stored).packs_to),
+      format(traits(stored).packs_to),
       shape(its_shape),
-      group(its_group),
+      group(group_of(stored, its_group)),
       gated(its_gated),
       order{shape.rows, gated == Gated::halves},
-      layout(format, shape.columns, order.panels(), tuning),
-      scale_count(scales_per_panel(format, shape.columns, group)),
-      storage(shape.matrices * strands * layout.strand_bytes),
-      scales(shape.matrices * order.panels() * scale_count),
+      layout(stored, shape.columns, group, order.panels(), tuning),
+      storage(shape.matrices *
+              (strands * layout.strand_bytes + order.panels() * layout.side_bytes)),
       notes(shape.matrices * order.panels()) {}
 
 void Weights::summarize() {
@@ -73,7 +89,7 @@ void Weights::summarize() {
 }
 
 std::size_t Weights::size_bytes() const {
-  std::size_t total = storage.size() + scales.size() * sizeof(float);
+  std::size_t total = storage.size();
   for (const PanelNotes& panel : notes) {
     total += sizeof panel + panel.corrections.capacity() * sizeof(Correction);
   }
@@ -90,7 +106,7 @@ void unpack_column(const Panel& panel, Index column, Index k, double* values) {
   }
   for (const Correction& correction : panel.notes->corrections) {
     if (correction.column == column && correction.k < k) {
-      values[correction.k] = correction.value * double{panel.scales[column]};
+      values[correction.k] = correction.value * double{panel.scales()[column]};
     }
   }
 }

@@ -6,11 +6,13 @@
 //
 //   int8       four values, each plus 128, because the instruction wants one unsigned operand
 //   mxfp4      eight values: the first four in the low nibbles, the others in the high nibbles
+//   blocks     as int8 or as mxfp4, by the width of their codes: see blocks/block.hpp
 //   the rest   the values as they are
 //
 // The word rows are dealt in turn to four strands, each of which runs through all the panels of a
 // matrix. A core that reads four distant streams gets about a third more bandwidth than from one.
-// In the MX formats, every eight blocks follow a cache line of scale bytes in each strand.
+// In the MX formats, every eight blocks follow a cache line of scale bytes in each strand. What
+// else a panel needs, such as the scales of int8, is its side data, which is a fifth stream.
 //
 // An MXFP4 panel is folded if it can be (see mx_row.hpp). Its scale bytes then hold a shift of 0 to
 // 3 in bits 4 and 5, so that shift and nibble together index one table of 64 int8 values. The few
@@ -23,6 +25,7 @@
 #include <span>
 #include <vector>
 
+#include "formats/blocks/all.hpp"
 #include "support/arithmetic.hpp"
 #include "support/pages.hpp"
 #include "tilefold/pack.hpp"
@@ -39,7 +42,9 @@ inline constexpr int weight_offset = 128;
 inline constexpr int max_table_shift = 3;
 
 constexpr Index values_per_word(Format format) {
-  return format == Format::mxfp4 ? 8 : 4 / element_size(format);
+  if (is_scaled_blocks(format)) return mx_block / block_layout(format).strand_words();
+  const FormatTraits its = traits(traits(format).packs_to);
+  return 4 * its.block_values / its.element_size;
 }
 
 /// In every format, K is padded with zeros to whole blocks of 32, and the kernels move by blocks.
@@ -64,7 +69,14 @@ struct PanelNotes {
 
 /// Where things are, in bytes from the start of a panel in the first strand.
 struct PanelLayout {
+  /// What the weights were packed from, and what they count as.
+  Format stored = Format::int8;
   Format format = Format::int8;
+  /// The values that share a scale of int8, which may be more than K.
+  Index group = 0;
+  /// A panel's side data, and about how much of it goes with each block.
+  Index side_bytes = 0;
+  Index side_rate = 0;
   Index strand_bytes = 0;
   /// These are within one strand.
   Index panel_bytes = 0;
@@ -74,7 +86,7 @@ struct PanelLayout {
   Index scale_stride = 0;
 
   PanelLayout() = default;
-  PanelLayout(Format its_format, Index k, Index panels, const Tuning& tuning);
+  PanelLayout(Format its_stored, Index k, Index its_group, Index panels, const Tuning& tuning);
 
   Index block_offset(Index block) const {
     return block * block_bytes + ((block >> 3) + 1) * scale_gap;
@@ -95,9 +107,10 @@ struct Panel {
   const PanelLayout* layout;
   const std::byte* bytes;
   const PanelNotes* notes;
-  /// `[groups][32]`: the scales of int8, or the units of folded MXFP4.
-  const float* scales;
+  const std::byte* side;
 
+  /// `[groups][32]`: the scales of int8, or the units of folded MXFP4.
+  const float* scales() const { return reinterpret_cast<const float*>(side); }
   const Word* words(Index block, Index row) const {
     return reinterpret_cast<const Word*>(bytes + layout->block_offset(block) +
                                          layout->row_offset(row));
@@ -122,6 +135,17 @@ struct PanelColumns {
   Range high;
 
   bool is_contiguous() const { return high.empty() || high.begin == low.begin + half_panel; }
+
+  PanelColumns shifted(Index by) const {
+    return {{low.begin + by, low.end + by}, {high.begin + by, high.end + by}};
+  }
+
+  /// The row that fills a column of the panel, or -1 if that is padding.
+  Index row_of(Index column) const {
+    const Range rows = column < half_panel ? low : high;
+    const Index row = rows.begin + column % half_panel;
+    return row < rows.end ? row : -1;
+  }
 };
 
 /// The order of N columns in panels. Under Gated::halves, a panel holds 16 columns of the gate
@@ -150,37 +174,46 @@ struct ColumnOrder {
 };
 
 struct Weights {
-  /// Allocates. `pack_panel` fills in the panels, and `summarize` follows.
-  Weights(Format its_format, const Shape& its_shape, Index its_group, Gated its_gated,
+  /// Allocates. A packer fills in the panels, and `summarize` follows.
+  Weights(Format its_stored, const Shape& its_shape, Index its_group, Gated its_gated,
           const Tuning& tuning);
 
   void summarize();
   std::size_t size_bytes() const;
 
-  std::byte* panel_bytes(Index matrix, Index index) const {
-    return storage.data() + matrix * strands * layout.strand_bytes + index * layout.panel_bytes;
+  /// Counts through the panels of all the matrices.
+  Index index(Index matrix, Index panel) const { return matrix * order.panels() + panel; }
+
+  std::byte* panel_bytes(Index matrix, Index panel) const {
+    return storage.data() + matrix * strands * layout.strand_bytes + panel * layout.panel_bytes;
+  }
+  std::byte* side_bytes(Index matrix, Index panel) const {
+    return storage.data() + shape.matrices * strands * layout.strand_bytes +
+           index(matrix, panel) * layout.side_bytes;
   }
 
-  Panel panel(Index matrix, Index index) const {
-    const Index i = matrix * order.panels() + index;
-    return {&layout, panel_bytes(matrix, index), &notes[i], scales.data() + i * scale_count};
+  Panel panel(Index matrix, Index number) const {
+    return {&layout, panel_bytes(matrix, number), &notes[index(matrix, number)],
+            side_bytes(matrix, number)};
   }
 
+  /// What they were packed from, and what they count as. ggml's MXFP4 is stored as any other.
+  Format stored;
   Format format;
   Shape shape;
   Index group;
   Gated gated;
   ColumnOrder order;
   PanelLayout layout;
-  Index scale_count;  ///< Floats in `scales` for each panel.
+  /// The strands of each matrix, and then all the side data.
   Pages storage;
-  std::vector<float> scales;
   std::vector<PanelNotes> notes;
   bool mostly_folded = true;
   bool has_corrections = false;
 };
 
-/// The exact values of one column of a panel, from 0 to `k`, without the scales of int8.
+/// The exact values of one column of a panel, from 0 to `k`, without the scales of int8. The
+/// format has no BlockLayout, unless it counts as int8.
 void unpack_column(const Panel& panel, Index column, Index k, double* values);
 
 }  // namespace tilefold::detail

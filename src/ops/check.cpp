@@ -97,6 +97,21 @@ std::array<Footprint, 2> footprints(const View& view) {
             view.scale_strides, scale_size(format)}}};
 }
 
+void check_blocks(Argument argument, const View& view) {
+  const FormatTraits its = traits(view.format);
+  if (!argument.is_weights) {
+    argument.refuse(" cannot be ", view.format, ", which only pack and dequantize read");
+  }
+  if (view.shape.columns % its.block_values != 0) {
+    argument.refuse(": a row of ", view.shape.columns, " values is not whole blocks of ",
+                    view.format, ", which hold ", its.block_values);
+  }
+  if (view.strides.column != 1) {
+    argument.refuse(": blocks of ", view.format, " need a column stride of 1, not ",
+                    view.strides.column);
+  }
+}
+
 }  // namespace
 
 void check_shape(Argument argument, const Shape& shape) {
@@ -119,6 +134,7 @@ void check_layout(Argument argument, const View& view) {
   if (to_string(view.format) == "invalid")
     argument.refuse(" has the unknown format ", int(view.format));
   check_shape(argument, view.shape);
+  if (is_blocks(view.format)) check_blocks(argument, view);
   if (view.group < 0 || view.group > max_extent)
     argument.refuse(" has the group size ", view.group);
   if (view.format != Format::int8 && view.group != 0 &&

@@ -17,6 +17,8 @@ inline constexpr Index max_extent = Index{1} << 48;
 struct Argument {
   const char* op;
   const char* name;
+  /// Whether it may be of a format that is only for weights.
+  bool is_weights = false;
 
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {

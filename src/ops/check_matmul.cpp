@@ -4,6 +4,8 @@
 #include <cmath>
 #include <iomanip>
 
+#include "formats/weights.hpp"
+
 namespace tilefold::detail {
 namespace {
 
@@ -16,17 +18,17 @@ void check_nesting(const char* op, const Path& path) {
   }
 }
 
-void check_raw_sums(Argument argument, const Path& path) {
-  if (path.has_raw_sums()) return;
+void check_raw_sums(Argument argument, bool has_raw_sums) {
+  if (has_raw_sums) return;
   argument.refuse(
       " is int32, which needs int8 or per_token activations and int8 weights, both without groups");
 }
 
-void check_bias(const char* op, const View& bias, const Path& path, Index groups, Index n) {
+void check_bias(const char* op, const View& bias, bool has_raw_sums, Index groups, Index n) {
   const Argument argument = {op, "bias"};
   check_layout(argument, bias);
   if (bias.format == Format::int32) {
-    check_raw_sums(argument, path);
+    check_raw_sums(argument, has_raw_sums);
   } else {
     check_floats(argument, bias);
   }
@@ -62,6 +64,12 @@ const char* name_of(Groups::Kind kind) {
 
 }  // namespace
 
+WeightsInfo::WeightsInfo(const PackedWeights& w) : shape(w.shape()) {
+  const Weights& gate = w.internals();
+  const Weights& up = w.up_internals() == nullptr ? gate : *w.up_internals();
+  parts = {{{gate.format, gate.group}, {up.format, up.group}}};
+}
+
 void check_activation(const char* op, const Activation& activation) {
   check_enum({op, "activation"}, activation.kind);
   if (activation.kind != ActivationKind::swiglu_clamped &&
@@ -78,7 +86,7 @@ void check_activation(const char* op, const Activation& activation) {
 }
 
 void check_packable(const char* op, const View& weights, Gated gated) {
-  const Argument argument = {op, "weights"};
+  const Argument argument = {op, "weights", true};
   const Shape& shape = weights.shape;
   check_input(argument, weights);
   check_enum({op, "gated"}, gated);
@@ -137,16 +145,20 @@ void check_matmul_shapes(const char* op, const View& a, const WeightsInfo& w, co
                                                        : Shape{a.shape.rows, columns};
   check_same_shape({op, "out"}, out.shape, expected);
 
-  const Path path(a.format, a.group, options.input_format, w.format, w.group);
-  check_nesting(op, path);
-  if (options.bias) check_bias(op, *options.bias, path, groups, n);
+  bool has_raw_sums = true;
+  for (const WeightsInfo::Part& part : w.parts) {
+    const Path path(a.format, a.group, options.input_format, part.format, part.group);
+    check_nesting(op, path);
+    has_raw_sums = has_raw_sums && path.has_raw_sums();
+  }
+  if (options.bias) check_bias(op, *options.bias, has_raw_sums, groups, n);
   if (options.residual) {
     check_layout({op, "residual"}, *options.residual);
     check_floats({op, "residual"}, *options.residual);
     check_same_shape({op, "residual"}, options.residual->shape, expected);
   }
   if (out.format != Format::int32) return;
-  check_raw_sums({op, "out"}, path);
+  check_raw_sums({op, "out"}, has_raw_sums);
   if ((options.bias && options.bias->format != Format::int32) || options.residual ||
       options.activation.kind != ActivationKind::none || !options.steps.empty()) {
     fail(op, ": out is int32, which takes no float bias, activation, residual or steps");

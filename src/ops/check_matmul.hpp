@@ -2,6 +2,8 @@
 // back end.
 #pragma once
 
+#include <array>
+
 #include "ops/check.hpp"
 #include "plan/path.hpp"
 #include "support/function_ref.hpp"
@@ -10,12 +12,19 @@ namespace tilefold::detail {
 
 /// What a check needs to know of packed weights.
 struct WeightsInfo {
-  Format format;
-  Shape shape;
-  Index group;
+  struct Part {
+    Format format;
+    Index group;
+  };
 
+  Shape shape;
+  /// The gate and the up of joined weights. Other weights are here twice.
+  std::array<Part, 2> parts;
+
+  WeightsInfo(const PackedWeights& w);
   template <typename Packed>
-  WeightsInfo(const Packed& w) : format(w.format()), shape(w.shape()), group(w.group()) {}
+  WeightsInfo(const Packed& w)
+      : shape(w.shape()), parts{{{w.format(), w.group()}, {w.format(), w.group()}}} {}
 };
 
 enum class Grouping : std::uint8_t { none, along_m, along_k };

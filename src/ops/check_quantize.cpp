@@ -31,7 +31,7 @@ void check_quantize(const View& x, const View& out, const QuantizeOptions& optio
 
 void check_dequantize(const View& q, const View& out) {
   check_floats({"dequantize", "out"}, out);
-  check_conversion({"dequantize", "q"}, q, out);
+  check_conversion({"dequantize", "q", true}, q, out);
 }
 
 }  // namespace tilefold::detail

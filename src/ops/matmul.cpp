@@ -10,7 +10,7 @@ using namespace detail;
 
 Operation describe(const Team& team, const View& a, const PackedWeights& w, const MutableView& out,
                    const MatmulOptions& options) {
-  return {team, {a, options.scale_rule}, a.shape.rows, w.internals(), out, options};
+  return {team, {a, options.scale_rule}, a.shape.rows, w, out, options};
 }
 
 Part whole(Index operation, const View& a) {

@@ -8,8 +8,11 @@
 namespace tilefold {
 namespace {
 
-constexpr std::array format_names = {"float32", "bfloat16", "float16",    "int32",
-                                     "int8",    "mxfp4",    "mxfp8_e4m3", "mxfp8_e5m2"};
+constexpr auto format_names = [] {
+  std::array<const char*, formats().size()> names{};
+  for (const Format format : formats()) names[std::size_t(format)] = traits(format).name;
+  return names;
+}();
 constexpr std::array isa_names = {"portable", "avx2", "avx2_vnni", "avx512", "avx512_bf16", "neon"};
 constexpr std::array scale_rule_names = {"floor", "ceil", "rceil", "even"};
 constexpr std::array gated_names = {"none", "halves", "interleaved"};

@@ -1,4 +1,5 @@
 #include "cpu/team.hpp"
+#include "formats/block_packer.hpp"
 #include "formats/packer.hpp"
 #include "ops/check_matmul.hpp"
 #include "plan/planner.hpp"
@@ -12,8 +13,7 @@ constexpr const char* pack_op = "pack";
 
 std::shared_ptr<Weights> allocate(const View& like, const Shape& shape, const PackOptions& options,
                                   const Team& team) {
-  const Index group = like.format == Format::int8 ? like.group : 0;
-  return std::make_shared<Weights>(like.format, shape, group, options.gated, team.tuning());
+  return std::make_shared<Weights>(like.format, shape, like.group, options.gated, team.tuning());
 }
 
 /// Each worker packs a run of each matrix's panels, as it will multiply them when the workers share
@@ -22,10 +22,15 @@ void pack_matrices(const Team& team, const View& source, Index first_matrix, Wei
   const double cycles =
       double(source.shape.matrices) * conversion_cycles(panel_width * source.shape.columns / 2);
   team.run_rows(pack_op, weights.order.panels(), cycles, [&](Index, Range panels) {
-    Packer packer(weights, team.tuning());
+    std::optional<Packer> packer;
+    if (!is_scaled_blocks(weights.stored)) packer.emplace(weights, team.tuning());
     for (Index matrix = 0; matrix < source.shape.matrices; ++matrix) {
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
-        packer.pack(source.matrix(matrix), first_matrix + matrix, panel);
+        if (packer) {
+          packer->pack(source.matrix(matrix), first_matrix + matrix, panel);
+        } else {
+          pack_blocks(source.matrix(matrix), first_matrix + matrix, panel, weights);
+        }
       }
     }
   });
@@ -39,13 +44,37 @@ PackedWeights seal(std::shared_ptr<Weights> weights) {
 }  // namespace
 
 PackedWeights::PackedWeights(std::shared_ptr<const Weights> weights)
-    : weights_(std::move(weights)) {}
+    : weights_(std::move(weights)), shape_(weights_->shape) {}
 
 Format PackedWeights::format() const { return weights_->format; }
-const Shape& PackedWeights::shape() const { return weights_->shape; }
+const Shape& PackedWeights::shape() const { return shape_; }
 std::int64_t PackedWeights::group() const { return weights_->group; }
-Gated PackedWeights::gated() const { return weights_->gated; }
-std::size_t PackedWeights::size_bytes() const { return weights_->size_bytes(); }
+Gated PackedWeights::gated() const { return up_ ? Gated::halves : weights_->gated; }
+
+std::size_t PackedWeights::size_bytes() const {
+  return weights_->size_bytes() + (up_ ? up_->size_bytes() : 0);
+}
+
+std::vector<PackedWeights> PackedWeights::parts() const {
+  if (!up_) return {*this};
+  return {PackedWeights(weights_), PackedWeights(up_)};
+}
+
+PackedWeights join(const PackedWeights& gate, const PackedWeights& up) {
+  if (gate.gated() != Gated::none || up.gated() != Gated::none) {
+    fail("join: gate and up must each be packed with gated none");
+  }
+  check_same_shape({"join", "up"}, up.shape(), gate.shape());
+  if (gate.format() != up.format() &&
+      !(has_integer_codes(gate.format()) && has_integer_codes(up.format()))) {
+    fail("join: gate is ", gate.format(), " and up is ", up.format(),
+         ", but formats that differ must both be int8, mxfp4 or ggml's");
+  }
+  PackedWeights joined = gate;
+  joined.up_ = up.weights_;
+  joined.shape_.rows *= 2;
+  return joined;
+}
 
 PackedWeights pack(const View& weights, const PackOptions& options, const Context& context) {
   check_packable(pack_op, weights, options.gated);

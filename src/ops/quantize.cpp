@@ -16,7 +16,7 @@ void convert(const char* op, const View& from, const MutableView& out,
   const Index rows = from.shape.matrices * from.shape.rows;
   const Index columns = from.shape.columns;
   if (rows == 0) return;
-  const Format format = is_quantized(from.format) ? from.format : out.format;
+  const Format format = traits(is_quantized(from.format) ? from.format : out.format).packs_to;
   const auto [smooth, memory] = team.in_workspace([&](Arena& arena) {
     auto* factors = arena.take<float>(options.smooth_scales ? columns : 0);
     return std::pair(factors, WorkerMemory(arena, std::min(team.workers(), rows),
@@ -62,7 +62,7 @@ void dequantize(const View& q, const MutableView& out, const Context& context) {
 }
 
 Tensor dequantize(const View& q, const Context& context) {
-  check_input({"dequantize", "q"}, q);
+  check_input({"dequantize", "q", true}, q);
   Tensor out(Format::float32, q.shape);
   dequantize(q, out, context);
   return out;

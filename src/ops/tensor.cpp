@@ -19,7 +19,8 @@ std::string to_string(const Shape& shape) {
 
 Tensor::Tensor(Format format, const Shape& shape, std::int64_t group)
     : format_(format), shape_(shape), group_(group) {
-  detail::check_layout({"Tensor", "the tensor"}, View(format, shape, nullptr, nullptr, group));
+  detail::check_layout({"Tensor", "the tensor", true},
+                       View(format, shape, nullptr, nullptr, group));
   const std::int64_t rows = shape.matrices * shape.rows;
   data_.resize(rows * elements_per_row(format, shape.columns) * element_size(format));
   scales_.resize(rows * scales_per_row(format, shape.columns, group) * scale_size(format));

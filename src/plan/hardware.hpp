@@ -6,7 +6,7 @@
 
 namespace tilefold::detail {
 
-/// An instruction set's row of block sizes for one Engine. Sizes are in words per 32 values of K.
+/// An instruction set's row of block sizes for one kernel. Sizes are in words per 32 values of K.
 struct TileShape {
   /// The height of the tallest tile.
   Index rows;
@@ -19,6 +19,8 @@ struct TileShape {
   /// The format that the tiles can read packed, and up to how many rows that beats expanding.
   Format direct_format;
   Index direct_rows;
+  /// The blocks of K in one pass over the rows, or 0 to leave that to the planner.
+  Index chunk = 0;
 
   constexpr bool reads_packed(Format format, Index block_rows) const {
     return format == direct_format && block_rows <= direct_rows;

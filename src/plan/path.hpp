@@ -6,8 +6,14 @@
 
 namespace tilefold::detail {
 
-/// The kinds of product. The two on integers are named after their weights.
-enum class Engine : std::uint8_t { int8, mxfp4, bfloat16, float32 };
+/// The kinds of product. Those on integers are named after their weights: `scaled` are blocks that
+/// hold their own scales.
+enum class Engine : std::uint8_t { int8, mxfp4, bfloat16, float32, scaled };
+
+/// Whether weights are small integers times scales.
+constexpr bool has_integer_codes(Format format) {
+  return format == Format::int8 || format == Format::mxfp4 || is_blocks(format);
+}
 
 struct Path {
   Engine engine = Engine::int8;
@@ -28,20 +34,24 @@ struct Path {
         a_group(a_format == Format::int8 ? its_a_group : 0),
         w(w_format),
         w_group(w_format == Format::int8 ? its_w_group : 0) {
-    if (is_integer(a) && is_integer(w)) {
+    if (is_blocks(w)) {
+      engine = a == Format::int8 && a_group == 0 ? Engine::scaled : Engine::float32;
+    } else if (has_integer_codes(a) && has_integer_codes(w)) {
       engine = w == Format::int8 ? Engine::int8 : Engine::mxfp4;
     } else {
       engine = is_wide(w) ? Engine::float32 : Engine::bfloat16;
     }
   }
 
-  constexpr bool on_integers() const { return engine <= Engine::mxfp4; }
+  constexpr bool on_integers() const {
+    return engine != Engine::bfloat16 && engine != Engine::float32;
+  }
   constexpr bool grouped() const { return a_group > 0 || w_group > 0; }
   /// Whether the sums are defined in float64, block by block.
   constexpr bool exact_mx() const { return on_integers() && (is_mx(a) || is_mx(w)); }
   /// Whether there is one int32 sum for all of K, for an int32 bias or output to use.
   constexpr bool has_raw_sums() const {
-    return on_integers() && !exact_mx() && !grouped() && !precise;
+    return engine == Engine::int8 && !exact_mx() && !grouped() && !precise;
   }
 
   /// Whether an operand has one scale per row that follows the whole sum. Where plain int8 meets
@@ -62,9 +72,6 @@ struct Path {
   constexpr bool follows(Format format, Index group) const {
     return format == Format::int8 && group == 0 && !(on_integers() && grouped());
   }
-  static constexpr bool is_integer(Format format) {
-    return format == Format::int8 || format == Format::mxfp4;
-  }
   static constexpr bool is_wide(Format format) {
     return format == Format::float16 || format == Format::float32;
   }
@@ -72,7 +79,7 @@ struct Path {
   static constexpr Format converted(InputFormat input, Format weights) {
     switch (input) {
       case InputFormat::precise:
-        if (is_integer(weights)) return Format::int8;
+        if (has_integer_codes(weights)) return Format::int8;
         return is_wide(weights) ? Format::float32 : Format::bfloat16;
       case InputFormat::per_token:
         return Format::int8;
@@ -82,9 +89,10 @@ struct Path {
         return Format::mxfp8_e4m3;
       case InputFormat::mxfp8_e5m2:
         return Format::mxfp8_e5m2;
-      default:
-        return Format::bfloat16;
+      case InputFormat::bfloat16:
+        break;
     }
+    return Format::bfloat16;
   }
 };
 

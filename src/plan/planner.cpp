@@ -35,7 +35,8 @@ Index chunk_for(Index words, Index bytes) {
 PanelCost::PanelCost(const MatmulSize& size, Index rows, const Hardware& hardware)
     : compute(double(rows) *
               (double(size.k * panel_width) / double(hardware.tile.rate) + row_cycles)),
-      memory(double(size.k * word_row_bytes) / double(values_per_word(size.weights)) /
+      memory(double(elements_per_row(size.weights, size.k) * element_size(size.weights) *
+                    panel_width) /
              hardware.bandwidth_per_worker()) {}
 
 double PanelCost::cycles() const {
@@ -49,6 +50,7 @@ Blocking plan_blocks(const MatmulSize& size, const Hardware& hardware) {
   Blocking plan{tallest_block, chunk_for(tile.expanded_words, caches.l1 * 3 / 4),
                 chunk_for(words_per_block(size.weights), caches.l2 / 8),
                 "taller blocks would save no more work on the weights"};
+  if (tile.chunk > 0) plan.expanded_chunk = plan.packed_chunk = tile.chunk;
   const auto limit = [&plan](Index rows, const char* reason) {
     rows = std::max(rows, shortest_block);
     if (rows >= plan.block_rows) return;

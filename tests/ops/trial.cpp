@@ -57,8 +57,21 @@ Tensor addends(Random& random, Format format, const Shape& shape) {
 
 bool Pairing::integer() const {
   const auto integral = [](Format f) { return f == Format::int8 || f == Format::mxfp4; };
-  if (is_quantized(a.format)) return integral(a.format) && integral(w.format);
-  return integral(w.format) && (input <= InputFormat::per_token || input == InputFormat::mxfp4);
+  const Format weights = traits(w.format).packs_to;
+  if (is_blocks(weights)) {
+    return is_float(a.format) ? input <= InputFormat::per_token
+                              : a.format == Format::int8 && a.group == 0;
+  }
+  if (is_quantized(a.format)) return integral(a.format) && integral(weights);
+  return integral(weights) && (input <= InputFormat::per_token || input == InputFormat::mxfp4);
+}
+
+std::vector<Format> block_formats() {
+  std::vector<Format> result;
+  for (const Format format : formats()) {
+    if (is_blocks(format)) result.push_back(format);
+  }
+  return result;
 }
 
 std::vector<Operand> all_operands() {

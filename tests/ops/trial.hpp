@@ -61,7 +61,9 @@ inline constexpr std::array tuning_switches = {
     &Tuning::resident_a,         &Tuning::fold,
     &Tuning::work_stealing};
 
-/// Every way to store weights, and so every output but int32.
+/// ggml's types.
+std::vector<Format> block_formats();
+/// Every other way to store weights, and so every output but int32.
 std::vector<Operand> all_operands();
 /// Every kind of activations against every kind of weights.
 std::vector<Pairing> all_pairings();

@@ -58,7 +58,7 @@ Array::Array(Format format, const Shape& shape, std::int64_t group, Layout layou
     : layout_(layout), view_(format, shape, nullptr, nullptr, group) {
   view_.data = allocate(data_, view_.strides, layout, shape,
                         elements_per_row(format, shape.columns), element_size(format));
-  if (!is_quantized(format)) return;
+  if (scale_size(format) == 0) return;
   view_.scales = allocate(scales_, view_.scale_strides, layout, shape,
                           scales_per_row(format, shape.columns, group), scale_size(format));
 }

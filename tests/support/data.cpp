@@ -67,8 +67,35 @@ void fill_with_codes(Random& random, const MutableView& row, Texture texture, in
   }
 }
 
+void set_half(std::uint8_t* place, std::uint32_t code) {
+  place[0] = code & 0xff;
+  place[1] = code >> 8;
+}
+
+// Random bytes, under scales that follow the texture. `any_scales` has every kind of float16.
+void fill_with_blocks(Random& random, const MutableView& row, Texture texture, int shift) {
+  const reference::GgmlType& type = reference::ggml_type(row.format);
+  auto* block = static_cast<std::uint8_t*>(row.data);
+  for (std::int64_t k = 0; k < row.shape.columns; k += type.block_values) {
+    std::generate_n(block, type.block_bytes, [&] { return std::uint8_t(random.bits()); });
+    const int exponent = block_exponent(random, texture) + shift;
+    if (type.factors.empty()) block[0] = std::clamp(exponent + 125, 0, 255);
+    for (const std::int64_t place : type.factors) {
+      const double usual = std::ldexp(random.normal(), std::clamp(exponent - 6, -26, 12));
+      const std::uint32_t sign = random.one_in(2) ? 0x8000 : 0;
+      set_half(block + place,
+               texture == Texture::any_scales && random.one_in(2)
+                   ? sign | random.pick({0, 0, 1, 0x3ff, 0x7bff, 0x7bff, 0x7c00, 0x7c01, 0x7e00})
+                   : reference::encode(Format::float16, usual));
+    }
+    block += type.block_bytes;
+  }
+}
+
 void fill(Random& random, const MutableView& row, Texture texture, int shift) {
-  if (is_quantized(row.format) && has_random_scales(texture)) {
+  if (is_blocks(row.format)) {
+    fill_with_blocks(random, row, texture, shift);
+  } else if (is_quantized(row.format) && has_random_scales(texture)) {
     fill_with_codes(random, row, texture, shift);
   } else {
     fill_from_floats(random, row, texture, shift);
@@ -76,7 +103,7 @@ void fill(Random& random, const MutableView& row, Texture texture, int shift) {
 }
 
 void spoil(Random& random, const MutableView& row) {
-  if (row.shape.columns == 0 || row.format == Format::int32) return;
+  if (row.shape.columns == 0 || row.format == Format::int32 || is_blocks(row.format)) return;
   if (is_quantized(row.format)) {
     const std::int64_t scales = scales_per_row(row.format, row.shape.columns, row.group);
     const std::uint32_t nan = is_mx(row.format) ? 255 : reference::encode(Format::float32, NAN);
@@ -147,6 +174,21 @@ Tensor random_tensor(Random& random, Format format, const Shape& shape, Texture 
     for (std::int64_t first = 0; first < shape.rows; first += band_rows) {
       const std::int64_t rows = std::min(band_rows, shape.rows - first);
       fill_band(random, result.view().matrix(i).rows(first, rows), texture);
+    }
+  }
+  return result;
+}
+
+Tensor constant_blocks(Format format, const Shape& shape, std::uint8_t byte) {
+  const reference::GgmlType& type = reference::ggml_type(format);
+  Tensor result(format, shape);
+  auto* const bytes = static_cast<std::uint8_t*>(result.view().data);
+  std::fill_n(bytes, result.size_bytes(), byte);
+  for (std::uint8_t* block = bytes; block < bytes + result.size_bytes();
+       block += type.block_bytes) {
+    if (type.factors.empty()) block[0] = 127;
+    for (const std::int64_t place : type.factors) {
+      set_half(block + place, reference::encode(Format::float16, 1));
     }
   }
   return result;

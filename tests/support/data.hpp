@@ -58,4 +58,7 @@ Tensor random_tensor(Random& random, Format format, const Shape& shape,
 /// Every element is `element`, and every scale is 1.
 Tensor constant_tensor(Format format, const Shape& shape, double element, std::int64_t group = 0);
 
+/// Blocks of one of ggml's types with factors of 1, and `byte` in every other place.
+Tensor constant_blocks(Format format, const Shape& shape, std::uint8_t byte);
+
 }  // namespace tilefold::test

@@ -33,7 +33,7 @@ TILEFOLD_INLINE void expand_block(R read, const Panel& panel, Index column, Word
   F32 scale = splat(1.0F);
   if constexpr (is_mx(From)) scale = decode_scales(read.scale_bytes(column));
   if constexpr (From == Format::mxfp4) {
-    scale = panel.notes->folded ? load<F32>(panel.scales + column) : scale * 0.5F;
+    scale = panel.notes->folded ? load<F32>(panel.scales() + column) : scale * 0.5F;
   }
   TILEFOLD_NO_UNROLL
   for (Index first = 0; first < R::rows; first += 4, read.skip_four_rows()) {
@@ -74,7 +74,7 @@ template <Format To>
 TILEFOLD_INLINE void put_corrections(const Piece& w, Word* out) {
   const Index first = w.blocks.begin * mx_block;
   for (const Correction& correction : w.panel->corrections(w.blocks)) {
-    const float value = float(correction.value) * w.panel->scales[correction.column];
+    const float value = float(correction.value) * w.panel->scales()[correction.column];
     const Index k = correction.k - first;
     Word& word = out[k / values_per_word(To) * panel_width + correction.column];
     word |= To == Format::bfloat16 && k % 2 == 0 ? bits_of(value) >> 16 : bits_of(value);

@@ -106,27 +106,27 @@ class ExpandedReader {
   const Word* words_ = nullptr;
 };
 
-/// Walks a Fetch along all the strands, in `Turns` turns for each block.
-template <Index Turns>
-class StrandFetcher {
+/// Walks a Fetch along streams that lie `stride` bytes apart, in `Turns` turns for each block.
+template <Index Streams, Index Turns = 1>
+class Fetcher {
  public:
-  TILEFOLD_INLINE explicit StrandFetcher(const TileJob& job)
-      : at_(job.fetch.from),
-        step_((std::uintptr_t(job.fetch.rate) + Turns - 1) / Turns),
-        strand_(job.w.panel->layout->strand_bytes),
+  TILEFOLD_INLINE Fetcher(const Fetch& fetch, Index stride)
+      : at_(fetch.from),
+        step_((std::uintptr_t(fetch.rate) + Turns - 1) / Turns),
+        stride_(stride),
         asked_(at_ & -cache_line) {}
 
   TILEFOLD_INLINE void advance() {
     for (at_ += step_; asked_ < at_; asked_ += cache_line) {
       TILEFOLD_UNROLL
-      for (Index i = 0; i < strands; ++i) prefetch(asked_ + i * strand_);
+      for (Index i = 0; i < Streams; ++i) prefetch(asked_ + i * stride_);
     }
   }
 
  private:
   std::uintptr_t at_;
   std::uintptr_t step_;
-  std::uintptr_t strand_;
+  std::uintptr_t stride_;
   std::uintptr_t asked_;
 };
 

@@ -68,9 +68,11 @@ constexpr EngineKernels float_engine(Index rate) {
 }
 
 constexpr Kernels make_kernels(const EngineKernels& int8, const EngineKernels& mxfp4,
-                               const EngineKernels& bfloat16, const EngineKernels& float32) {
+                               const EngineKernels& bfloat16, const EngineKernels& float32,
+                               const ScaledTable& scaled) {
   return {
       .engines = {int8, mxfp4, bfloat16, float32},
+      .scaled = &scaled,
       .sum = {.add_corrections = add_corrections,
               .decode_scales = decode_panel_scales,
               .add_scaled_float = add_scaled_float,

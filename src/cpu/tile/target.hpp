@@ -26,6 +26,7 @@
 #endif
 
 #include "cpu/kernels.hpp"
+#include "cpu/scaled_tiles.hpp"
 #include "formats/access.hpp"
 #include "formats/activation_constants.hpp"
 #include "formats/codec.hpp"
@@ -54,6 +55,8 @@
 #undef TILEFOLD_UNROLL
 #define TILEFOLD_UNROLL
 #define TILEFOLD_INLINE inline
+#define TILEFOLD_LAMBDA
 #else
 #define TILEFOLD_INLINE [[gnu::always_inline]] inline
+#define TILEFOLD_LAMBDA __attribute__((always_inline))
 #endif

@@ -33,8 +33,8 @@ struct Sums {
     for (Index i = 0; i < Rows * Vectors; ++i) store(memory + offset(i), sums[i]);
   }
 
-  /// Adds the products of word row `row` of each operand.
-  template <Reader R>
+  /// Adds the products of word row `row` of each operand. The first may take the place of the sums.
+  template <bool First = false, typename R>
   TILEFOLD_INLINE void add(const Word* a, const R& read, Index row, Index column) {
     decltype(D::weights(U32{})) weights[Vectors];
     TILEFOLD_UNROLL
@@ -44,7 +44,12 @@ struct Sums {
       const auto activations = D::activations(splat(a[row * Rows + i]));
       TILEFOLD_UNROLL
       for (Index v = 0; v < Vectors; ++v) {
-        sums[i * Vectors + v] = D::add(sums[i * Vectors + v], weights[v], activations);
+        Sum& sum = sums[i * Vectors + v];
+        if constexpr (First) {
+          sum = D::multiply(weights[v], activations);
+        } else {
+          sum = D::add(sum, weights[v], activations);
+        }
       }
     }
   }
@@ -60,7 +65,7 @@ struct DotTile {
   static void multiply(const TileJob& job) {
     constexpr Index vectors = tile_vectors(Rows);
     constexpr Index unrolled = 4;
-    StrandFetcher<panel_vectors / vectors> fetcher(job);
+    Fetcher<strands, panel_vectors / vectors> fetcher(job.fetch, job.w.panel->layout->strand_bytes);
     R read(job.w);
     TILEFOLD_NO_UNROLL
     for (Index column = 0; column < panel_width; column += vectors * lanes) {

@@ -1,6 +1,7 @@
 // Brings rows of activations into the form that the tiles read.
 #pragma once
 
+#include "cpu/tile/fallbacks.hpp"
 #include "cpu/vector/codec.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
@@ -62,16 +63,22 @@ inline std::int32_t sum_row(const std::int16_t* values, Index blocks) {
   return total;
 }
 
+/// A bit for each of the first 64 words, or `count` if fewer, that is not zero.
+TILEFOLD_INLINE std::uint64_t nonzero_words(const Word* words, Index count) {
+  std::uint64_t bits = 0;
+  for (Index i = 0; i < std::min<Index>(count, 64); i += lanes) {
+    bits |= std::uint64_t{nonzero_lanes(load<U32>(words + i))} << i;
+  }
+  return count < 64 ? bits & ((std::uint64_t{1} << count) - 1) : bits;
+}
+
 inline WideWord* list_wide(const Word* high, Index rows, Index words, WideWord* list) {
   const auto count = Word(rows * words);
   for (Word first = 0; first < count; first += 64) {
-    std::uint64_t bits = 0;
-    for (Word i = 0; i < 64 && first + i < count; i += lanes) {
-      bits |= std::uint64_t{nonzero_lanes(load<U32>(high + first + i))} << i;
-    }
-    for (; bits != 0; bits &= bits - 1) {
+    for (std::uint64_t bits = nonzero_words(high + first, count - first); bits != 0;
+         bits &= bits - 1) {
       const Word i = first + std::countr_zero(bits);
-      if (i < count) *list++ = {i % Word(rows), i / Word(rows), high[i]};
+      *list++ = {i % Word(rows), i / Word(rows), high[i]};
     }
   }
   return list;

@@ -12,8 +12,8 @@ TILEFOLD_TARGET_BEGIN("avx2,fma,f16c")
 
 namespace tilefold::detail::avx2 {
 
-constexpr Kernels table =
-    make_kernels(bounded_int8_engine, block_mxfp4_engine, float_engine<6>(16), float_engine<6>(16));
+constexpr Kernels table = make_kernels(bounded_int8_engine, block_mxfp4_engine, float_engine<6>(16),
+                                       float_engine<6>(16), avx2_scaled);
 
 }  // namespace tilefold::detail::avx2
 

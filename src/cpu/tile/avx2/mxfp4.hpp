@@ -7,21 +7,10 @@
 // the 12 away again.
 #pragma once
 
+#include "cpu/tile/avx2/dots.hpp"
 #include "cpu/tile/table.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
-
-/// Two sums of 16 bits in each lane, which may wrap on the way. In assembly, like BoundedDot.
-struct PairDot : WholeWordDot<U16> {
-  TILEFOLD_INLINE static Sum add(Sum sum, U32 w, U32 a) {
-    U16 products;
-    asm("vpmaddubsw %[a], %[w], %[products]\n\t"
-        "vpaddw %[products], %[sum], %[sum]"
-        : [sum] "+x"(sum), [products] "=&x"(products)
-        : [w] "x"(w), [a] "x"(a));
-    return sum;
-  }
-};
 
 /// What raising the weights adds to the products of a word of activations.
 TILEFOLD_INLINE U16 excess(U32 a) { return multiply_pairs(splat(0x01010101U * raised_e2m1[0]), a); }
@@ -56,7 +45,7 @@ struct BlockTile {
       TILEFOLD_UNROLL
       for (Index i = 0; i < Rows * panel_width; i += lanes) store(totals + i, U32{});
     }
-    StrandFetcher<1> fetcher(job);
+    Fetcher<strands> fetcher(job.fetch, job.w.panel->layout->strand_bytes);
     R read(job.w);
     const Word* a = job.a;
     for (Index block = 0, end = job.w.blocks.size(); block < end; ++block, a += R::rows * Rows) {
@@ -64,7 +53,7 @@ struct BlockTile {
       fetcher.advance();
       TILEFOLD_NO_UNROLL
       for (Index column = 0; column < panel_width; column += vectors * lanes) {
-        asm volatile("" ::: "memory");  // or the compiler keeps copies of memory, and spills them
+        forget_memory();
         Halves halves;
         halves.fill(a + digit_words * Rows);
         TILEFOLD_UNROLL

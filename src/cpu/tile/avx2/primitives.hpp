@@ -75,6 +75,7 @@ TILEFOLD_INLINE U32 look_up(const std::uint8_t* table, U32 indices) {
 }
 
 TILEFOLD_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+TILEFOLD_INLINE F32 fused_multiply_add(F32 a, F32 b, F32 c) { return multiply_add(a, b, c); }
 TILEFOLD_INLINE F64 multiply_add(F64 a, F64 b, F64 c) { return _mm256_fmadd_pd(a, b, c); }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

@@ -13,7 +13,7 @@ namespace tilefold::detail::avx512 {
 
 constexpr Kernels table =
     make_kernels(int8_engine<IntegerDot, 12>(128), mxfp4_engine<IntegerDot, 12>(128),
-                 float_engine<12>(32), float_engine<12>(32));
+                 float_engine<12>(32), float_engine<12>(32), avx512_scaled);
 
 }  // namespace tilefold::detail::avx512
 

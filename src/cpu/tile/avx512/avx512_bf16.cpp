@@ -59,7 +59,7 @@ class Expander {
 constexpr Kernels table =
     make_kernels(int8_engine<IntegerDot, 12>(128), mxfp4_engine<IntegerDot, 12, Expander>(128),
                  float_engine<12, Bfloat16Dot, Format::bfloat16, Expander>(64),
-                 float_engine<12, Float32Dot, Format::float32, Expander>(32));
+                 float_engine<12, Float32Dot, Format::float32, Expander>(32), avx512_scaled);
 
 }  // namespace tilefold::detail::avx512_bf16
 

@@ -13,22 +13,10 @@ TILEFOLD_TARGET_BEGIN("arch=armv8.2-a+dotprod")
 
 #include "cpu/tile/neon/primitives.hpp"
 // These build on the primitives.
+#include "cpu/tile/neon/dots.hpp"
 #include "cpu/tile/table.hpp"
 
 namespace tilefold::detail::neon {
-
-/// Adds `weight_offset` to each byte, or takes it away.
-TILEFOLD_INLINE U32 flip_offset(U32 words) { return words ^ (weight_offset * 0x01010101U); }
-
-/// `sdot` wants both operands signed, so the weights lose their offset on the way. It is in
-/// assembly because older compilers declare the intrinsic only if the whole file may use it.
-struct SignedDot : WholeWordDot<U32> {
-  TILEFOLD_INLINE static U32 weights(U32 words) { return flip_offset(words); }
-  TILEFOLD_INLINE static Sum add(Sum sum, U32 w, U32 a) {
-    asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(w), "w"(a));
-    return sum;
-  }
-};
 
 constexpr EngineKernels without_offset(EngineKernels engine) {
   engine.weight_offset = 0;
@@ -66,7 +54,7 @@ class Expander {
 
 constexpr Kernels table = make_kernels(without_offset(int8_engine<SignedDot, 4>(24)),
                                        without_offset(mxfp4_engine<SignedDot, 4, Expander>(24)),
-                                       float_engine<4>(8), float_engine<4>(8));
+                                       float_engine<4>(8), float_engine<4>(8), neon_scaled);
 
 }  // namespace tilefold::detail::neon
 

@@ -73,6 +73,8 @@ TILEFOLD_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
   return as<F32>(vfmaq_f32(as<float32x4_t>(c), as<float32x4_t>(a), as<float32x4_t>(b)));
 }
 
+TILEFOLD_INLINE F32 fused_multiply_add(F32 a, F32 b, F32 c) { return multiply_add(a, b, c); }
+
 TILEFOLD_INLINE F64 multiply_add(F64 a, F64 b, F64 c) {
   return as<F64>(vfmaq_f64(as<float64x2_t>(c), as<float64x2_t>(a), as<float64x2_t>(b)));
 }

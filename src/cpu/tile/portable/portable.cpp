@@ -12,7 +12,7 @@ namespace tilefold::detail::portable {
 
 constexpr Kernels table =
     make_kernels(int8_engine<IntegerDot, 4>(6), mxfp4_engine<IntegerDot, 4>(6), float_engine<4>(4),
-                 float_engine<4>(4));
+                 float_engine<4>(4), portable_scaled);
 
 }  // namespace tilefold::detail::portable
 

@@ -74,6 +74,12 @@ TILEFOLD_INLINE unsigned nonzero_lanes(U32 x) {
 TILEFOLD_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
 TILEFOLD_INLINE F64 multiply_add(F64 a, F64 b, F64 c) { return a * b + c; }
 
+/// `a * b + c` with one rounding, on every processor.
+TILEFOLD_INLINE F32 fused_multiply_add(F32 a, F32 b, F32 c) {
+  for (Index i = 0; i < lanes; ++i) c[i] = std::fma(a[i], b[i], c[i]);
+  return c;
+}
+
 /// Works on 16 bits, which hold each product.
 struct IntegerDot {
   using Sum = U32;

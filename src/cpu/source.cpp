@@ -1,4 +1,4 @@
-#include "cpu/block/source.hpp"
+#include "cpu/source.hpp"
 
 #include <algorithm>
 

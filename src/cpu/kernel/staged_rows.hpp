@@ -5,7 +5,7 @@
 // cache. The words are stored in the order of their use: by chunk, then by tile, then as word rows.
 #pragma once
 
-#include "cpu/block/segments.hpp"
+#include "cpu/kernel/segments.hpp"
 #include "cpu/operation.hpp"
 
 namespace tilefold::detail {

@@ -1,4 +1,4 @@
-#include "cpu/block/staged_rows.hpp"
+#include "cpu/kernel/staged_rows.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -16,7 +16,7 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
     : op_(op),
       kernels_(team.kernels()),
       engine_(kernels_[op.path.engine]),
-      reader_(arena, kernels_, op.path, op.size.k, op.w->mostly_folded),
+      reader_(arena, kernels_, op.path, op.size.k, op.mostly_folded),
       segments_({0, op.size.k}, op.path.segment()),
       capacity_(op.blocking.block_rows),
       scale_span_(op.path.a == Format::mxfp4 && op.path.on_integers() ? mx_block
@@ -27,7 +27,7 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
   const Index tiles = divide_up(capacity_, shape.rows);
   const Index chunks = blocks / std::min(op.blocking.packed_chunk, op.blocking.expanded_chunk) + 1;
   const auto unless = [](bool unused, Index count) { return unused ? 0 : count; };
-  const bool uncorrected = !op.path.on_integers() || !op.w->has_corrections;
+  const bool uncorrected = !op.path.on_integers() || !op.has_corrections;
 
   stride_ = bank_aware_stride(blocks * std::max(shape.a_words, value_words) + spill, team.tuning());
   isolated_ = arena.take<Word>(blocks * mx_block);
@@ -72,7 +72,7 @@ void StagedRows::stage(Range rows, Range k) {
       wide = kernels_.stage.list_wide(high_, height, blocks * engine_.wide_words, wide);
       *wide++ = last_wide_word;
     }
-    if (op_.path.on_integers() && op_.w->has_corrections) {
+    if (op_.path.on_integers() && op_.has_corrections) {
       Word* values = values_ + tile.rows.begin * blocks * value_words;
       kernels_.stage.interleave(row_values_, stride_, height, blocks * value_words, values);
       tile.values = values;
@@ -113,7 +113,7 @@ bool StagedRows::stage_row(Index source_row, Index row, RowTile& tile) {
   tile.folded = tile.folded && encoded.folded();
   keep_scales(encoded.scales(), row);
   keep_starts(values, row);
-  if (op_.w->has_corrections) {
+  if (op_.has_corrections) {
     std::memcpy(row_values_ + offset, values, blocks * value_words * sizeof(Word));
   }
   return engine_.stage(values, blocks, row_words_ + offset, row_high_ + offset);

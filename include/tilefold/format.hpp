@@ -1,0 +1,146 @@
+// The ways to store values, in one table. Everything that depends on a format's sizes reads it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace tilefold {
+
+/// How values are stored.
+///
+/// | Format  | `data`                                        | `scales`                          |
+/// |---------|-----------------------------------------------|-----------------------------------|
+/// | plain   | one element per value                         | none                              |
+/// | int8    | one int8 per value                            | float32, per row or per `group`   |
+/// | mxfp4   | two values per byte, the even one in bits 0-3 | one E8M0 byte per 32 values       |
+/// | mxfp8_* | one byte per value                            | one E8M0 byte per 32 values       |
+/// | ggml's  | the bytes of whole blocks, as in a GGUF file  | none: each block holds its own    |
+///
+/// ggml's types, from `q8_0` on, are for weights: `pack` and `dequantize` read them.
+enum class Format : std::uint8_t {
+  float32,
+  bfloat16,
+  float16,
+  int32,
+  int8,
+  mxfp4,
+  mxfp8_e4m3,
+  mxfp8_e5m2,
+  q8_0,
+  q4_0,
+  q4_1,
+  q5_0,
+  q5_1,
+  q4_k,
+  q5_k,
+  q6_k,
+  iq4_nl,
+  iq4_xs,
+  ggml_mxfp4,
+};
+
+/// The number of consecutive values that share a scale in the MX formats.
+inline constexpr std::int64_t mx_block = 32;
+
+enum class FormatKind : std::uint8_t {
+  floating,  ///< Plain floats.
+  integer,   ///< Plain integers.
+  grouped,   ///< Codes, and beside them a float32 scale for each row or group.
+  mx,        ///< Codes, and beside them an E8M0 byte for each `mx_block` values.
+  blocks,    ///< Blocks that hold their own scales.
+};
+
+struct FormatTraits {
+  /// The enumerator's spelling, or null if the value is no Format.
+  const char* name;
+  FormatKind kind;
+  /// Bytes per element of `data`, in which strides count.
+  int element_size;
+  /// So many values take so many elements.
+  int block_values;
+  int block_elements;
+  /// What packed weights report. A format that only lays out another's values in its own way
+  /// packs to that other one, and gives its results.
+  Format packs_to;
+};
+
+constexpr FormatTraits traits(Format format) {
+  using Kind = FormatKind;
+  // clang-format off
+  switch (format) {
+    case Format::float32:    return {"float32",    Kind::floating, 4,   1,   1, format};
+    case Format::bfloat16:   return {"bfloat16",   Kind::floating, 2,   1,   1, format};
+    case Format::float16:    return {"float16",    Kind::floating, 2,   1,   1, format};
+    case Format::int32:      return {"int32",      Kind::integer,  4,   1,   1, format};
+    case Format::int8:       return {"int8",       Kind::grouped,  1,   1,   1, format};
+    case Format::mxfp4:      return {"mxfp4",      Kind::mx,       1,   2,   1, format};
+    case Format::mxfp8_e4m3: return {"mxfp8_e4m3", Kind::mx,       1,   1,   1, format};
+    case Format::mxfp8_e5m2: return {"mxfp8_e5m2", Kind::mx,       1,   1,   1, format};
+    case Format::q8_0:       return {"q8_0",       Kind::blocks,   1,  32,  34, Format::int8};
+    case Format::q4_0:       return {"q4_0",       Kind::blocks,   1,  32,  18, format};
+    case Format::q4_1:       return {"q4_1",       Kind::blocks,   1,  32,  20, format};
+    case Format::q5_0:       return {"q5_0",       Kind::blocks,   1,  32,  22, format};
+    case Format::q5_1:       return {"q5_1",       Kind::blocks,   1,  32,  24, format};
+    case Format::q4_k:       return {"q4_k",       Kind::blocks,   1, 256, 144, format};
+    case Format::q5_k:       return {"q5_k",       Kind::blocks,   1, 256, 176, format};
+    case Format::q6_k:       return {"q6_k",       Kind::blocks,   1, 256, 210, format};
+    case Format::iq4_nl:     return {"iq4_nl",     Kind::blocks,   1,  32,  18, format};
+    case Format::iq4_xs:     return {"iq4_xs",     Kind::blocks,   1, 256, 136, format};
+    case Format::ggml_mxfp4: return {"ggml_mxfp4", Kind::blocks,   1,  32,  17, Format::mxfp4};
+  }
+  // clang-format on
+  return {nullptr, Kind::integer, 1, 1, 1, format};
+}
+
+/// Every format, in the order of the enumerators.
+constexpr auto formats() {
+  constexpr std::size_t count = [] {
+    std::size_t known = 0;
+    while (traits(static_cast<Format>(known)).name != nullptr) ++known;
+    return known;
+  }();
+  std::array<Format, count> all{};
+  for (std::size_t i = 0; i < count; ++i) all[i] = static_cast<Format>(i);
+  return all;
+}
+
+constexpr bool is_float(Format format) { return traits(format).kind == FormatKind::floating; }
+constexpr bool is_mx(Format format) { return traits(format).kind == FormatKind::mx; }
+constexpr bool is_blocks(Format format) { return traits(format).kind == FormatKind::blocks; }
+constexpr bool is_quantized(Format format) {
+  return !is_float(format) && traits(format).kind != FormatKind::integer;
+}
+
+/// Bytes per element of `data`. An mxfp4 element is the byte that holds two values.
+constexpr std::int64_t element_size(Format format) { return traits(format).element_size; }
+
+/// Bytes per element of `scales`, or 0 if the format has none beside its data.
+constexpr std::int64_t scale_size(Format format) {
+  if (is_mx(format)) return 1;
+  return traits(format).kind == FormatKind::grouped ? 4 : 0;
+}
+
+/// Elements of `data` in a row of `columns` values.
+constexpr std::int64_t elements_per_row(Format format, std::int64_t columns) {
+  const FormatTraits its = traits(format);
+  if (its.block_values == 1) return columns;
+  const std::int64_t blocks = columns / its.block_values + (columns % its.block_values > 0 ? 1 : 0);
+  // Unsigned, so that a row too long to exist reaches the operator that refuses it.
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(blocks) *
+                                   static_cast<std::uint64_t>(its.block_elements));
+}
+
+/// Elements of `scales` in a row of `columns` values.
+constexpr std::int64_t scales_per_row(Format format, std::int64_t columns, std::int64_t group = 0) {
+  if (scale_size(format) == 0) return 0;
+  const std::int64_t span = is_mx(format) ? mx_block : group;
+  return span <= 0 ? 1 : columns / span + (columns % span != 0 ? 1 : 0);
+}
+
+std::string_view to_string(Format format);
+/// The format spelled as its enumerator. Throws Error, listing the names, for any other text.
+Format parse_format(std::string_view name);
+
+}  // namespace tilefold

@@ -1,0 +1,32 @@
+// ggml's types, one weight at a time.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tilefold/format.hpp"
+
+namespace tilefold::reference {
+
+/// It stands for `element * scale + minimum`, rounded to float32.
+struct GgmlWeight {
+  double element;
+  double scale;
+  std::optional<double> minimum = {};
+};
+
+struct GgmlType {
+  std::int64_t block_values;
+  std::int64_t block_bytes;
+  /// The values that share a scale and a minimum.
+  std::int64_t step;
+  /// Where a block has float16 factors.
+  std::vector<std::int64_t> factors;
+  /// Value `i` of a block.
+  GgmlWeight (*weight)(const std::uint8_t* block, int i);
+};
+
+const GgmlType& ggml_type(Format format);
+
+}  // namespace tilefold::reference

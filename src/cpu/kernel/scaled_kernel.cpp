@@ -1,0 +1,223 @@
+// Integers with a float32 step for each block or group: ggml's types, and int8 in groups. It walks
+// K a span at a time. A few rows read the weights as they are packed, and more share a copy in L1.
+// cpu/scaled_tiles.hpp says what happens within a span.
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "cpu/operation.hpp"
+#include "cpu/scaled_tiles.hpp"
+
+namespace tilefold::detail {
+namespace {
+
+constexpr Index span_values = span_blocks * mx_block;
+/// A single tile reads its weights once and in order, and fetches this many blocks ahead.
+constexpr Index streaming_blocks = 8;
+
+const ScaledTiles& tiles_for(const Kernels& kernels, const Path& path, Format stored) {
+  const bool is_short = path.engine == Engine::int8 && path.segment() == shortest_step;
+  return is_short ? kernels.scaled->short_int8 : kernels.scaled->of(stored);
+}
+
+class ScaledKernel final : public MatmulKernel {
+ public:
+  ScaledKernel(Arena& arena, const Team& team, const Operation& op);
+
+  void stage(Range rows, Range k) override;
+  Route multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) override;
+
+ private:
+  Span span(Index index) const;
+  Index steps_in(Range blocks) const { return divide_up(blocks.size() * mx_block, step_); }
+  void stage_row(Index row, Word* low, Word* high);
+  void aim_fetches(ScaledJob& job) const;
+
+  const Operation& op_;
+  const ScaledTiles& tiles_;
+  const bool fetches_;
+  RowReader reader_;
+  /// The values that share both operands' scales.
+  Index step_;
+  Index capacity_;
+
+  Range rows_;
+  Range k_;
+  /// Those of `k_`, from the start of its first step.
+  Range blocks_;
+  Index tile_count_ = 0;
+  Index span_count_ = 0;
+
+  // A tile's rows on their way to being interleaved, `stride_` words apart.
+  Index stride_;
+  std::int16_t* isolated_;
+  Word* low_;
+  Word* high_;
+
+  Range* tile_rows_;
+  Span* spans_;
+  /// `[span][tile]`, which is the order of their use and of their words.
+  StagedSpan* staged_;
+  Word* words_;
+  WideDigits* wide_;
+  /// `[step][row]` if A has groups, and otherwise `[row]`.
+  float* row_scales_;
+
+  Word* codes_;
+  float* factors_;
+  Word* sums_;
+  float* totals_;
+};
+
+ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
+    : op_(op),
+      tiles_(tiles_for(team.kernels(), op.path, op.w->stored)),
+      fetches_(team.tuning().double_buffering),
+      reader_(arena, team.kernels(), op.path, op.size.k, false),
+      step_(op.path.engine == Engine::int8 ? op.path.segment() : block_layout(op.path.w).step),
+      capacity_(op.blocking.block_rows) {
+  const Range all = blocks_of({0, op.size.k});
+  const Index height = std::min(tiles_.shape.rows, capacity_);
+  const Index tiles = divide_up(capacity_, tiles_.shape.rows);
+  const Index spans = divide_up(all.end, span_blocks);
+  const bool expands = capacity_ > tiles_.shape.direct_rows;
+  stride_ = bank_aware_stride(all.end * tiles_.wide_words + max_lanes, team.tuning());
+  isolated_ = arena.take<std::int16_t>(all.end * mx_block);
+  low_ = arena.take<Word>(height * stride_);
+  high_ = arena.take<Word>(height * stride_);
+  tile_rows_ = arena.take<Range>(tiles);
+  spans_ = arena.take<Span>(spans);
+  staged_ = arena.take<StagedSpan>(spans * tiles);
+  words_ = arena.take<Word>(capacity_ * all.end * tiles_.shape.a_words + spans * tiles * max_lanes);
+  wide_ = arena.take<WideDigits>(capacity_ * all.end * tiles_.wide_words);
+  row_scales_ = arena.take<float>(capacity_ * (op.path.a_group > 0 ? steps_in(all) + 1 : 1));
+  codes_ = arena.take<Word>(expands ? span_words * panel_width : 0);
+  factors_ = arena.take<float>(expands ? 2 * max_span_steps * panel_width : 0);
+  sums_ = arena.take<Word>(steps_in({0, span_blocks}) * height * panel_width);
+  totals_ = arena.take<float>(capacity_ * panel_width);
+}
+
+Span ScaledKernel::span(Index index) const {
+  const Index first = round_down(blocks_.begin, span_blocks) + index * span_blocks;
+  const Range blocks = blocks_.intersect({first, first + span_blocks});
+  const Index origin = blocks.begin * mx_block;
+  const Range k = k_.intersect({origin, blocks.end * mx_block});
+  return {blocks,
+          {(k.begin - origin) / step_, divide_up(k.end - origin, step_)},
+          std::countr_zero(std::uint64_t(divide_up(step_, mx_block)))};
+}
+
+void ScaledKernel::stage(Range rows, Range k) {
+  rows_ = rows;
+  k_ = k;
+  blocks_ = blocks_of({round_down(k.begin, step_), k.end});
+  tile_count_ = divide_up(rows.size(), tiles_.shape.rows);
+  span_count_ = k.empty() ? 0 : divide_up(blocks_.end, span_blocks) - blocks_.begin / span_blocks;
+  for (Index index = 0; index < span_count_; ++index) spans_[index] = span(index);
+  WideDigits* wide = wide_;
+  for (Index tile = 0; tile < tile_count_; ++tile) {
+    const Range mine = tile_rows_[tile] = Range{0, rows.size()}.share(tile, tile_count_);
+    for (Index i = 0; i < mine.size() && !k.empty(); ++i) {
+      stage_row(mine.begin + i, low_ + i * stride_, high_ + i * stride_);
+    }
+    for (Index index = 0; index < span_count_; ++index) {
+      const Range blocks = spans_[index].blocks;
+      const Index before = blocks.begin - blocks_.begin;
+      const Index turn = index * tile_count_ + tile;
+      // Staging writes up to a vector past its end.
+      Word* const words =
+          words_ + turn * max_lanes +
+          (before * rows.size() + mine.begin * blocks.size()) * tiles_.shape.a_words;
+      WideDigits* const end =
+          tiles_.stage(low_ + before * digit_words, high_ + before * tiles_.wide_words, stride_,
+                       mine.size(), spans_[index], words, wide);
+      staged_[turn] = {words, std::exchange(wide, end), end};
+    }
+  }
+}
+
+void ScaledKernel::stage_row(Index row, Word* low, Word* high) {
+  const EncodedRow encoded = reader_.integers(op_.a, op_.a.row(rows_.begin + row));
+  const Index origin = blocks_.begin * mx_block;
+  const std::int16_t* values = encoded.values();
+  if (k_ != Range{0, op_.size.k}) {
+    std::fill_n(isolated_, blocks_.size() * mx_block, 0);
+    std::copy(values + k_.begin, values + k_.end, isolated_ + k_.begin - origin);
+    values = isolated_;
+  }
+  tiles_.split(values, blocks_.size(), low, high);
+  if (const Index group = op_.path.a_group; group > 0) {
+    float* scale = row_scales_ + row;
+    for (Index k = origin; k < k_.end; k += step_, scale += capacity_) {
+      *scale = encoded.scales()[Word(k) / Word(std::min(group, max_k))];
+    }
+  } else {
+    row_scales_[row] = encoded.scales()[0];
+  }
+}
+
+/// Panels follow each other in the strands and in the side data, so the fetches run straight on
+/// into the next one. Several tiles each fetch an equal part of the next span.
+void ScaledKernel::aim_fetches(ScaledJob& job) const {
+  const PanelLayout& layout = *job.panel->layout;
+  const Range blocks = job.span.blocks;
+  const Index ahead = tile_count_ == 1 ? streaming_blocks : span_blocks;
+  const auto aim = [&](const std::byte* panel, Index rate, Index share) {
+    return Fetch{Fetch::of(panel, rate).after(blocks.begin + ahead).from, share};
+  };
+  job.strand_fetch = aim(job.panel->bytes, layout.block_bytes, job.strand_fetch.rate);
+  job.side_fetch = aim(job.panel->side, layout.side_rate, job.side_fetch.rate);
+}
+
+Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) {
+  const Panel panel = w.panel(matrix, panel_index);
+  const bool expands = rows_.size() > tiles_.shape.direct_rows;
+  const auto& by_height = expands ? tiles_.expanded : tiles_.packed;
+  const auto hand_over = [&](Range tile) {
+    const bool scaled = op_.path.a_scale_follows() && span_count_ > 0;
+    consume({rows_.begin + tile.begin, rows_.begin + tile.end},
+            {totals_ + tile.begin * panel_width, false, tile.size(), nullptr,
+             scaled ? row_scales_ + tile.begin : nullptr});
+  };
+  std::fill_n(totals_, rows_.size() * panel_width, 0.0F);
+  if (span_count_ == 0) std::for_each_n(tile_rows_, tile_count_, hand_over);
+
+  ScaledJob job{};
+  job.panel = &panel;
+  job.sums = sums_;
+  job.row_scale_stride = op_.path.a_group > 0 ? capacity_ : 0;
+  if (fetches_) {
+    job.strand_fetch.rate = divide_up(w.layout.block_bytes, tile_count_);
+    job.side_fetch.rate = divide_up(w.layout.side_rate, tile_count_);
+  }
+  const float* row_scales = row_scales_;
+  const StagedSpan* staged = staged_;
+  for (Index index = 0; index < span_count_; ++index) {
+    job.span = spans_[index];
+    if (fetches_) aim_fetches(job);
+    if (expands) job.expanded = tiles_.expand(panel, job.span, codes_, factors_);
+    for (const Range tile : std::span(tile_rows_, tile_count_)) {
+      job.a = *staged++;
+      job.row_scales = row_scales + tile.begin;
+      job.totals = totals_ + tile.begin * panel_width;
+      by_height[tile.size() - 1](job);
+      job.strand_fetch = job.strand_fetch.after(job.span.blocks.size());
+      job.side_fetch = job.side_fetch.after(job.span.blocks.size());
+      if (index == span_count_ - 1) hand_over(tile);
+    }
+    row_scales += job.span.steps.end * job.row_scale_stride;
+  }
+  return {"scaled", expands, true};
+}
+
+}  // namespace
+
+bool is_scaled_step(Index values) { return values >= shortest_step && span_values % values == 0; }
+
+KernelChoice scaled_kernel(const Kernels& kernels, const Path& path, Format stored) {
+  KernelChoice choice = {tiles_for(kernels, path, stored).shape, make_kernel<ScaledKernel>};
+  choice.shape.direct_format = path.w;
+  return choice;
+}
+
+}  // namespace tilefold::detail

@@ -1,0 +1,108 @@
+// What an instruction set provides to the scaled kernel, for each format.
+//
+// A call takes a few rows of A and a panel through one span of K, in three passes that stay in L1:
+// the dense pass sums each step's 8-bit digits, the sparse pass adds the few higher digits to those
+// integers, and the last pass scales them and adds them to float32 totals that it holds in
+// registers. So a step's sum is exact before it meets its scale, however an instruction set has
+// split the activations into digits.
+#pragma once
+
+#include <array>
+
+#include "cpu/tile_basics.hpp"
+#include "plan/hardware.hpp"
+
+namespace tilefold::detail {
+
+inline constexpr Index span_words = span_blocks * digit_words;
+inline constexpr Index shortest_step = 16;
+inline constexpr Index max_span_steps = span_blocks * mx_block / shortest_step;
+/// The most words that a step has for each row besides its digits.
+inline constexpr Index max_step_terms = 3;
+
+/// Higher digits of four neighbouring activations.
+struct WideDigits {
+  Word digits;
+  /// Among the `[steps][rows][32]` sums.
+  std::uint16_t first_sum;
+  /// Within the span.
+  std::uint8_t word;
+  /// 0 for the second digits, and 1 for the third.
+  std::uint8_t place;
+};
+
+/// A span of a few rows of A.
+struct StagedSpan {
+  /// The low digits as word rows. Each step's terms follow them all: where its sums start, and the
+  /// sum of its values, as far as the tiles need those.
+  Word* words;
+  const WideDigits* wide;
+  const WideDigits* wide_end;
+};
+
+/// What a span covers of K.
+struct Span {
+  /// They start with a step.
+  Range blocks;
+  /// The steps that count, numbered from the first block.
+  Range steps;
+  /// A step has 2 to this power blocks, if it has any whole one.
+  int step_shift;
+};
+
+/// A span of weights that several tiles share.
+struct ExpandedSpan {
+  /// The codes as bytes, dealt to strands as int8 is.
+  const std::byte* codes;
+  Index strand_bytes;
+  /// `[steps][1 or 2][32]`: the scales and any minimums.
+  const float* factors;
+};
+
+struct ScaledJob {
+  const Panel* panel;
+  Span span;
+  ExpandedSpan expanded;
+  StagedSpan a;
+  /// For int8 by int8: the scales of the rows of A in the first step, and the way to the next.
+  const float* row_scales;
+  Index row_scale_stride;
+  /// Scratch for `[steps][rows][32]`.
+  Word* sums;
+  /// `[rows][32]`
+  float* totals;
+  Fetch strand_fetch;
+  Fetch side_fetch;
+};
+
+struct ScaledTiles {
+  TileShape shape;
+  /// As in EngineKernels.
+  bool (*split)(const void* values, Index blocks, Word* low, Word* high);
+  Index wide_words;
+  /// Stages a span from rows of digits that lie `stride` words apart. Returns the list's new end.
+  WideDigits* (*stage)(const Word* low, const Word* high, Index stride, Index rows,
+                       const Span& span, Word* words, WideDigits* list);
+  /// `codes` has room for a span of bytes, and `factors` for its steps.
+  ExpandedSpan (*expand)(const Panel& panel, const Span& span, Word* codes, float* factors);
+  /// Indexed by the number of rows, less one. The packed ones go up to `shape.direct_rows`, and
+  /// the expanded ones have the heights that more rows than that are cut into.
+  std::array<void (*)(const ScaledJob&), max_tile_rows> packed;
+  std::array<void (*)(const ScaledJob&), max_tile_rows> expanded;
+  /// Writes `[values][32]` weights for the float32 tiles.
+  void (*decode)(const Panel& panel, Range blocks, float* out);
+};
+
+struct ScaledTable {
+  /// Those of int8 take steps of whole blocks.
+  std::array<ScaledTiles, formats().size()> by_format;
+  /// For int8 and q8_0, where either operand has groups of 16.
+  ScaledTiles short_int8;
+
+  constexpr const ScaledTiles& of(Format format) const { return by_format[std::size_t(format)]; }
+};
+
+// Each is defined by its own file under tile/.
+extern const ScaledTable portable_scaled, avx2_scaled, avx2_vnni_scaled, avx512_scaled, neon_scaled;
+
+}  // namespace tilefold::detail

@@ -1,0 +1,26 @@
+// The scaled tiles for AVX2 with AVX-VNNI.
+#include "cpu/tile/target.hpp"
+
+#define TILEFOLD_ISA avx2_vnni
+#define TILEFOLD_LANES 8
+TILEFOLD_TARGET_BEGIN("avx2,fma,f16c")
+
+#include "cpu/tile/avx2/primitives.hpp"
+// These build on the primitives.
+#include "cpu/tile/avx2/vnni_dot.hpp"
+#include "cpu/tile/scaled/table.hpp"
+
+namespace tilefold::detail::avx2_vnni {
+
+template <int Bits, Index Words>
+using Dots = StepDot<IntegerDot, 6, Words == digit_words ? 50 : 42>;
+
+constexpr ScaledTable scaled_table = make_scaled<Dots, 4>();
+
+}  // namespace tilefold::detail::avx2_vnni
+
+TILEFOLD_TARGET_END
+
+namespace tilefold::detail {
+extern const ScaledTable avx2_vnni_scaled = avx2_vnni::scaled_table;
+}

@@ -1,0 +1,27 @@
+// The scaled tiles for AVX-512 with VNNI.
+#include "cpu/tile/target.hpp"
+
+#define TILEFOLD_ISA avx512
+#define TILEFOLD_LANES 16
+TILEFOLD_TARGET_BEGIN("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+
+#include "cpu/tile/avx512/primitives.hpp"
+// These build on the primitives.
+#include "cpu/tile/scaled/table.hpp"
+
+namespace tilefold::detail::avx512 {
+
+/// Short steps have twice the sums to keep in L1, so their tiles are lower.
+template <int Bits, Index Words>
+using Dots = std::conditional_t<Words == digit_words, StepDot<IntegerDot, 12, 100>,
+                                StepDot<IntegerDot, 8, 84>>;
+
+constexpr ScaledTable scaled_table = make_scaled<Dots, 6>();
+
+}  // namespace tilefold::detail::avx512
+
+TILEFOLD_TARGET_END
+
+namespace tilefold::detail {
+extern const ScaledTable avx512_scaled = avx512::scaled_table;
+}

@@ -1,0 +1,241 @@
+// The three passes of a scaled tile (see cpu/scaled_tiles.hpp), and the staging that feeds them.
+#pragma once
+
+#include "cpu/tile/scaled/readers.hpp"
+#include "cpu/tile/tile.hpp"
+#include "cpu/vector/stage.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+/// What the scaled tiles need of a Dot, for one whose sums have 32 bits. `Removed` is what its
+/// `weights` takes away from each code.
+template <Dot D, Index Rows, Index Rate, int Removed = 0>
+struct StepDot : D {
+  /// The tallest tile, and its multiply-adds per cycle.
+  static constexpr Index rows = Rows;
+  static constexpr Index rate = Rate;
+  static constexpr int removed = Removed;
+  /// If not 0, the sums start from `centering`, which takes this away from each code.
+  static constexpr int center = 0;
+  static constexpr bool has_short_sums = false;
+
+  static constexpr auto split = stage_digits;
+  static constexpr Index wide_words = digit_words;
+  /// The powers of two of the second and third digits.
+  static constexpr std::array<int, 2> places = {8, 0};
+
+  TILEFOLD_INLINE static U32 wide_products(U32 w, U32 digits, Index /*place*/) {
+    return D::add(U32{}, D::weights(w), D::activations(digits)) << 8;
+  }
+};
+
+/// Where a step's terms are, in word rows. One that the tiles do not need is -1.
+template <typename D, Coding C>
+struct Terms {
+  /// What the dense and the sparse pass leave out of the sum.
+  static constexpr Index start = C.offset != D::removed || D::center != 0 ? 0 : -1;
+  static constexpr Index centering = D::center != 0 ? 1 : -1;
+  /// The sum of the activations, as float32.
+  static constexpr Index sum = C.factors() == 2 ? std::max(start, centering) + 1 : -1;
+  static constexpr Index count = std::max({start, centering, sum}) + 1;
+  static_assert(count <= max_step_terms);
+};
+
+/// The power of two of the words in a step.
+template <Coding C>
+TILEFOLD_INLINE int word_shift(const Span& span) {
+  return std::countr_zero(Word{C.words}) + (C.long_steps ? span.step_shift : 0);
+}
+
+/// `Bytes` is the instruction set's Dot for codes of 8 bits, which here adds up digits.
+template <typename D, typename Bytes, Coding C>
+WideDigits* stage_span(const Word* low, const Word* high, Index stride, Index rows,
+                       const Span& span, Word* words, WideDigits* list) {
+  using T = Terms<D, C>;
+  const Index count = span.blocks.size() * digit_words;
+  const int shift = word_shift<C>(span);
+  interleave(low, stride, rows, count, words);
+
+  I32 sums[max_span_steps];
+  TILEFOLD_UNROLL
+  for (Index step = 0; step < span_words / C.words; ++step) sums[step] = I32{};
+  const Index high_count = span.blocks.size() * D::wide_words;
+  for (Index row = 0; row < rows; ++row, high += stride) {
+    for (Index first = 0; first < high_count; first += 64) {
+      for (std::uint64_t bits = nonzero_words(high + first, high_count - first); bits != 0;
+           bits &= bits - 1) {
+        const Word i = first + std::countr_zero(bits);
+        const Word word = i / D::wide_words * digit_words + i % digit_words;
+        const Word place = i % D::wide_words / digit_words;
+        *list++ = {high[i], std::uint16_t(((word >> shift) * rows + row) * panel_width),
+                   std::uint8_t(word), std::uint8_t(place)};
+        const auto digits = as<std::array<std::int8_t, 4>>(high[i]);
+        sums[word >> shift][row] +=
+            (digits[0] + digits[1] + digits[2] + digits[3]) * (1 << D::places[place]);
+      }
+    }
+  }
+
+  const auto ones = Bytes::weights(splat((1 + Bytes::removed) * each_byte));
+  Word* terms = words + count * rows;
+  for (Index first = 0; first < count; first += Index{1} << shift, terms += T::count * rows) {
+    U32 lows{};
+    for (Index word = first; word < std::min(first + (Index{1} << shift), count); ++word) {
+      lows = Bytes::add(lows, ones, Bytes::activations(load<U32>(words + word * rows)));
+    }
+    // A store runs on into the next terms, so these come in order. Those after the digits were
+    // only read into lanes that belong to no row.
+    const U32 all = lows + as<U32>(sums[first >> shift]);
+    if constexpr (D::center != 0) {
+      static_assert(!C.long_steps);
+      const U32 centering = D::centering(words + first * rows, rows);
+      store(terms, D::centered(lows) - all * Word(C.offset));
+      store(terms + T::centering * rows, centering);
+    } else if constexpr (T::start >= 0) {
+      store(terms, all * Word(D::removed - C.offset));
+    }
+    if constexpr (T::sum >= 0) store(terms + T::sum * rows, to_float(as<I32>(all)));
+  }
+  return list;
+}
+
+/// The dense pass.
+template <typename D, Index Rows, typename Reader>
+TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read) {
+  constexpr Coding coding = Reader::coding;
+  constexpr Index vectors = tile_vectors(Rows);
+  using T = Terms<D, coding>;
+  using Partial = Sums<D, Rows, vectors>;
+  const Index blocks = job.span.blocks.size();
+  const Index last_in_step = coding.long_steps ? (Index{1} << job.span.step_shift) - 1 : 0;
+  const Word* a = job.a.words;
+  const Word* terms = a + blocks * digit_words * Rows;
+  Word* sums = job.sums;
+  Fetcher<strands> strand_fetcher(job.strand_fetch, job.panel->layout->strand_bytes);
+  Fetcher<1> side_fetcher(job.side_fetch, 0);
+  for (Index block = 0; block < blocks; ++block, a += digit_words * Rows) {
+    strand_fetcher.advance();
+    side_fetcher.advance();
+    const bool continues = (block & last_in_step) != 0;
+    TILEFOLD_UNROLL
+    for (Index first = 0; first < digit_words; first += coding.words) {
+      TILEFOLD_NO_UNROLL
+      for (Index column = 0; column < panel_width; column += vectors * lanes) {
+        const auto codes = [&](Index row, Index at)
+                               TILEFOLD_LAMBDA { return read.codes(block, row, at); };
+        Partial partial;
+        forget_memory();
+        if constexpr (D::center != 0) {
+          partial.fill(terms + T::centering * Rows);
+        } else if constexpr (D::has_short_sums) {
+          partial.template add<true>(a, codes, first, column);
+        } else if (continues) {
+          partial.load_from(sums + column);
+        } else if constexpr (T::start >= 0) {
+          partial.fill(terms);
+        } else {
+          partial = {};
+        }
+        TILEFOLD_UNROLL
+        for (Index row = D::has_short_sums && D::center == 0 ? 1 : 0; row < coding.words; ++row) {
+          if (row % 2 == 0) forget_memory();
+          partial.add(a, codes, first + row, column);
+        }
+        if constexpr (D::has_short_sums) {
+          TILEFOLD_UNROLL
+          for (Index i = 0; i < Rows; ++i) {
+            const U32 start = T::start >= 0 ? splat(terms[i]) : U32{};
+            TILEFOLD_UNROLL
+            for (Index v = i * vectors; v < (i + 1) * vectors; ++v) {
+              Word* const sum = sums + column + Partial::offset(v);
+              store(sum, D::widen(partial.sums[v]) + (continues ? load<U32>(sum) : start));
+            }
+          }
+        } else {
+          partial.store_to(sums + column);
+        }
+      }
+      if ((block & last_in_step) == last_in_step) {
+        terms += T::count * Rows;
+        sums += Rows * panel_width;
+      }
+    }
+  }
+}
+
+/// The sparse pass.
+template <typename D, typename Reader>
+TILEFOLD_INLINE void add_wide_digits(const ScaledJob& job, const Reader& read) {
+  Word* const sums = job.sums;
+  for (const WideDigits *wide = job.a.wide, *end = job.a.wide_end; wide != end; ++wide) {
+    const U32 digits = splat(wide->digits);
+    const Index word = wide->word;
+    const Index place = wide->place;
+    Word* const row = sums + wide->first_sum;
+    U32 products[panel_vectors];
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < panel_vectors; ++v) {
+      products[v] = D::wide_products(read.codes(word >> 3, word & 7, v * lanes), digits, place);
+    }
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < panel_vectors; ++v) {
+      store(row + v * lanes, load<U32>(row + v * lanes) + products[v]);
+    }
+  }
+}
+
+/// The last pass.
+template <typename D, Index Rows, typename Reader>
+TILEFOLD_INLINE void scale_steps(const ScaledJob& job, const Reader& read) {
+  constexpr Coding coding = Reader::coding;
+  constexpr Index vectors = tile_vectors(Rows);
+  constexpr auto offset = Sums<D, Rows, vectors>::offset;
+  using T = Terms<D, coding>;
+  const Range steps = job.span.steps;
+  const Word* const terms = job.a.words + job.span.blocks.size() * digit_words * Rows;
+  TILEFOLD_NO_UNROLL
+  for (Index column = 0; column < panel_width; column += vectors * lanes) {
+    float* const memory = job.totals + column;
+    F32 totals[Rows * vectors];
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < Rows * vectors; ++i) totals[i] = load<F32>(memory + offset(i));
+    TILEFOLD_NO_UNROLL
+    for (Index step = steps.begin; step < steps.end; ++step) {
+      const Word* const sums = job.sums + step * Rows * panel_width + column;
+      F32 factors[vectors];
+      TILEFOLD_UNROLL
+      for (Index v = 0; v < vectors; ++v) factors[v] = read.factor(step, 0, column + v * lanes);
+      TILEFOLD_UNROLL
+      for (Index i = 0; i < Rows * vectors; ++i) {
+        const F32 sum = to_float(load<I32>(sums + offset(i)));
+        if constexpr (coding.totals == Totals::int8_groups) {
+          totals[i] += sum * factors[i % vectors] *
+                       job.row_scales[step * job.row_scale_stride + i / vectors];
+        } else {
+          totals[i] = fused_multiply_add(sum, factors[i % vectors], totals[i]);
+        }
+      }
+      if constexpr (coding.totals == Totals::with_minimum) {
+        TILEFOLD_UNROLL
+        for (Index v = 0; v < vectors; ++v) factors[v] = read.factor(step, 1, column + v * lanes);
+        TILEFOLD_UNROLL
+        for (Index i = 0; i < Rows * vectors; ++i) {
+          const F32 sum = as<F32>(splat(terms[(step * T::count + T::sum) * Rows + i / vectors]));
+          totals[i] = fused_multiply_add(sum, factors[i % vectors], totals[i]);
+        }
+      }
+    }
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < Rows * vectors; ++i) store(memory + offset(i), totals[i]);
+  }
+}
+
+template <typename D, typename Reader, Index Rows>
+void scaled_tile(const ScaledJob& job) {
+  const Reader read(job);
+  sum_steps<D, Rows>(job, read);
+  add_wide_digits<D>(job, read);
+  scale_steps<D, Rows>(job, read);
+}
+
+}  // namespace tilefold::detail::TILEFOLD_ISA

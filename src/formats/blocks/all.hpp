@@ -1,0 +1,44 @@
+// Every format that `Blocks` describes. A row of the table that has no file here does not compile.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "formats/blocks/iq4.hpp"
+#include "formats/blocks/q4_q5.hpp"
+#include "formats/blocks/q4_q5_k.hpp"
+#include "formats/blocks/q6_k.hpp"
+#include "formats/blocks/q8_0.hpp"
+
+namespace tilefold::detail {
+
+/// ggml's MXFP4 is not one of them: its scales fold.
+constexpr bool is_scaled_blocks(Format format) {
+  return is_blocks(format) && !is_mx(traits(format).packs_to);
+}
+
+/// Calls `body` with each of those formats as a compile-time constant.
+template <std::size_t First = 0, typename Body>
+constexpr void for_each_scaled_format(const Body& body) {
+  if constexpr (First < formats().size()) {
+    constexpr Format format = formats()[First];
+    if constexpr (is_scaled_blocks(format)) body(std::integral_constant<Format, format>{});
+    for_each_scaled_format<First + 1>(body);
+  }
+}
+
+/// The same for `format` alone.
+template <typename Body>
+constexpr void with_scaled_format(Format format, const Body& body) {
+  for_each_scaled_format([&](auto each) {
+    if (each() == format) body(each);
+  });
+}
+
+constexpr BlockLayout block_layout(Format format) {
+  BlockLayout layout{};
+  with_scaled_format(format, [&](auto its) { layout = Blocks<its()>::layout; });
+  return layout;
+}
+
+}  // namespace tilefold::detail

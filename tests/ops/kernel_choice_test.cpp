@@ -1,0 +1,79 @@
+// Which kernel a call takes. Results cannot tell, because every route gives the same bits.
+#include <set>
+
+#include "tests/ops/common.hpp"
+
+namespace tilefold::test {
+namespace {
+
+/// Expects one route for all of a call, on every instruction set.
+void expect_route(const Trial& trial, const std::string& route) {
+  on_every_isa([&](Context context) {
+    std::set<std::string> taken;
+    context.threads = 1;
+    context.trace = [&](const TraceEvent& event) {
+      if (std::string(event.phase) != "multiply") return;
+      taken.insert(std::string(event.kernel) + (event.stepwise ? ", stepwise" : "") +
+                   (event.expanded ? ", expanded" : ""));
+    };
+    trial.run(context);
+    EXPECT_EQ(taken, std::set{route}) << trial.describe();
+  });
+}
+
+Trial trial_of(const Pairing& pairing, std::int64_t m, Texture texture = Texture::normal) {
+  return Trial({.pairing = pairing, .m = m, .k = 512, .texture = texture});
+}
+
+TEST(KernelChoice, Int8HasOneSum) {
+  for (const std::int64_t m : {1, 48}) {
+    expect_route(trial_of(w8a8, m), "int8");
+    expect_route(trial_of(precise_int8, m), "int8");
+  }
+}
+
+TEST(KernelChoice, Mxfp4Folds) {
+  for (const Pairing& pairing : {w4a4, precise_mxfp4}) {
+    for (const Texture texture : {Texture::normal, Texture::close_scales}) {
+      expect_route(trial_of(pairing, 1, texture), "mx");
+      expect_route(trial_of(pairing, 48, texture), "mx, expanded");
+    }
+  }
+  expect_route(trial_of({{}, {Format::ggml_mxfp4}}, 1), "mx");
+}
+
+TEST(KernelChoice, ScalesThatLieFarApartDoNotFold) {
+  expect_route(trial_of(precise_mxfp4, 1, Texture::far_scales), "mx, stepwise");
+  Trial trial = trial_of(precise_mxfp4, 1);
+  trial.packed = pack(trial.w, {}, {.tuning = {.fold = false}});
+  expect_route(trial, "mx, stepwise");
+}
+
+TEST(KernelChoice, BlocksAndGroupsAreScaledInTheTile) {
+  std::vector<Pairing> pairings = {{{Format::int8, 32}, {Format::int8}},
+                                   {{Format::int8, 16}, {Format::q8_0}},
+                                   {{Format::int8}, {Format::q4_k}}};
+  for (const std::int64_t group : {16, 32, 64, 128, 256}) {
+    pairings.push_back({{}, {Format::int8, group}});
+  }
+  for (const Format format : block_formats()) {
+    if (format != Format::ggml_mxfp4) pairings.push_back({{}, {format}});
+  }
+  for (const Pairing& pairing : pairings) {
+    expect_route(trial_of(pairing, 1), "scaled, stepwise");
+    expect_route(trial_of(pairing, 7), "scaled, stepwise, expanded");
+  }
+}
+
+TEST(KernelChoice, OtherGroupsAreSummedOneByOne) {
+  expect_route(trial_of({{}, {Format::int8, 48}}, 4), "int8, stepwise");
+}
+
+TEST(KernelChoice, Floats) {
+  expect_route(trial_of({{}, {Format::float32}}, 4), "float32");
+  expect_route(trial_of({{}, {Format::mxfp8_e4m3}}, 48), "bfloat16, expanded");
+  expect_route(trial_of({{}, {Format::q4_k}, InputFormat::bfloat16}, 4), "float32, expanded");
+}
+
+}  // namespace
+}  // namespace tilefold::test
