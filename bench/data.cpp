@@ -9,6 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "formats/access.hpp"
+#include "reference/codecs.hpp"
+#include "reference/ggml.hpp"
 #include "tilefold/error.hpp"
 #include "tilefold/quantize.hpp"
 
@@ -129,6 +132,57 @@ void randomize_scales(const MutableView& out, std::uint64_t seed) {
   }
 }
 
+void draw_bytes(Random& random, std::uint8_t* bytes, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; i += 8) {
+    const std::uint64_t bits = random.next();
+    std::memcpy(bytes + i, &bits, std::min<std::int64_t>(8, count - i));
+  }
+}
+
+/// The float16 factors that make random blocks center on zero, with a deviation of `scale`.
+std::vector<std::uint16_t> centered_factors(const reference::GgmlType& type, float scale) {
+  constexpr int samples = 4096;
+  const auto half = [](double value) {
+    return static_cast<std::uint16_t>(reference::encode(Format::float16, value));
+  };
+  Random random(0);
+  std::vector<std::uint8_t> block(type.block_bytes);
+  std::vector<reference::GgmlWeight> weights;
+  double codes = 0;
+  double minimums = 0;
+  for (int i = 0; i < samples; ++i) {
+    draw_bytes(random, block.data(), type.block_bytes);
+    for (const std::int64_t place : type.factors) detail::write(&block[place], half(1));
+    const auto& weight = weights.emplace_back(type.weight(block.data(), 0));
+    codes += weight.element * weight.scale;
+    minimums += weight.minimum.value_or(0);
+  }
+  const double balance = minimums == 0 ? 0 : -codes / minimums;
+  double squares = 0;
+  for (const auto& [element, factor, minimum] : weights) {
+    squares += std::pow(element * factor + balance * minimum.value_or(0), 2);
+  }
+  const double factor = scale / std::sqrt(squares / samples);
+  return {half(factor), half(factor * balance)};
+}
+
+void fill_blocks(const MutableView& out, const Data& data) {
+  const reference::GgmlType& type = reference::ggml_type(out.format);
+  const std::vector<std::uint16_t> factors = centered_factors(type, data.scale);
+  const std::int64_t size = elements_per_row(out.format, out.shape.columns);
+  for (std::int64_t row = 0; row < out.shape.rows; ++row) {
+    Random random((data.seed << 32) + static_cast<std::uint64_t>(row));
+    auto* const bytes = static_cast<std::uint8_t*>(out.rows(row, 1).data);
+    draw_bytes(random, bytes, size);
+    for (std::uint8_t* block = bytes; block < bytes + size; block += type.block_bytes) {
+      if (type.factors.empty()) block[0] = 125 + std::ilogb(data.scale) + block[0] % 2;
+      for (std::size_t i = 0; i < type.factors.size(); ++i) {
+        detail::write(block + type.factors[i], factors[i]);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::string_view to_string(Distribution distribution) {
@@ -144,6 +198,7 @@ Distribution parse_distribution(std::string_view name) {
 }
 
 void fill(const MutableView& out, const Data& data, const Context& context) {
+  if (is_blocks(out.format)) return fill_blocks(out, data);
   const Sampler sampler(data);
   const std::int64_t columns = out.shape.columns;
   const std::int64_t stride = columns + 4;

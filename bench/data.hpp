@@ -52,7 +52,8 @@ struct Data {
   std::uint64_t seed = 1;
 };
 
-/// Fills a matrix of any format but int32, by way of `quantize`.
+/// Fills a matrix of any format but int32, by way of `quantize`. ggml's types get random codes and
+/// sub-scales instead, under factors that give the weights a mean of zero and about that scale.
 void fill(const MutableView& out, const Data& data, const Context& context = {});
 
 /// The same into new storage.

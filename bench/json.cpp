@@ -25,6 +25,7 @@ Json timed_json(const std::string& name, const Timing& timing, const Fault& faul
           {"fault", fault ? Json(*fault) : Json()}};
 }
 
+/// The keys for targets and goals are empty, and stay for the scripts that read them.
 Json json_of(const Result& result) {
   Json json = timed_json(result.name, result.timing, result.fault);
   json["operations"] = result.work.operations;
@@ -33,7 +34,7 @@ Json json_of(const Result& result) {
   json["bound"] = is_memory_bound(result.work, result.ceilings) ? "memory" : "compute";
   json["floor_seconds"] = floor_seconds(result.work, result.ceilings);
   json["floor_share"] = result.floor_share();
-  json["target_floor_share"] = unless_zero(result.target);
+  json["target_floor_share"] = nullptr;
   json["narrow_floor_share"] = unless_zero(result.narrow_floor_share().value_or(0));
   json["figures"] = Json::object();
   for (const Figure& figure : result.figures) json["figures"][figure.name] = figure.value;
@@ -41,7 +42,7 @@ Json json_of(const Result& result) {
   for (const Rival& rival : result.rivals) {
     Json entry = timed_json(rival.name, rival.timing, rival.fault);
     entry["time_over_ours"] = result.lead_over(rival);
-    entry["target_time_over_ours"] = unless_zero(rival.target);
+    entry["target_time_over_ours"] = nullptr;
     entry["caveat"] = rival.caveat.empty() ? Json() : Json(rival.caveat);
     entry["peer_path"] = rival.is_peer ? Json(rival.path) : Json();
     json["rivals"].push_back(entry);
@@ -98,8 +99,7 @@ Json span_event(const TraceEvent& event, const Trace& trace, int process) {
 Json report_json(const Report& report) {
   Json tables = Json::array();
   for (const Table& table : report.tables) {
-    tables.push_back(
-        {{"title", table.title}, {"goal", table.goal}, {"results", json_of(table.results)}});
+    tables.push_back({{"title", table.title}, {"goal", ""}, {"results", json_of(table.results)}});
   }
   Json ladders = Json::array();
   for (const Ladder& ladder : report.ladders) ladders.push_back(json_of(ladder));

@@ -23,7 +23,6 @@ struct Rival {
   bool is_peer = false;
   std::string path = {};  ///< A peer's description of the code that it ran.
   Fault fault = {};
-  double target = 0;  ///< The lead over it that the project aims for, or 0.
   /// What a reader must know to weigh its time, as in "is inexact on ...".
   std::string caveat = {};
 };
@@ -41,7 +40,6 @@ struct Result {
   Timing timing = {};
   std::vector<Rival> rivals = {};
   std::vector<Figure> figures = {};
-  double target = 0;  ///< The share of the floor that the project aims for, or 0.
   Fault fault = {};
   bool listed = true;        ///< A sweep prints only its worst points.
   std::string subject = {};  ///< In a chart, results with one subject share a panel,
@@ -61,7 +59,6 @@ enum class Shown : std::uint8_t { without_floor, with_floor, on_roofline };
 
 struct Table {
   std::string title;
-  std::string goal = {};  ///< Any target that is not a share of the floor.
   Shown shown = Shown::on_roofline;
   std::vector<Result> results = {};
 

@@ -15,6 +15,7 @@ constexpr Suite all_suites[] = {
     {"experts", "MXFP4 expert layers", run_experts, true},
     {"experts-int8", "int8 expert layers", run_experts_int8},
     {"experts-per-token", "both with one int8 scale per token", run_experts_per_token},
+    {"experts-gguf", "expert layers of ggml's types, beside our MXFP4 and int8", run_experts_gguf},
     {"models", "the expert layers of three other models", run_models},
     {"fused", "grouped matmul, SwiGLU and requantization, against its parts", run_fused},
     {"quantize", "the quantizers", run_quantize},

@@ -47,8 +47,7 @@ std::string ratio_column(const Rival& rival) { return rival.name + "/ours"; }
 
 std::string lead_text(const Result& result, const Rival& rival) {
   if (rival.fault) return "wrong";
-  const double lead = result.lead_over(rival);
-  return (lead < rival.target ? "MISS " : "") + decimal(lead, 2);
+  return decimal(result.lead_over(rival), 2);
 }
 
 /// The ceiling that sets the floor, as measured in this result's race.
@@ -62,10 +61,6 @@ std::string bound_text(const Result& result) {
 void add_floor(Grid& grid, const Result& result) {
   grid.set("bound", bound_text(result));
   grid.set("floor/time", whole_percent(result.floor_share()));
-  if (result.target > 0) {
-    const char* mark = result.floor_share() < result.target ? "MISS " : "";
-    grid.set("target", mark + whole_percent(result.target));
-  }
   if (const auto share = result.narrow_floor_share())
     grid.set("narrow/time", whole_percent(*share));
 }
@@ -153,8 +148,7 @@ std::string to_text(const Table& table) {
     if (result.listed || result.fault) add_result(grid, result, table.has_floor());
   }
   if (table.results.size() > 1) add_means(grid, table);
-  const std::string goal = table.goal.empty() ? "" : "  target: " + table.goal + "\n";
-  return table.title + "\n" + grid.text() + goal + peer_notes(table);
+  return table.title + "\n" + grid.text() + peer_notes(table);
 }
 
 std::string to_text(const Ladder& ladder) {

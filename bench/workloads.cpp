@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "formats/weights.hpp"
+#include "plan/path.hpp"
 #include "tilefold/error.hpp"
 
 namespace tilefold::bench {
@@ -51,11 +53,12 @@ std::vector<bool> experts_hit(std::span<const std::int32_t> ids, std::int64_t ex
 
 /// No work yet, for the ceilings of the path that these operands take.
 Work no_work(Format weights, InputFormat input) {
-  const bool integer_weights = weights == Format::int8 || weights == Format::mxfp4;
-  const bool integer_input = input == InputFormat::precise || input == InputFormat::per_token ||
-                             input == InputFormat::mxfp4;
-  if (!integer_weights || !integer_input) return {.peak = Peak::bfloat16};
-  return {.peak = Peak::int8, .fits_narrow = weights == Format::mxfp4};
+  const detail::Path path(Format::float32, 0, input, traits(weights).packs_to, 0);
+  if (!path.on_integers()) return {.peak = Peak::bfloat16};
+  const bool is_narrow = detail::is_scaled_blocks(weights)
+                             ? detail::block_layout(weights).offset != detail::weight_offset
+                             : path.w == Format::mxfp4;
+  return {.peak = Peak::int8, .fits_narrow = is_narrow};
 }
 
 }  // namespace
@@ -161,12 +164,14 @@ Work experts_work(const Experts& layer, const Routing& routing) {
   const auto hit = std::ranges::count(experts_hit(routing.ids, experts), true);
   const auto slots =
       std::ranges::count_if(routing.ids, [&](std::int32_t id) { return id >= 0 && id < experts; });
-  Work work = no_work(layer.gate_up().format(), layer.options().input_format);
-  for (const PackedWeights* weights : {&layer.gate_up(), &layer.down()}) {
-    const Shape& shape = weights->shape();
+  Work work = no_work(layer.gate_up().internals().stored, layer.options().input_format);
+  std::vector<PackedWeights> parts = layer.gate_up().parts();
+  parts.push_back(layer.down());
+  for (const PackedWeights& weights : parts) {
+    const Shape& shape = weights.shape();
     work.operations += 2.0 * static_cast<double>(slots * shape.rows * shape.columns);
-    work.bytes +=
-        checkpoint_bytes(weights->format(), {hit, shape.rows, shape.columns}, weights->group());
+    work.bytes += checkpoint_bytes(weights.internals().stored, {hit, shape.rows, shape.columns},
+                                   weights.group());
   }
   return work;
 }

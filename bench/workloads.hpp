@@ -44,7 +44,9 @@ inline constexpr Model qwen3_30b{"qwen3-30b-a3b", 2048, 768, 128, 8};
 inline constexpr Model deepseek_v3{"deepseek-v3", 7168, 2048, 256, 8};
 inline constexpr Model mixtral_8x7b{"mixtral-8x7b", 4096, 14336, 8, 2};
 inline constexpr Model olmoe{"olmoe-1b-7b", 2048, 1024, 64, 8};
-inline constexpr Model models[] = {gpt_oss_20b, qwen3_30b, deepseek_v3, mixtral_8x7b, olmoe};
+inline constexpr Model granite{"granite-1b-a400m", 1024, 512, 32, 8};
+inline constexpr Model models[] = {gpt_oss_20b,  qwen3_30b, deepseek_v3,
+                                   mixtral_8x7b, olmoe,     granite};
 
 /// Throws Error, listing the names, for any other text.
 const Model& find_model(std::string_view name);

@@ -1,12 +1,14 @@
 // ggml's matmul and expert layer, as llama.cpp builds them, on repacked weights wherever it has a
 // repacked type. With TILEFOLD_IK this is ik_llama.cpp's ggml, and uses its fused gate and up.
-// MXFP4 weights keep their values, and int8 ones become Q8_0 with the row's scale in each block.
+// It takes the bytes of ggml's types as they are, and the values of mxfp4.
 #include <ggml-alloc.h>
 #include <ggml-backend.h>
 #include <ggml.h>
 #ifndef TILEFOLD_IK
 #include <ggml-cpu.h>
 #endif
+
+#include <strings.h>
 
 #include <cstdio>
 #include <cstring>
@@ -51,15 +53,14 @@ void write_mxfp4(const Tensor& w, std::uint8_t* out) {
   }
 }
 
-void write_q8_0(const Tensor& w, std::uint8_t* out) {
-  const auto* in = static_cast<const std::uint8_t*>(w.data);
-  for (std::int64_t row = 0; row < w.matrices * w.rows; ++row) {
-    const ggml_fp16_t scale = ggml_fp32_to_fp16(static_cast<const float*>(w.scales)[row]);
-    for (std::int64_t k = 0; k < w.columns; k += block, in += block, out += sizeof scale + block) {
-      std::memcpy(out, &scale, sizeof scale);
-      std::memcpy(out + sizeof scale, in, block);
-    }
+ggml_type type_of(const Tensor& w) {
+  if (has_format(w, "ggml_mxfp4")) return GGML_TYPE_MXFP4;
+  for (const ggml_type type : {GGML_TYPE_MXFP4, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,
+                               GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_Q4_K, GGML_TYPE_Q5_K,
+                               GGML_TYPE_Q6_K, GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS}) {
+    if (strcasecmp(w.format, ggml_type_name(type)) == 0) return type;
   }
+  return GGML_TYPE_COUNT;
 }
 
 #ifndef TILEFOLD_IK
@@ -77,21 +78,23 @@ ggml_backend_buffer_type_t repacking_buffer_type() {
 class Weights {
  public:
   explicit Weights(const Tensor& w) {
-    const bool is_mxfp4 = has_format(w, "mxfp4");
-    decline_unless((is_mxfp4 || has_format(w, "int8")) && w.columns % block == 0);
-    const auto write = is_mxfp4 ? write_mxfp4 : write_q8_0;
-    const ggml_type type = is_mxfp4 ? GGML_TYPE_MXFP4 : GGML_TYPE_Q8_0;
+    const ggml_type type = type_of(w);
+    decline_unless(type != GGML_TYPE_COUNT && w.columns % block == 0);
+    const auto write = [&](std::uint8_t* out) {
+      if (has_format(w, "mxfp4")) return write_mxfp4(w, out);
+      std::memcpy(out, w.data, ggml_nbytes(tensor_));
+    };
 #ifndef TILEFOLD_IK
     allocate(w, type, repacking_buffer_type());
     if (tensor_->extra != nullptr) {
       std::vector<std::uint8_t> blocks(ggml_nbytes(tensor_));
-      write(w, blocks.data());
+      write(blocks.data());
       ggml_backend_tensor_set(tensor_, blocks.data(), 0, blocks.size());
       return;
     }
 #endif
     allocate(w, type, ggml_backend_cpu_buffer_type());
-    write(w, static_cast<std::uint8_t*>(tensor_->data));
+    write(static_cast<std::uint8_t*>(tensor_->data));
 #ifdef TILEFOLD_IK
     iqk_repack_tensor(tensor_);
 #endif

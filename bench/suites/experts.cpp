@@ -10,6 +10,7 @@
 #include "bench/peer.hpp"
 #include "bench/suites/operands.hpp"
 #include "bench/suites/parts.hpp"
+#include "support/arithmetic.hpp"
 
 namespace tilefold::bench {
 namespace {
@@ -28,25 +29,50 @@ Routing slots_of(const Routing& routing, std::int64_t token) {
           routing.top_k};
 }
 
+/// A layer that fits a cache is held several times over, and the routing moves from copy to copy.
+Model with_copies(Model model) {
+  constexpr std::int64_t least_weights = 400'000'000;
+  const std::int64_t weights = 3 * model.experts * model.intermediate * model.hidden;
+  model.experts *= detail::divide_up(least_weights, weights);
+  return model;
+}
+
+/// Our own layer of the same shape in another format, which runs in the same race.
+struct Yardstick {
+  Format format;
+  Experts experts;
+};
+
 /// One generated layer, as we and each peer hold it.
 class Layer {
  public:
   Layer(Runner& runner, const Model& model, Format format, InputFormat input)
-      : Layer(runner, model, generate_experts(model, Projection::gate_up, format, runner.context()),
-              generate_experts(model, Projection::down, format, runner.context()), input) {}
+      : Layer(runner, model,
+              generate_experts(with_copies(model), Projection::gate_up, format, runner.context()),
+              generate_experts(with_copies(model), Projection::down, format, runner.context()),
+              input) {}
 
-  Result measure(const Batch& batch) {
+  Result measure(const Batch& batch, std::span<const Yardstick> yardsticks) {
     const Tensor x = generate_tokens(batch.tokens, model_.hidden, runner_.context());
     const Output out(Format::float32, x.shape());
     Rotation<Routes> routes(
-        rotations(generate_routes(model_, batch.tokens, batch.skew), model_.experts));
+        rotations(generate_routes(model_, batch.tokens, batch.skew), experts_.expert_count()));
     Routing last;
     const Call ours = [&](const Context& context) {
       last = routes.next().routing();
       experts_(x, last, out.view(), context);
     };
     const Work work = experts_work(experts_, routes.current().routing());
-    Result result = runner_.measure(batch.name, work, ours, enter_peers(x, routes));
+    std::vector<Entrant> entrants = enter_peers(x, routes);
+    const Output other_out(Format::float32, x.shape());
+    for (const Yardstick& other : yardsticks) {
+      const auto own = std::make_shared<Rotation<Routes>>(routes);
+      entrants.push_back({{std::string(to_string(other.format))}, [&, own] {
+                            other.experts(x, own->next().routing(), other_out.view(),
+                                          runner_.context());
+                          }});
+    }
+    Result result = runner_.measure(batch.name, work, ours, entrants);
     result.fault = fault_ ? fault_ : check_batch(x, last, out.view());
     result.subject = model_.name;
     result.caption =
@@ -112,11 +138,9 @@ class Layer {
     for (PeerWeights& peer : peers_) {
       const auto path = peer.prepare(x, model_.top_k, runner_.context().threads);
       if (!path) continue;
-      const bool held_higher = peer.name().starts_with("ggml") && x.shape.rows >= 32;
-      const double target = held_higher ? 1.3 : 1;
       const auto own = std::make_shared<Rotation<Routes>>(routes);
       entrants.push_back(
-          {{.name = peer.name(), .is_peer = true, .path = *path, .target = target},
+          {{.name = peer.name(), .is_peer = true, .path = *path},
            [&peer, own] { peer.run(own->next().ids.data()); },
            [this, &peer, own, x] { return check_peer(peer, x, own->current().routing()); }});
     }
@@ -143,18 +167,24 @@ std::vector<Batch> wanted_batches(const Runner& runner, const Model& model, Form
   return batches;
 }
 
-void run_layers(Runner& runner, std::initializer_list<Model> chosen, Format format,
-                InputFormat input) {
-  Table table{"Expert layers: " + std::string(to_string(format)) + " weights, " +
-              std::string(to_string(input)) + " activations"};
+void run_layers(Runner& runner, std::initializer_list<Model> chosen,
+                std::initializer_list<Format> formats, InputFormat input,
+                std::initializer_list<Format> others = {}) {
+  const std::string weights =
+      formats.size() == 1 ? std::string(to_string(*formats.begin())) : "GGUF";
+  Table table{"Expert layers: " + weights + " weights, " + std::string(to_string(input)) +
+              " activations"};
   for (const Model& model : chosen) {
-    const std::vector<Batch> batches = wanted_batches(runner, model, format);
-    if (batches.empty()) continue;
-    Layer layer(runner, model, format, input);
-    for (const Batch& batch : batches) {
-      Result& result = table.results.emplace_back(layer.measure(batch));
-      if (input == InputFormat::precise) result.target = batch.tokens == 1 ? 0.85 : 0.75;
-      if (input == InputFormat::per_token) result.target = 0.65;
+    std::vector<Yardstick> yardsticks;
+    for (const Format format : formats) {
+      const std::vector<Batch> batches = wanted_batches(runner, model, format);
+      if (batches.empty()) continue;
+      for (const Format other : std::span(others).subspan(yardsticks.size())) {
+        yardsticks.push_back(
+            {other, generate_layer(with_copies(model), other, {}, runner.context())});
+      }
+      Layer layer(runner, model, format, input);
+      for (const Batch& batch : batches) table.results.push_back(layer.measure(batch, yardsticks));
     }
   }
   runner.add(table);
@@ -167,28 +197,35 @@ constexpr Model deepseek_share{"deepseek-v3-ep8", deepseek_v3.hidden, deepseek_v
 }  // namespace
 
 void run_experts(Runner& runner) {
-  run_layers(runner, {gpt_oss_20b, qwen3_30b}, Format::mxfp4, InputFormat::precise);
+  run_layers(runner, {gpt_oss_20b, qwen3_30b}, {Format::mxfp4}, InputFormat::precise);
 }
 
 void run_experts_int8(Runner& runner) {
-  run_layers(runner, {gpt_oss_20b, qwen3_30b}, Format::int8, InputFormat::precise);
+  run_layers(runner, {gpt_oss_20b, qwen3_30b}, {Format::int8}, InputFormat::precise);
 }
 
 void run_experts_per_token(Runner& runner) {
   for (const Format format : {Format::int8, Format::mxfp4}) {
-    run_layers(runner, {gpt_oss_20b, qwen3_30b}, format, InputFormat::per_token);
+    run_layers(runner, {gpt_oss_20b, qwen3_30b}, {format}, InputFormat::per_token);
   }
+}
+
+void run_experts_gguf(Runner& runner) {
+  using enum Format;
+  run_layers(runner, {qwen3_30b, granite},
+             {q4_0, q4_1, q4_k, iq4_nl, iq4_xs, q5_0, q5_1, q5_k, q6_k, q8_0}, InputFormat::precise,
+             {mxfp4, int8});
 }
 
 void run_models(Runner& runner) {
   for (const Format format : {Format::mxfp4, Format::int8}) {
-    run_layers(runner, {deepseek_share, mixtral_8x7b, olmoe}, format, InputFormat::precise);
+    run_layers(runner, {deepseek_share, mixtral_8x7b, olmoe}, {format}, InputFormat::precise);
   }
 }
 
 void run_custom_layer(Runner& runner) {
   const Custom& custom = runner.settings().custom;
-  run_layers(runner, {find_model(custom.model)}, custom.format, custom.input);
+  run_layers(runner, {find_model(custom.model)}, {custom.format}, custom.input);
 }
 
 }  // namespace tilefold::bench

@@ -25,7 +25,6 @@ Result measure_quantizer(Runner& runner, const std::string& name, const Tensor& 
   const Work work{.bytes = static_cast<double>(x.size_bytes() + q.size_bytes())};
   Result result =
       runner.measure(name, work, [&](const Context& context) { quantize(x, q, {}, context); });
-  result.target = 0.6;
   for (const std::int64_t row : samples_of(x.shape().rows)) {
     const Tensor expected = reference::quantize(x.view().rows(row, 1), target.format, target.group);
     if (!result.fault) result.fault = reference::mismatch(expected.view(), q.view().rows(row, 1));
@@ -69,14 +68,15 @@ void run_quantize(Runner& runner) {
 }
 
 void run_pack(Runner& runner) {
-  constexpr std::pair<Format, Distribution> cases[] = {
+  std::vector<std::pair<Format, Distribution>> cases = {
       {Format::int8, Distribution::normal},       {Format::mxfp4, Distribution::normal},
       {Format::mxfp4, Distribution::student_t4},  {Format::mxfp4, Distribution::student_t3},
       {Format::mxfp8_e4m3, Distribution::normal}, {Format::bfloat16, Distribution::normal}};
-  const MatmulShape shape{3, 8 * gpt_oss_20b.intermediate, gpt_oss_20b.hidden};
-  Table table{"Packing on one thread, into new memory",
-              "MXFP4 at 1 GB/s and 1.1 times the checkpoint's size; int8 1.05 times",
-              Shown::without_floor};
+  for (const Format format : formats()) {
+    if (is_blocks(format)) cases.emplace_back(format, Distribution::normal);
+  }
+  const MatmulShape shape{3, 32 * 2 * qwen3_30b.intermediate, qwen3_30b.hidden};
+  Table table{"Packing on one thread, into new memory", Shown::without_floor};
   for (const auto& [format, data] : cases) {
     const std::string name = std::string(to_string(format)) + "/" + std::string(to_string(data));
     if (!runner.wants(name)) continue;

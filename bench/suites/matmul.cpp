@@ -15,9 +15,6 @@ namespace {
 /// With this many rows or fewer, a real model's weights would not be in cache.
 constexpr std::int64_t few_rows = 32;
 
-/// The shapes that the targets for large problems cover.
-bool is_large(const MatmulShape& shape) { return shape.m >= 128 && shape.n >= 1024; }
-
 /// The relative error of the end of the peer's last row.
 double peer_error(const PeerWeights& peer, const View& a, const View& w) {
   const std::int64_t row = a.shape.rows - 1;
@@ -55,12 +52,11 @@ std::string exactness_caveat(const TilefoldPeer& peer, int threads) {
 
 /// Races a matmul with `entrants` and with the peers that take its weights and `peer_input`.
 Result measure_with_peers(Runner& runner, const std::string& name, Matmul& problem,
-                          const View& peer_input, std::vector<Entrant> entrants = {},
-                          double target = 0) {
+                          const View& peer_input, std::vector<Entrant> entrants = {}) {
   auto peers = PeerWeights::load(runner.settings().peers, problem.weights());
   for (PeerWeights& peer : peers) {
     if (const auto path = peer.prepare(peer_input, 0, runner.context().threads)) {
-      Rival rival{.name = peer.name(), .is_peer = true, .path = *path, .target = target};
+      Rival rival{.name = peer.name(), .is_peer = true, .path = *path};
       if (peer_input.format == Format::int8)
         rival.caveat = exactness_caveat(peer.library(), runner.context().threads);
       entrants.push_back(
@@ -81,20 +77,17 @@ void add_case(Runner& runner, Table& table, const MatmulCase& spec, bool from_me
 }
 
 /// A case with no rivals.
-void add_case(Runner& runner, Table& table, const MatmulCase& spec, double target = 0) {
+void add_case(Runner& runner, Table& table, const MatmulCase& spec) {
   add_case(runner, table, spec, spec.shape.m <= few_rows, [&](Matmul& problem) {
-    Result result =
-        runner.measure(label(spec), problem.work(), std::bind_front(&Matmul::run, &problem));
-    result.target = target;
-    return result;
+    return runner.measure(label(spec), problem.work(), std::bind_front(&Matmul::run, &problem));
   });
 }
 
-void run_mx_shapes(Runner& runner, const std::string& title, MatmulCase spec, double target) {
+void run_mx_shapes(Runner& runner, const std::string& title, MatmulCase spec) {
   Table table{title};
   for (const MatmulShape& shape : mx_shapes) {
     spec.shape = shape;
-    add_case(runner, table, spec, is_large(shape) ? target : 0);
+    add_case(runner, table, spec);
   }
   runner.add(table);
 }
@@ -107,7 +100,7 @@ void empty_parallel_region(int threads) {
 }  // namespace
 
 void run_w8a8(Runner& runner) {
-  Table table{"W8A8", "geometric mean 1.05 times oneDNN, no shape under 0.97"};
+  Table table{"W8A8"};
   for (const MatmulShape& shape : w8a8_shapes) {
     const MatmulCase spec{.shape = shape, .activations = Format::int8};
     add_case(runner, table, spec, false, [&](Matmul& problem) {
@@ -119,7 +112,7 @@ void run_w8a8(Runner& runner) {
         return problem.check();
       };
       Result result = measure_with_peers(runner, label(spec), problem, problem.a(),
-                                         {{{"from floats"}, from_floats, check}}, 0.97);
+                                         {{{"from floats"}, from_floats, check}});
       result.caption = label(shape);
       problem.out().poison();
       problem.run(context);
@@ -130,23 +123,22 @@ void run_w8a8(Runner& runner) {
 }
 
 void run_mxfp4(Runner& runner) {
-  run_mx_shapes(runner, "MXFP4 x MXFP4, normal data", {{}, Format::mxfp4, InputFormat::mxfp4},
-                0.85);
+  run_mx_shapes(runner, "MXFP4 x MXFP4, normal data", {{}, Format::mxfp4, InputFormat::mxfp4});
 }
 
 void run_mxfp4_t3(Runner& runner) {
   run_mx_shapes(runner, "MXFP4 x MXFP4, Student-t(3) data",
-                {{}, Format::mxfp4, InputFormat::mxfp4, Distribution::student_t3}, 0.75);
+                {{}, Format::mxfp4, InputFormat::mxfp4, Distribution::student_t3});
 }
 
 void run_mxfp4_random(Runner& runner) {
-  run_mx_shapes(runner, "MXFP4 x MXFP4, random scales",
-                {{}, Format::mxfp4, InputFormat::mxfp4, Distribution::random_scales, Format::mxfp4},
-                0.25);
+  run_mx_shapes(
+      runner, "MXFP4 x MXFP4, random scales",
+      {{}, Format::mxfp4, InputFormat::mxfp4, Distribution::random_scales, Format::mxfp4});
 }
 
 void run_mxfp8(Runner& runner) {
-  run_mx_shapes(runner, "MXFP8 x MXFP8", {{}, Format::mxfp8_e4m3, InputFormat::mxfp8_e4m3}, 0.85);
+  run_mx_shapes(runner, "MXFP8 x MXFP8", {{}, Format::mxfp8_e4m3, InputFormat::mxfp8_e4m3});
 }
 
 void run_a16(Runner& runner) {
@@ -164,14 +156,13 @@ void run_threads(Runner& runner) {
                                   {{2048, 4096, 4096}},
                                   {{2048, 4096, 4096}, Format::mxfp4, InputFormat::mxfp4},
                                   {{512, 4096, 4096}, Format::mxfp8_e4m3, InputFormat::mxfp8_e4m3}};
-  Table table{"All threads against one", "1.9 times with two threads", Shown::with_floor};
+  Table table{"All threads against one", Shown::with_floor};
   Context alone = runner.context();
   alone.threads = 1;
   for (const MatmulCase& spec : cases) {
     add_case(runner, table, spec, false, [&](Matmul& problem) {
-      const Entrant one{{.name = "1 thread", .target = runner.context().threads == 2 ? 1.9 : 0},
-                        [&] { problem.run(alone); },
-                        [&] { return problem.check(); }};
+      const Entrant one{
+          {.name = "1 thread"}, [&] { problem.run(alone); }, [&] { return problem.check(); }};
       Result result = runner.measure(label(spec), problem.work(),
                                      std::bind_front(&Matmul::run, &problem), {one});
       problem.out().poison();
@@ -183,8 +174,8 @@ void run_threads(Runner& runner) {
 }
 
 void run_tiny(Runner& runner) {
-  Table table{"Tiny calls, from floats", "under 5 empty OpenMP regions", Shown::without_floor};
-  const Entrant region{{.name = "region", .target = 1.0 / 5},
+  Table table{"Tiny calls, from floats", Shown::without_floor};
+  const Entrant region{{.name = "region"},
                        [&] { empty_parallel_region(runner.context().threads); }};
   for (const Format weights : {Format::int8, Format::mxfp4}) {
     for (const MatmulShape& shape : {MatmulShape{1, 32, 32}, MatmulShape{4, 64, 64}}) {

@@ -20,6 +20,7 @@ void run_custom_matmul(Runner& runner);
 void run_experts(Runner& runner);
 void run_experts_int8(Runner& runner);
 void run_experts_per_token(Runner& runner);
+void run_experts_gguf(Runner& runner);
 void run_models(Runner& runner);
 void run_custom_layer(Runner& runner);
 

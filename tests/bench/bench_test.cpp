@@ -148,13 +148,12 @@ TEST(Ladder, CallsAGainWithinTheSpreadNone) {
   EXPECT_EQ(gain_of(ladder, 3).verdict(), "loses");
 }
 
-TEST(Output, MarksEachMissedTarget) {
+TEST(Output, SetsEachRivalBesideUs) {
   Result result = timed("case", 2e-3);
-  result.target = 0.6;
-  result.rivals = {{.name = "near", .timing = {2.4e-3}, .target = 1.3, .caveat = "is inexact"},
-                   {.name = "far", .timing = {4e-3}, .target = 1.3}};
+  result.rivals = {{.name = "near", .timing = {2.4e-3}, .caveat = "is inexact"},
+                   {.name = "far", .timing = {4e-3}}};
   const std::string text = to_text(Table{.title = "", .results = {result}});
-  for (const char* part : {"MISS 60%", "MISS 1.20", "  2.00", "near is inexact"}) {
+  for (const char* part : {"  50%", "  1.20", "  2.00", "near is inexact"}) {
     EXPECT_TRUE(contains(text, part)) << part << " is not in\n" << text;
   }
 }
