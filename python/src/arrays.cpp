@@ -67,7 +67,7 @@ Operand make_operand(std::string_view format_name, const Array& data, const Arra
                                   : Shape{extent[0], extent[1], columns};
   MutableView view(format, shape, const_cast<void*>(data.data()), nullptr, group);
   view.strides = strides_of(data, shape, elements_per_row(format, columns), element_size(format));
-  if (is_quantized(format)) {
+  if (scale_size(format) > 0) {
     view.scale_strides =
         strides_of(scales, shape, scales_per_row(format, columns, group), scale_size(format));
     view.scales = const_cast<void*>(scales.data());
@@ -89,6 +89,13 @@ void bind_arrays(nb::module_& module) {
     const Format format = parse_format(name);
     return std::pair(elements_per_row(format, columns), scales_per_row(format, columns, group));
   });
+
+  nb::dict blocks;
+  for (const Format format : formats()) {
+    const FormatTraits its = traits(format);
+    if (is_blocks(format)) blocks[its.name] = nb::make_tuple(its.block_values, its.block_elements);
+  }
+  module.attr("BLOCKS") = blocks;
 
   const nb::class_<Operand> operand_class(module, "Operand");
   module.def("operand", &make_operand, nb::arg("format"), nb::arg("data"), nb::arg("scales").none(),

@@ -32,7 +32,8 @@ void bind_quantize(nb::module_& module) {
 }
 
 void bind_pack(nb::module_& module) {
-  bind_weights<PackedWeights>(module);
+  bind_weights<PackedWeights>(module).def_prop_ro(
+      "parts", &PackedWeights::parts, "The gate and the up that were joined, or else just these.");
   module.attr("PackedWeights").attr("__module__") = "tilefold";
 
   module.def(
@@ -41,6 +42,7 @@ void bind_pack(nb::module_& module) {
         return pack(weights.view(), {parse_gated(gated)}, context);
       },
       WithoutGil());
+  module.def("join", &join);
   module.def("pack_each",
              [](const std::vector<Operand>& matrices, Text gated, const Context& context) {
                const nb::gil_scoped_release released;

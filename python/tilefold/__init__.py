@@ -34,7 +34,7 @@ from tilefold._native import (
     threads,
 )
 from tilefold._native import version as __version__
-from tilefold._quantize import dequantize, pack, quantize
+from tilefold._quantize import dequantize, join, pack, quantize
 from tilefold._quantized import Quantized
 
 __all__ = [
@@ -55,6 +55,7 @@ __all__ = [
     "grouped_matmul",
     "grouped_matmul_k",
     "isa",
+    "join",
     "load_experts",
     "matmul",
     "matmul_list",

@@ -74,6 +74,8 @@ class Output:
             return
 
         data_shape, scales_shape = storage_shapes(format, shape, size)
+        if format not in STORAGE:
+            raise Error(f"{name} cannot be {format}, which only pack and dequantize read")
         (data_type, *_), (scales_type, *_) = STORAGE[format]
         data = device.empty(data_shape, data_type)
         scales = device.empty(scales_shape, scales_type)

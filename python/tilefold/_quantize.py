@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import cast
 
+from tilefold import _native
 from tilefold._arrays import Array
 from tilefold._devices import device_of, named, source_of
 from tilefold._native import Error, PackedWeights
-from tilefold._operands import Output, lower, optional
+from tilefold._operands import Output, lower, optional, packed
 from tilefold._quantized import STORAGE, Quantized
 from tilefold._views import to_floats
 
@@ -78,10 +79,21 @@ def pack(
             lower(each, f"pack: weights[{i}]", device=origin).operand
             for i, each in enumerate(weights)
         ]
-        packed = target.run(target.native.pack_each, matrices, layout, threads=threads)
-        return cast(PackedWeights, packed)
+        return cast(
+            PackedWeights, target.run(target.native.pack_each, matrices, layout, threads=threads)
+        )
     source = lower(weights, "pack: weights", device=origin)
     if len(source.shape) not in (2, 3):
         raise Error(f"pack: weights must be [N, K] or [E, N, K], not {source.shape}")
-    packed = target.run(target.native.pack, source.operand, layout, threads=threads)
-    return cast(PackedWeights, packed)
+    return cast(
+        PackedWeights, target.run(target.native.pack, source.operand, layout, threads=threads)
+    )
+
+
+def join(gate: PackedWeights, up: PackedWeights) -> PackedWeights:
+    """Makes a gate and an up that were packed apart act as one pack with `gated="halves"`.
+
+    Nothing is copied. They have one shape, and may be different ones of int8, mxfp4 and ggml's
+    types. For the CPU only.
+    """
+    return _native.join(packed(gate, "join: gate"), packed(up, "join: up"))

@@ -7,7 +7,7 @@ from tilefold import _arrays, _native
 from tilefold._arrays import Array
 from tilefold._devices import device_of
 from tilefold._host import Device
-from tilefold._native import Error
+from tilefold._native import BLOCKS, Error
 from tilefold._views import Input, operand_of, to_floats
 
 MX_BLOCK = 32
@@ -50,10 +50,12 @@ class Quantized:
     int8          int8 `[..., K]`              float32 `[...]`, or `[..., ceil(K / group)]`
     mxfp4         uint8 `[..., ceil(K / 2)]`   uint8 `[..., ceil(K / 32)]`
     mxfp8_*       uint8 `[..., K]`             uint8 `[..., ceil(K / 32)]`
+    ggml's types  uint8 `[..., row bytes]`     None
     ============  ===========================  ============================================
 
     The matching float8 and packed float4 types will do for uint8, and `[..., 1]` for `[...]`.
-    mxfp4 has the even element in the low nibble, and needs `k` when K is odd.
+    mxfp4 has the even element in the low nibble, and needs `k` when K is odd. ggml's types, such
+    as `q4_k`, are weights for `pack`: whole blocks, as a GGUF file holds them.
     """
 
     __slots__ = ("_data", "_format", "_group", "_scales", "_shape")
@@ -61,14 +63,19 @@ class Quantized:
     def __init__(
         self,
         data: Array,
-        scales: Array,
+        scales: Array | None,
         format: str,
         *,
         group: int | None = None,
         k: int | None = None,
     ) -> None:
-        if format not in STORAGE:
-            raise Error(f"Quantized: format is {format!r}; expected one of {', '.join(STORAGE)}")
+        if format not in (known := (*STORAGE, *BLOCKS)):
+            raise Error(f"Quantized: format is {format!r}; expected one of {', '.join(known)}")
+        self._data, self._scales, self._format = data, scales, format
+        self._group = native_group(format, group, "Quantized: group")
+        if format in BLOCKS:
+            self._shape = _shape_of_blocks(data, scales, format, k)
+            return
         data_shape = _checked_shape(data, "data", format, STORAGE[format][0])
         scales_shape = _checked_shape(scales, "scales", format, STORAGE[format][1])
         if not data_shape:
@@ -77,8 +84,6 @@ class Quantized:
             k = data_shape[-1] * (2 if format == "mxfp4" else 1)
         elif not 0 <= operator.index(k) < 2**63:
             raise Error(f"Quantized: k is {k}, which is out of range")
-        self._data, self._scales, self._format = data, scales, format
-        self._group = native_group(format, group, "Quantized: group")
         self._shape = (*data_shape[:-1], int(k))
 
         wanted_data, wanted_scales = storage_shapes(format, self._shape, self._group)
@@ -98,22 +103,22 @@ class Quantized:
 
     @property
     def scales(self) -> Array:
-        """float32 factors for int8, and E8M0 bytes, which stand for `2 ** (byte - 127)`, for MX."""
+        """float32 factors for int8; for MX, bytes that stand for `2 ** (byte - 127)`; or None."""
         return self._scales
 
     @property
     def format(self) -> str:
-        """`int8`, `mxfp4`, `mxfp8_e4m3` or `mxfp8_e5m2`."""
+        """`int8`, `mxfp4`, `mxfp8_e4m3`, `mxfp8_e5m2`, or one of ggml's types."""
         return self._format
 
     @property
     def group(self) -> int | None:
-        """The values that share a scale, or None for a whole row."""
-        return (self._group or None) if self._format == "int8" else MX_BLOCK
+        """The values that share one of `scales`, or None for a whole row."""
+        return MX_BLOCK if self._format.startswith("mx") else self._group or None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape of the values, which for mxfp4 is not that of `data`."""
+        """The shape of the values, which for mxfp4 and ggml's types is not that of `data`."""
         return self._shape
 
     @property
@@ -135,7 +140,7 @@ class Quantized:
         self, device: Device, name: str, flat: bool = False, writable: bool = False
     ) -> Input:
         data = device.borrow(self._data, name, writable)[0]
-        scales = device.borrow(self._scales, name, writable)[0]
+        scales = None if self._scales is None else device.borrow(self._scales, name, writable)[0]
         operand = operand_of(
             device, self._format, data, scales, self._shape[-1], self._group, name, flat, writable
         )
@@ -146,11 +151,28 @@ class Quantized:
         parts = index if isinstance(index, tuple) else (index,)
         if len(parts) >= len(self._shape) or any(part is Ellipsis for part in parts):
             raise Error(f"Quantized: only the leading dimensions of {self._shape} can be indexed")
-        data, scales = self._data[(*parts, ...)], self._scales[(*parts, ...)]
+        data = self._data[(*parts, ...)]
+        scales = None if self._scales is None else self._scales[(*parts, ...)]
         return Quantized(data, scales, self._format, group=self.group, k=self._shape[-1])
 
     def __repr__(self) -> str:
         return f"Quantized(format={self._format!r}, shape={self._shape}, group={self.group})"
+
+
+def _shape_of_blocks(data: Array, scales: object, format: str, k: int | None) -> tuple[int, ...]:
+    values, size = BLOCKS[format]
+    shape = _checked_shape(data, "data", format, ("uint8",))
+    if scales is not None:
+        raise Error(f"Quantized: blocks of {format} hold their own scales, so scales must be None")
+    if not shape or shape[-1] % size:
+        raise Error(
+            f"Quantized: the rows of data of {shape} are not whole blocks of {format}, "
+            f"which take {size} bytes"
+        )
+    columns = shape[-1] // size * values
+    if k not in (None, columns):
+        raise Error(f"Quantized: k is {k}, but {shape[-1]} bytes of {format} hold {columns} values")
+    return (*shape[:-1], columns)
 
 
 def _checked_shape(array: Array, part: str, format: str, types: tuple[str, ...]) -> tuple[int, ...]:

@@ -1,0 +1,123 @@
+"""ggml's types against the gguf package's decoder."""
+
+import gguf
+import numpy as np
+import pytest
+
+import tilefold
+
+# For each type, where a block has its float16 factors.
+FACTORS = {
+    "q8_0": [0],
+    "q4_0": [0],
+    "q4_1": [0, 2],
+    "q5_0": [0],
+    "q5_1": [0, 2],
+    "q4_k": [0, 2],
+    "q5_k": [0, 2],
+    "q6_k": [208],
+    "iq4_nl": [0],
+    "iq4_xs": [0],
+    "ggml_mxfp4": [],
+}
+ODD_FACTORS = [0, -0.0, 6e-8, -3e-5, -1, 65504, -65504, np.inf, -np.inf, np.nan]
+
+
+def ggml_type(format):
+    return gguf.GGMLQuantizationType[format.removeprefix("ggml_").upper()]
+
+
+def random_blocks(format, rows, k, seed=0, factors=None):
+    """Random bytes, under ordinary factors or under those of a list."""
+    rng = np.random.default_rng(seed)
+    values, size = gguf.GGML_QUANT_SIZES[ggml_type(format)]
+    blocks = rng.integers(0, 256, (*rows, k // values, size), dtype=np.uint8)
+    shape = (*blocks.shape[:-1], 1)
+    for place in FACTORS[format]:
+        drawn = rng.normal(0, 1e-3, shape) if factors is None else rng.choice(factors, shape)
+        blocks[..., place : place + 2] = drawn.astype(np.float16).view(np.uint8)
+    if not FACTORS[format]:
+        blocks[..., :1] = rng.integers(*((118, 124) if factors is None else (0, 253)), shape)
+    return blocks.reshape(*rows, -1)
+
+
+def decoded(data, format):
+    with np.errstate(all="ignore"):
+        return gguf.quants.dequantize(data, ggml_type(format))
+
+
+def test_these_are_all_the_types():
+    assert {
+        format: gguf.GGML_QUANT_SIZES[ggml_type(format)] for format in FACTORS
+    } == tilefold._native.BLOCKS
+
+
+@pytest.mark.parametrize("factors", [None, ODD_FACTORS], ids=["ordinary", "odd"])
+@pytest.mark.parametrize("format", FACTORS)
+def test_values_are_those_of_the_gguf_package(format, factors):
+    data = random_blocks(format, (3, 40), 768, factors=factors)
+    q = tilefold.Quantized(data, None, format)
+    assert q.shape == (3, 40, 768)
+    np.testing.assert_array_equal(q.dequantize(), decoded(data, format))
+    np.testing.assert_array_equal(q[1].dequantize(), decoded(data[1], format))
+
+
+@pytest.mark.parametrize("rows", [1, 256])
+@pytest.mark.parametrize("format", FACTORS)
+def test_the_kernels_see_those_values(format, rows):
+    """Rows of the identity pick out each weight, on the integer and on the float path."""
+    data = random_blocks(format, (40,), 256)
+    w = tilefold.pack(tilefold.Quantized(data, None, format))
+    picks = np.eye(256, dtype=np.int8)[-rows:]
+    want = decoded(data, format).T[-rows:]
+    on_integers = tilefold.matmul(tilefold.Quantized(picks, np.ones(rows, np.float32), "int8"), w)
+    np.testing.assert_array_equal(on_integers, want)
+    on_floats = tilefold.matmul(picks.astype(np.float32), w, input_format="bfloat16")
+    np.testing.assert_array_equal(on_floats, want)
+
+
+@pytest.mark.parametrize("format", [format for format in FACTORS if FACTORS[format]])
+def test_odd_factors_spoil_only_their_own_columns(format):
+    data = random_blocks(format, (200,), 256)
+    data[::3] = random_blocks(format, (67,), 256, factors=ODD_FACTORS)
+    x = np.random.default_rng(1).standard_normal((5, 256), dtype=np.float32)
+    w = decoded(data, format).astype(np.float64)
+    finite = np.isfinite(w).all(axis=1)
+    got = tilefold.matmul(x, tilefold.pack(tilefold.Quantized(data, None, format)))
+    assert not np.isfinite(got[:, ~finite]).any()
+    error = np.abs(got[:, finite] - x @ w[finite].T)
+    assert (error <= 0.04 * np.linalg.norm(w[finite], axis=1)).all()
+
+
+def test_gate_up_and_down_may_each_have_their_own_type():
+    formats = ["q4_k", "q5_0", "q6_k"]
+    data = [random_blocks(format, (3, 256), 256, seed) for seed, format in enumerate(formats)]
+    gate, up, down = (
+        tilefold.pack(tilefold.Quantized(blocks, None, format))
+        for blocks, format in zip(data, formats, strict=True)
+    )
+    experts = tilefold.Experts(tilefold.join(gate, up), down)
+    assert [part.format for part in experts.gate_up.parts] == formats[:2]
+
+    x = np.random.default_rng(3).standard_normal((4, 256), dtype=np.float32)
+    got = experts(x, np.full((4, 1), 2, np.int32), np.ones((4, 1), np.float32))
+    g, u, d = (decoded(blocks[2], format) for blocks, format in zip(data, formats, strict=True))
+    want = (x @ g.T / (1 + np.exp(-x @ g.T)) * (x @ u.T)) @ d.T
+    assert np.linalg.norm(got - want) < 0.03 * np.linalg.norm(want)
+
+
+def test_what_is_not_whole_blocks_of_weights_is_refused():
+    data = random_blocks("q4_k", (4,), 256)
+    q = tilefold.Quantized(data, None, "q4_k")
+    x = np.zeros((1, 256), np.float32)
+    for call, message in [
+        (lambda: tilefold.Quantized(data[:, :100], None, "q4_k"), "not whole blocks of q4_k"),
+        (lambda: tilefold.Quantized(data, None, "q4_k", k=200), "hold 256 values"),
+        (lambda: tilefold.Quantized(data, data, "q4_k"), "scales must be None"),
+        (lambda: tilefold.Quantized(data, None, "q2_k"), "format is 'q2_k'"),
+        (lambda: tilefold.quantize(x, "q4_k"), "format is 'q4_k'"),
+        (lambda: tilefold.matmul(q, tilefold.pack(q)), "a cannot be q4_k"),
+        (lambda: tilefold.matmul(x, tilefold.pack(q), out_format="q8_0"), "cannot be q8_0"),
+    ]:
+        with pytest.raises(tilefold.Error, match=message):
+            call()
