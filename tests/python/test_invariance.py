@@ -112,6 +112,29 @@ def test_routers_and_the_head_keep_their_weights_and_follow_changes():
     assert torch.equal(twin(TOKENS).logits, before)
 
 
+def test_a_cache_grows_in_place_and_its_copies_go_their_own_ways():
+    model = convert(build("llama"))
+    cache = transformers.DynamicCache(config=model.config)
+    with torch.inference_mode():
+        alone = model(TOKENS).logits
+        model(TOKENS[:, :8], cache=cache)
+        model(TOKENS[:, 8:9], cache=cache)
+    with torch.no_grad():
+        model(TOKENS[:, 9:10], cache=cache)
+        address = cache.layers[0].keys.data_ptr()
+        shallow = copy.copy(cache)
+        shallow.layers = [copy.copy(each) for each in cache.layers]
+        others = [shallow, copy.deepcopy(cache)]
+        model(TOKENS[:, 10:12], cache=cache)
+        assert cache.layers[0].keys.data_ptr() == address
+        assert "update" not in vars(cache.layers[0])
+        for other in others:
+            model(TOKENS[:, 40:45], cache=other)
+            other.crop(-5)
+        for each, start in zip([*others, cache], [10, 10, 12], strict=True):
+            assert torch.equal(model(TOKENS[:, start:], cache=each).logits, alone[:, start:])
+
+
 def test_gradients_reach_the_layers_that_stay_floats():
     theirs = build("llama", config={**LLAMA, "tie_word_embeddings": False})
     theirs.model.embed_tokens.requires_grad_(False)
