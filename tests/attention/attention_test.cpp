@@ -75,8 +75,9 @@ TEST(Attention, RandomCallsAreRightAndGiveTheSameBitsEveryWay) {
 TEST(Attention, SeveralBlocksOfQueriesAndOfHeadsAndLongContexts) {
   int seed = 0;
   for (const AttentionSizes& sizes :
-       {AttentionSizes{1, 2, 131, 140, 16, 16}, AttentionSizes{1, 101, 2, 70, 32, 16},
-        AttentionSizes{2, 2, 1, 3001, 16, 32}, AttentionSizes{1, 13, 1, 70, 576, 512}}) {
+       {AttentionSizes{1, 2, 131, 140, 16, 16}, AttentionSizes{1, 201, 2, 70, 32, 16},
+        AttentionSizes{2, 2, 1, 3001, 16, 32}, AttentionSizes{12, 2, 1, 300, 16, 16},
+        AttentionSizes{1, 13, 1, 70, 576, 512}}) {
     for (int i = 0; i < 3; ++i) {
       SCOPED_TRACE(seed);
       Random random(seed++);

@@ -33,17 +33,18 @@ AttentionBlock::AttentionBlock(Arena& arena, const Team& team, const AttentionBl
       scores_(
           arena.take<float>(QueryRows::score_rows(size.rows) * round_up(size.keys, chunk_keys))) {}
 
-void AttentionBlock::run(const AttentionTask& task, const AttentionOptions& options) {
+void AttentionBlock::begin(const AttentionTask& task, const AttentionOptions& options) {
   task_ = task;
-  if (task.sequence->key.shape.rows > 0) {
-    keys_ = task.sequence->key.matrix(task.key_head);
-    values_ = task.sequence->value.matrix(task.key_head);
+  const AttentionSequence& sequence = *task.sequence;
+  scoring_ = {options.scale.value_or(float(1 / std::sqrt(double(sequence.key.shape.columns)))),
+              options.soft_cap,
+              hiding_bias(sequence.bias ? sequence.bias->format : Format::float32)};
+  if (sequence.key.shape.rows > 0) {
+    keys_ = sequence.key.matrix(task.key_head);
+    values_ = sequence.value.matrix(task.key_head);
   }
   begin_rows(options);
   find_chunks();
-  score(options);
-  add_values();
-  for (Index row = 0; row < task.rows(); ++row) finish(row);
 }
 
 void AttentionBlock::begin_rows(const AttentionOptions& options) {
@@ -80,38 +81,38 @@ void AttentionBlock::find_chunks() {
   }
 }
 
-void AttentionBlock::score(const AttentionOptions& options) {
-  const AttentionSequence& sequence = *task_.sequence;
-  const Scoring scoring = {
-      options.scale.value_or(float(1 / std::sqrt(double(sequence.key.shape.columns)))),
-      options.soft_cap, hiding_bias(sequence.bias ? sequence.bias->format : Format::float32)};
-  for (Index i = 0; i < chunk_count_; ++i) {
-    const auto [keys, rows] = chunks_[i];
-    const void* next = i + 1 < chunk_count_ ? element_address(keys_, chunks_[i + 1].keys.begin)
-                                            : element_address(values_, chunks_[0].keys.begin);
-    queries_.score(rows, reader_.read(keys_, keys, next), reader_.scratch(), scores(i, rows.begin));
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      const Visibility& visibility = visibility_[row];
-      const Range seen = visibility.keys().intersect(keys);
-      if (!visibility.is_plain()) visibility.load_bias(codecs_, keys, bias_);
-      kernels_.adjust(scores(i, row), {seen.begin - keys.begin, seen.end - keys.begin},
-                      visibility.is_plain() ? nullptr : bias_, scoring, softmax_[row]);
-    }
-  }
-  for (Softmax& softmax : std::span(softmax_, task_.rows())) {
+const void* AttentionBlock::address(Index step) const {
+  return step < chunk_count_ ? element_address(keys_, chunks_[step].keys.begin)
+                             : element_address(values_, chunks_[step - chunk_count_].keys.begin);
+}
+
+void AttentionBlock::step(Index index, const void* next) {
+  if (index < chunk_count_) return score(index, next);
+  for (Softmax& softmax : std::span(softmax_, index == chunk_count_ ? task_.rows() : 0)) {
     softmax.maxima[0] = std::ranges::max(softmax.maxima);
+  }
+  add_values(index - chunk_count_, next);
+}
+
+void AttentionBlock::score(Index chunk, const void* next) {
+  const auto [keys, rows] = chunks_[chunk];
+  queries_.score(rows, reader_.read(keys_, keys, next), reader_.scratch(),
+                 scores(chunk, rows.begin));
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    const Visibility& visibility = visibility_[row];
+    const Range seen = visibility.keys().intersect(keys);
+    if (!visibility.is_plain()) visibility.load_bias(codecs_, keys, bias_);
+    kernels_.adjust(scores(chunk, row), {seen.begin - keys.begin, seen.end - keys.begin},
+                    visibility.is_plain() ? nullptr : bias_, scoring_, softmax_[row]);
   }
 }
 
-void AttentionBlock::add_values() {
-  for (Index i = 0; i < chunk_count_; ++i) {
-    const auto [keys, rows] = chunks_[i];
-    const void* next =
-        element_address(values_, chunks_[std::min(i + 1, chunk_count_ - 1)].keys.begin);
-    kernels_.weigh(scores(i, rows.begin), rows.size(), softmax_ + rows.begin);
-    kernels_.add_values(reader_.read(values_, keys, next), scores(i, rows.begin), rows.size(),
-                        reader_.scratch(), sums_ + rows.begin * sum_width_);
-  }
+void AttentionBlock::add_values(Index chunk, const void* next) {
+  const auto [keys, rows] = chunks_[chunk];
+  float* weights = scores(chunk, rows.begin);
+  kernels_.weigh(weights, rows.size(), softmax_ + rows.begin);
+  kernels_.add_values(reader_.read(values_, keys, next), weights, rows.size(), reader_.scratch(),
+                      sums_ + rows.begin * sum_width_);
 }
 
 /// Leaves out the keys whose weight is zero, instead of multiplying by it.
@@ -134,15 +135,17 @@ void AttentionBlock::add_values_with_care(Index row) {
   }
 }
 
-void AttentionBlock::finish(Index row) {
-  float* sums = sums_ + row * sum_width_;
-  // Zero times a hidden value adds nothing, unless that is Inf or NaN, and then the result shows
-  // it.
-  if (!kernels_.normalize(sums, sum_width_, sinks_[row], softmax_[row])) {
-    add_values_with_care(row);
-    kernels_.normalize(sums, sum_width_, sinks_[row], softmax_[row]);
+void AttentionBlock::finish() {
+  for (Index row = 0; row < task_.rows(); ++row) {
+    float* sums = sums_ + row * sum_width_;
+    // Zero times a hidden value adds nothing, unless that is Inf or NaN, and then the result shows
+    // it.
+    if (!kernels_.normalize(sums, sum_width_, sinks_[row], softmax_[row])) {
+      add_values_with_care(row);
+      kernels_.normalize(sums, sum_width_, sinks_[row], softmax_[row]);
+    }
+    store_floats(codecs_, sums, task_.sequence->out.matrix(task_.head(row)), task_.query(row));
   }
-  store_floats(codecs_, sums, task_.sequence->out.matrix(task_.head(row)), task_.query(row));
 }
 
 }  // namespace tilefold::detail

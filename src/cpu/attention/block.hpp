@@ -31,7 +31,15 @@ class AttentionBlock {
  public:
   AttentionBlock(Arena& arena, const Team& team, const AttentionBlockSize& size);
 
-  void run(const AttentionTask& task, const AttentionOptions& options);
+  /// A task is `begin`, then each step in order, then `finish`. A step scores one chunk of keys or
+  /// adds one chunk of values, and meanwhile fetches the memory from `next` on.
+  void begin(const AttentionTask& task, const AttentionOptions& options);
+  Index steps() const { return 2 * chunk_count_; }
+  void step(Index index, const void* next);
+  void finish();
+
+  /// Where the memory that a step reads begins.
+  const void* address(Index step) const;
 
  private:
   /// Keys that some of the block sees, and the rows outside which none does.
@@ -42,10 +50,9 @@ class AttentionBlock {
 
   void begin_rows(const AttentionOptions& options);
   void find_chunks();
-  void score(const AttentionOptions& options);
-  void add_values();
+  void score(Index chunk, const void* next);
+  void add_values(Index chunk, const void* next);
   void add_values_with_care(Index row);
-  void finish(Index row);
 
   float* scores(Index chunk, Index row) const {
     return scores_ + (chunk * QueryRows::score_rows(task_.rows()) + row) * chunk_keys;
@@ -65,6 +72,7 @@ class AttentionBlock {
   float* scores_;
 
   AttentionTask task_ = {};
+  Scoring scoring_ = {};
   View keys_;
   View values_;
   Index chunk_count_ = 0;

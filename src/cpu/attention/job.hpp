@@ -16,6 +16,8 @@ class AttentionJob {
 
  private:
   void choose_blocks();
+  void run_abreast(std::span<AttentionBlock> blocks, AttentionTask task,
+                   const AttentionOptions& options) const;
   Index task_count(const AttentionSequence& sequence) const;
   AttentionTask task(const AttentionSequence& sequence, Index index) const;
 
@@ -28,6 +30,8 @@ class AttentionJob {
   /// The most that a block has of each.
   Index block_heads_ = 1;
   Index block_queries_ = 1;
+  /// The neighbouring heads of keys that one task walks through together, with a block for each.
+  Index abreast_ = 1;
   AttentionBlockSize size_ = {};
   WorkerMemory memory_;
 };
