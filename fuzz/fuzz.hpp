@@ -19,6 +19,7 @@ void npy(Bytes input);
 void config(Bytes input);
 void layers(Bytes input);
 void operators(Bytes input);
+void attention(Bytes input);
 
 /// Throws std::logic_error, which no target catches, unless the claim holds.
 void require(bool holds, const std::string& claim);

@@ -55,7 +55,7 @@ def write_gguf(folder: Path) -> None:
 
 
 def main(root: Path) -> None:
-    for name in ("safetensors", "gguf", "npy", "config", "layers", "operators"):
+    for name in ("safetensors", "gguf", "npy", "config", "layers", "operators", "attention"):
         (root / name).mkdir(parents=True, exist_ok=True)
     write_safetensors(root / "safetensors")
     write_gguf(root / "gguf")
@@ -65,7 +65,7 @@ def main(root: Path) -> None:
     (root / "config" / "index").write_text(json.dumps({"weight_map": {"a": "./x/y.safetensors"}}))
     random = np.random.default_rng(0)
     for index in range(50):
-        for name in ("layers", "operators"):
+        for name in ("layers", "operators", "attention"):
             (root / name / str(index)).write_bytes(random.bytes(128))
 
 

@@ -68,7 +68,8 @@ AttendedRow attend(const AttentionSequence& sequence, const AttentionOptions& op
 std::vector<VisibleKey> visible_keys(const AttentionSequence& sequence,
                                      const AttentionOptions& options, std::int64_t head,
                                      std::int64_t query) {
-  const std::int64_t count = sequence.key.shape.rows;
+  const std::int64_t count =
+      sequence.cache_rows ? std::ssize(*sequence.cache_rows) : sequence.key.shape.rows;
   const std::int64_t own = query + count - sequence.query.shape.rows;
   const auto* mask = static_cast<const std::uint8_t*>(sequence.mask.data);
   const Strides& step = sequence.mask.strides;
@@ -84,7 +85,7 @@ std::vector<VisibleKey> visible_keys(const AttentionSequence& sequence,
       bias = value_at(view->matrix(view->shape.matrices == 1 ? 0 : head), query, key);
       if (bias <= -largest(view->format)) continue;
     }
-    keys.push_back({key, bias});
+    keys.push_back({sequence.cache_rows ? (*sequence.cache_rows)[key] : key, bias});
   }
   return keys;
 }

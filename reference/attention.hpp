@@ -10,6 +10,7 @@
 namespace tilefold::reference {
 
 struct VisibleKey {
+  /// Its row in the cache.
   std::int64_t index;
   double bias;
 };

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <optional>
 #include <span>
 
@@ -30,6 +31,12 @@ struct AttentionSequence {
   /// `[H, Q, K]` or `[Q, K]`, added to the scores. -Inf hides a key, and so does the lowest finite
   /// value of the format.
   std::optional<View> bias = {};
+  /// For a paged or shared cache: the K rows of `key` and `value` that are this sequence's, in its
+  /// order. Those views may then have any number of rows.
+  std::optional<std::span<const std::int32_t>> cache_rows = {};
+
+  /// K
+  std::int64_t key_count() const { return cache_rows ? std::ssize(*cache_rows) : key.shape.rows; }
 };
 
 struct AttentionOptions {

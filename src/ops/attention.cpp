@@ -36,18 +36,28 @@ void check_sequence_shapes(const AttentionSequence& sequence, const AttentionSeq
       fail(attention_op, ": a head has ", width, " columns, not 1 to ", max_head_width);
     }
   }
-  if (key.rows > max_keys) fail(attention_op, ": there are ", key.rows, " keys, over ", max_keys);
+  const Index keys = sequence.key_count();
+  if (keys > max_keys) fail(attention_op, ": there are ", keys, " keys, over ", max_keys);
   check_same_shape({attention_op, "key"}, key, {key.matrices, key.rows, query.columns});
   check_same_shape({attention_op, "value"}, value, {key.matrices, key.rows, value.columns});
   check_same_shape({attention_op, "out"}, out, {query.matrices, query.rows, value.columns});
   if (sequence.bias) {
     const Shape bias = check("bias", *sequence.bias);
     check_same_shape({attention_op, "bias"}, bias,
-                     {bias.matrices == 1 ? 1 : query.matrices, query.rows, key.rows});
+                     {bias.matrices == 1 ? 1 : query.matrices, query.rows, keys});
   }
   if (query.matrices != first.query.shape.matrices || key.matrices != first.key.shape.matrices ||
       key.columns != first.key.shape.columns || value.columns != first.value.shape.columns) {
     fail(attention_op, ": the sequences of a batch differ in their heads or widths");
+  }
+}
+
+void check_cache_rows(const AttentionSequence& sequence) {
+  for (const Index row : sequence.cache_rows.value_or(std::span<const std::int32_t>())) {
+    if (row < 0 || row >= sequence.key.shape.rows) {
+      fail(attention_op, ": cache_rows holds ", row, ", but key has ", sequence.key.shape.rows,
+           " rows");
+    }
   }
 }
 
@@ -73,10 +83,12 @@ void for_each_input(const AttentionSequence& sequence, const Visit& visit) {
   visit("key", sequence.key);
   visit("value", sequence.value);
   if (sequence.bias) visit("bias", *sequence.bias);
+  if (const auto& rows = sequence.cache_rows)
+    visit("cache_rows", View(rows->data(), {std::ssize(*rows)}));
   if (const void* bytes = sequence.mask.data) {
     // As int8 whose one scale per row is never read, and lies in the mask itself.
     const Shape& query = sequence.query.shape;
-    View mask(Format::int8, {query.matrices, query.rows, sequence.key.shape.rows}, bytes, bytes);
+    View mask(Format::int8, {query.matrices, query.rows, sequence.key_count()}, bytes, bytes);
     mask.strides = sequence.mask.strides;
     mask.scale_strides = {0, 0, 0};
     visit("mask", mask);
@@ -139,6 +151,7 @@ void attention(std::span<const AttentionSequence> batch, const AttentionOptions&
   if (batch.empty()) return;
   for (const AttentionSequence& sequence : batch) check_sequence_shapes(sequence, batch[0]);
   check_batch_memory(batch, options);
+  for (const AttentionSequence& sequence : batch) check_cache_rows(sequence);
   team.in_workspace([&](Arena& arena) { return AttentionJob(arena, team, batch); }).run(options);
 }
 

@@ -42,8 +42,9 @@ class LinearBlock {
                 const MutableView& out) {
     // Rows of weights are long, so one tile of them is far enough ahead.
     const Index next = std::min(columns.begin + dot_chains, weights.shape.rows - 1);
-    rows_.score({0, out.shape.rows}, reader_.read(weights, columns, element_address(weights, next)),
-                reader_.scratch(), sums_);
+    rows_.score({0, out.shape.rows},
+                reader_.read({weights}, columns, element_address(weights, next)), reader_.scratch(),
+                sums_);
     if (bias) load_floats(codecs_, bias->columns(columns.begin, columns.size()), 0, bias_);
     const MutableView part = out.columns(columns.begin, columns.size());
     for (Index row = 0; row < out.shape.rows; ++row) {

@@ -199,6 +199,8 @@ TEST(Attention, BadCallsAreRefusedAndWriteNothing) {
     b.push_back(b[0]);
     b[1].key.shape.matrices = b[1].value.shape.matrices = 1;
   });
+  const std::vector<std::int32_t> rows = {0, 5};
+  refused("cache_rows holds 5", [&](auto& b, auto&) { b[0].cache_rows = rows; });
   refused("sinks has the shape", [](auto&, auto& o) { o.sinks = View(&infinity, {1}); });
   refused("needs causal", [](auto&, auto& o) { o.window = 2; });
   refused("window is negative", [](auto&, auto& o) { o.window = -1; });

@@ -59,6 +59,12 @@ AttentionCase::AttentionCase(Random& random, const AttentionSizes& sizes)
   const int64_t heads = sizes.key_heads * sizes.group;
   const Format format = random.one_in(2) ? Format::float32 : any_float(random);
   out = Array(format, {heads, sizes.queries, sizes.value_width}, 0, any_layout(random));
+  if (random.one_in(3)) {
+    const int64_t rows = random.between(1, 2 * sizes.keys + 1);
+    key = random_floats(random, {sizes.key_heads, rows, sizes.width});
+    value = random_floats(random, {sizes.key_heads, rows, sizes.value_width});
+    for (std::int32_t& row : cache_rows.emplace(sizes.keys)) row = int(random.between(0, rows - 1));
+  }
   if (random.one_in(2)) options.scale = random.pick({0.01F, 0.3F, 5.0F, -0.25F});
   options.causal = random.one_in(2);
   if (options.causal && random.one_in(2)) options.window = random.between(1, sizes.keys + 1);
@@ -115,6 +121,7 @@ AttentionSequence AttentionCase::sequence() const {
     if (mask->view().shape.matrices == 1) result.mask.strides.matrix = 0;
   }
   if (bias) result.bias = *bias;
+  if (cache_rows) result.cache_rows = *cache_rows;
   return result;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tests/support/array.hpp"
 #include "tests/support/data.hpp"
@@ -40,6 +41,7 @@ class AttentionCase {
   std::optional<Array> mask;
   std::optional<Array> bias;
   std::optional<Array> sinks;
+  std::optional<std::vector<std::int32_t>> cache_rows;
 
  private:
   void spoil_unseen_keys(Random& random);

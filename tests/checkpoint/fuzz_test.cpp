@@ -28,5 +28,7 @@ TEST(Fuzz, Layers) {
 
 TEST(Fuzz, Operators) { EXPECT_GT(feed(fuzz::operators, 300), 100); }
 
+TEST(Fuzz, Attention) { EXPECT_EQ(feed(fuzz::attention, 60), 60); }
+
 }  // namespace
 }  // namespace tilefold::test

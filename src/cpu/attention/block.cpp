@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "cpu/row_codec.hpp"
-#include "formats/access.hpp"
 
 namespace tilefold::detail {
 namespace {
@@ -39,9 +38,10 @@ void AttentionBlock::begin(const AttentionTask& task, const AttentionOptions& op
   scoring_ = {options.scale.value_or(float(1 / std::sqrt(double(sequence.key.shape.columns)))),
               options.soft_cap,
               hiding_bias(sequence.bias ? sequence.bias->format : Format::float32)};
-  if (sequence.key.shape.rows > 0) {
-    keys_ = sequence.key.matrix(task.key_head);
-    values_ = sequence.value.matrix(task.key_head);
+  if (sequence.key_count() > 0) {
+    const std::int32_t* list = sequence.cache_rows ? sequence.cache_rows->data() : nullptr;
+    keys_ = {sequence.key.matrix(task.key_head), list};
+    values_ = {sequence.value.matrix(task.key_head), list};
   }
   begin_rows(options);
   find_chunks();
@@ -82,8 +82,8 @@ void AttentionBlock::find_chunks() {
 }
 
 const void* AttentionBlock::address(Index step) const {
-  return step < chunk_count_ ? element_address(keys_, chunks_[step].keys.begin)
-                             : element_address(values_, chunks_[step - chunk_count_].keys.begin);
+  return step < chunk_count_ ? keys_.address(chunks_[step].keys.begin)
+                             : values_.address(chunks_[step - chunk_count_].keys.begin);
 }
 
 void AttentionBlock::step(Index index, const void* next) {
@@ -127,8 +127,8 @@ void AttentionBlock::add_values_with_care(Index row) {
       const Index end = std::find(weights + first, weights + keys.size(), 0.0F) - weights;
       if (end > first) {
         const Range run = {keys.begin + first, keys.begin + end};
-        kernels_.add_values(reader_.read(values_, run, values_.data), weights + first, 1,
-                            reader_.scratch(), sums);
+        kernels_.add_values(reader_.read(values_, run, values_.address(run.begin)), weights + first,
+                            1, reader_.scratch(), sums);
       }
       first = end + 1;
     }

@@ -73,8 +73,8 @@ class AttentionBlock {
 
   AttentionTask task_ = {};
   Scoring scoring_ = {};
-  View keys_;
-  View values_;
+  CacheHead keys_;
+  CacheHead values_;
   Index chunk_count_ = 0;
 };
 

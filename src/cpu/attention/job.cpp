@@ -33,7 +33,7 @@ void AttentionJob::choose_blocks() {
   double cycles = 0;
   for (const AttentionSequence& sequence : batch_) {
     const Index queries = sequence.query.shape.rows;
-    const Index keys = sequence.key.shape.rows;
+    const Index keys = sequence.key_count();
     most_queries = std::max(most_queries, queries);
     size_.keys = std::max(size_.keys, keys);
     // Sixteen multiply-adds in a cycle, and reading a key costs as much as four queries do.

@@ -2,8 +2,10 @@
 // order, whatever the width of a vector, and a multiply-add is always fused.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 
 #include "support/arithmetic.hpp"
 #include "tilefold/runtime.hpp"
@@ -24,10 +26,19 @@ inline constexpr Index many_queries = 12;
 /// A score this far below the largest has the weight zero, which keeps subnormals out of the sums.
 inline constexpr float lowest_exponent = -64.0F;
 
+/// 0, 1, 2 and so on.
+inline constexpr auto first_rows = [] {
+  std::array<std::int32_t, chunk_keys> rows = {};
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}();
+
 /// Up to a chunk of keys or values, each of them contiguous. Distances are in bytes.
 struct ChunkRows {
+  /// Row i lies at `data + indices[i] * stride`.
   const std::byte* data;
   Index stride;
+  const std::int32_t* indices;
   Index count;
   Index width;
   Format format;

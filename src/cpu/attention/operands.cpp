@@ -1,7 +1,6 @@
 #include "cpu/attention/operands.hpp"
 
 #include "cpu/row_codec.hpp"
-#include "formats/access.hpp"
 
 namespace tilefold::detail {
 
@@ -15,21 +14,30 @@ ChunkReader::ChunkReader(Arena& arena, const Team& team, Index columns)
       converted_(arena.take<float>(chunk_keys * kernel_width(columns))),
       scratch_(arena.take<float>(chunk_scratch(kernel_width(columns)))) {}
 
-ChunkRows ChunkReader::read(const View& matrix, Range rows, const void* next) {
+ChunkRows ChunkReader::read(const CacheHead& head, Range keys, const void* next) {
+  const View& matrix = head.matrix;
   const Index width = kernel_width(matrix.shape.columns);
   if (matrix.strides.column == 1 && width == matrix.shape.columns) {
-    const std::byte* data = element_address(matrix, rows.begin);
+    const std::byte* first = head.address(keys.begin);
     // The stride of a lone row may be anything.
-    const Index stride = rows.size() > 1 ? matrix.strides.row * element_size(matrix.format) : 0;
+    const Index stride =
+        matrix.shape.rows > 1 ? matrix.strides.row * element_size(matrix.format) : 0;
     const Index ahead =
-        reinterpret_cast<std::intptr_t>(next) - reinterpret_cast<std::intptr_t>(data);
-    return {data, stride, rows.size(), width, matrix.format, ahead};
+        reinterpret_cast<std::intptr_t>(next) - reinterpret_cast<std::intptr_t>(first);
+    ChunkRows rows = {first, stride, first_rows.data(), keys.size(), width, matrix.format, ahead};
+    if (head.list != nullptr) {
+      rows.data = element_address(matrix, 0);
+      rows.indices = head.list + keys.begin;
+    }
+    return rows;
   }
-  for (Index i = 0; i < rows.size(); ++i) {
-    load_padded(codecs_, matrix, rows.begin + i, converted_ + i * width);
+  for (Index i = 0; i < keys.size(); ++i) {
+    load_padded(codecs_, matrix, head.row(keys.begin + i), converted_ + i * width);
   }
   const auto* data = reinterpret_cast<const std::byte*>(converted_);
-  return {data, width * Index{sizeof(float)}, rows.size(), width, Format::float32, 0};
+  return {
+      data, width * Index{sizeof(float)}, first_rows.data(), keys.size(), width, Format::float32,
+      0};
 }
 
 QueryRows::QueryRows(Arena& arena, const Team& team, Index capacity, Index columns)

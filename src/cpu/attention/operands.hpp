@@ -3,6 +3,7 @@
 
 #include "cpu/attention/kernels.hpp"
 #include "cpu/team.hpp"
+#include "formats/access.hpp"
 
 namespace tilefold::detail {
 
@@ -11,15 +12,24 @@ constexpr Index kernel_width(Index columns) { return round_up(columns, width_ste
 /// Converts a row to floats, with zeros up to its `kernel_width`.
 void load_padded(const Kernels& codecs, const View& matrix, Index row, float* to);
 
+/// One head's keys or values: the rows of a matrix, or those that a list names.
+struct CacheHead {
+  View matrix;
+  const std::int32_t* list = nullptr;
+
+  Index row(Index key) const { return list == nullptr ? key : list[key]; }
+  const std::byte* address(Index key) const { return element_address(matrix, row(key)); }
+};
+
 /// Reads keys or values a chunk at a time.
 class ChunkReader {
  public:
   /// For rows of up to `columns` values.
   ChunkReader(Arena& arena, const Team& team, Index columns);
 
-  /// Some rows of a matrix: where they lie if possible, and otherwise as padded floats. The kernels
+  /// Some of the keys: where they lie if possible, and otherwise as padded floats. The kernels
   /// will fetch the memory from `next` on, as if it had the same strides.
-  ChunkRows read(const View& matrix, Range rows, const void* next);
+  ChunkRows read(const CacheHead& head, Range keys, const void* next);
 
   /// For the kernels' own copy of a chunk.
   float* scratch() const { return scratch_; }

@@ -29,7 +29,7 @@ TILEFOLD_INLINE void fetch_ahead(const std::byte* address, Index ahead) {
 
 /// Row `index`, or the last one where a tile reaches past it.
 TILEFOLD_INLINE const std::byte* row_or_last(const ChunkRows& rows, Index index) {
-  return rows.data + (index < rows.count ? index : rows.count - 1) * rows.stride;
+  return rows.data + rows.indices[index < rows.count ? index : rows.count - 1] * rows.stride;
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

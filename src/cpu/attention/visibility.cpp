@@ -67,7 +67,7 @@ auto Visibility::with_bias(const Body& body) const {
 
 Visibility::Visibility(const AttentionSequence& sequence, const AttentionOptions& options,
                        Index head, Index query)
-    : sequence_(&sequence), keys_{0, sequence.key.shape.rows} {
+    : sequence_(&sequence), keys_{0, sequence.key_count()} {
   if (options.causal) {
     keys_.end = std::max<Index>(0, keys_.end - sequence.query.shape.rows + query + 1);
     if (options.window > 0) keys_.begin = std::max<Index>(0, keys_.end - options.window);
