@@ -20,6 +20,7 @@ endif()
 
 add_subdirectory(src)
 add_subdirectory(src/cpu/attention)
+add_subdirectory(src/c)
 add_subdirectory(src/checkpoint)
 add_subdirectory(src/distributed)
 add_subdirectory(src/ascend)

@@ -6,7 +6,7 @@ include(GNUInstallDirs)
 
 set(libraries tilefold)
 set(dependencies "find_dependency(OpenMP COMPONENTS CXX)")
-foreach(part checkpoint distributed cuda ascend)
+foreach(part c checkpoint distributed cuda ascend)
   if(TARGET tilefold_${part})
     set_target_properties(tilefold_${part} PROPERTIES EXPORT_NAME ${part})
     list(APPEND libraries tilefold_${part})
