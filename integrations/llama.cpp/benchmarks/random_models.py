@@ -1,0 +1,218 @@
+"""Writes GGUF models with random weights, of any size, for tests and benchmarks.
+
+random_models.py OUT.gguf LLAMA_BIN writes four layers of gpt-oss-20b's widths. LLAMA_BIN is the
+folder of llama.cpp's libraries.
+"""
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+# More rows than this are drawn from so many different ones, since quantizing is slow.
+DISTINCT_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Model:
+    architecture: str
+    # The type of each matrix, by its name within a layer. "*" is for the rest.
+    types: dict[str, str] = field(default_factory=lambda: {"*": "Q8_0"})
+    layers: int = 2
+    vocabulary: int = 301
+    hidden: int = 256
+    intermediate: int = 256
+    heads: int = 4
+    kv_heads: int = 2
+    head_size: int = 64
+    experts: int = 0
+    top_k: int = 0
+    merged_gate_up: bool = False
+
+    def settings(self) -> dict[str, int | float]:
+        settings: dict[str, int | float] = {
+            "vocab_size": self.vocabulary,
+            "context_length": 8192,
+            "block_count": self.layers,
+            "embedding_length": self.hidden,
+            "feed_forward_length": self.intermediate,
+            "expert_feed_forward_length": self.intermediate,
+            "expert_count": self.experts,
+            "expert_used_count": self.top_k,
+            "attention.head_count": self.heads,
+            "attention.head_count_kv": self.kv_heads,
+            "attention.key_length": self.head_size,
+            "attention.value_length": self.head_size,
+            "attention.layer_norm_rms_epsilon": 1e-5,
+        }
+        if self.architecture == "gpt-oss":
+            settings["attention.sliding_window"] = 128
+        if self.architecture == "deepseek2":
+            settings |= {
+                "leading_dense_block_count": 1,
+                "expert_shared_count": 1,
+                "expert_gating_func": 2,
+                "expert_weights_scale": 0.5,
+                "rope.dimension_count": 32,
+                "attention.head_count_kv": 1,
+                "attention.q_lora_rank": self.hidden,
+                "attention.kv_lora_rank": self.head_size,
+                "attention.key_length": self.head_size + 32,
+                "attention.key_length_mla": self.head_size + 32,
+                "attention.value_length_mla": self.head_size,
+            }
+        return settings
+
+    def attention(self) -> dict[str, Shape]:
+        h, d = self.hidden, self.head_size
+        shapes: dict[str, Shape] = {"attn_norm": (h,), "attn_output": (h, self.heads * d)}
+        if self.architecture == "deepseek2":
+            return shapes | {
+                "attn_q_a": (h, h),
+                "attn_q_a_norm": (h,),
+                "attn_q_b": (self.heads * (d + 32), h),
+                "attn_kv_a_mqa": (d + 32, h),
+                "attn_kv_a_norm": (d,),
+                "attn_k_b": (self.heads, d, d),
+                "attn_v_b": (self.heads, d, d),
+            }
+        shapes["attn_q"] = (self.heads * d, h)
+        shapes["attn_k"] = shapes["attn_v"] = (self.kv_heads * d, h)
+        if self.architecture == "qwen3moe":
+            shapes["attn_q_norm"] = shapes["attn_k_norm"] = (d,)
+        if self.architecture == "gpt-oss":
+            shapes["attn_sinks"] = (self.heads,)
+        return shapes
+
+    def feed_forward(self, layer: int) -> dict[str, Shape]:
+        h, i, e = self.hidden, self.intermediate, self.experts
+        dense: dict[str, Shape] = {"ffn_gate": (i, h), "ffn_up": (i, h), "ffn_down": (h, i)}
+        norm = "post_attention_norm" if self.architecture == "gpt-oss" else "ffn_norm"
+        shapes: dict[str, Shape] = {norm: (h,)}
+        if e == 0 or (self.architecture == "deepseek2" and layer == 0):
+            return shapes | dense
+        if self.architecture == "deepseek2":
+            shapes |= {f"{name}_shexp": shape for name, shape in dense.items()}
+        if self.merged_gate_up:
+            dense = {"ffn_gate_up": (2 * i, h), "ffn_down": (h, i)}
+        shapes["ffn_gate_inp"] = (e, h)
+        return shapes | {f"{name}_exps": (e, *shape) for name, shape in dense.items()}
+
+    def tensors(self) -> Iterator[tuple[str, Shape, str]]:
+        """The name, shape and type of each."""
+        whole: dict[str, Shape] = {
+            "token_embd": (self.vocabulary, self.hidden),
+            "output_norm": (self.hidden,),
+            "output": (self.vocabulary, self.hidden),
+        }
+        parts = [("", whole)] + [
+            (f"blk.{i}.", self.attention() | self.feed_forward(i)) for i in range(self.layers)
+        ]
+        for prefix, shapes in parts:
+            for name, shape in shapes.items():
+                is_float = len(shape) == 1 or name == "ffn_gate_inp"
+                kind = "F32" if is_float else self.types.get(name, self.types["*"])
+                yield f"{prefix}{name}.weight", shape, kind
+                if self.architecture == "gpt-oss" and prefix and len(shape) > 1:
+                    yield f"{prefix}{name}.bias", shape[:-1], "F32"
+
+
+# With a sixth of the layers, and of the vocabulary, so that the head keeps its share of the time.
+GPT_OSS_20B_WIDTHS = Model(
+    "gpt-oss",
+    {"*": "Q8_0"} | {f"ffn_{name}_exps": "MXFP4" for name in ("gate", "up", "down")},
+    layers=4,
+    vocabulary=201088 // 6,
+    hidden=2880,
+    intermediate=2880,
+    heads=64,
+    kv_heads=8,
+    experts=32,
+    top_k=4,
+)
+
+
+def quantize(rows: NDArray[np.float32], kind: str, llama_bin: Path) -> NDArray[np.uint8]:
+    """By ggml itself, since the gguf package cannot write the K types."""
+    ggml = ctypes.CDLL(str(llama_bin / "libggml-base.so"))
+    number = gguf.GGMLQuantizationType[kind]
+    blocks = np.empty(gguf.quant_shape_to_byte_shape(rows.shape, number), np.uint8)
+    sizes = [ctypes.c_int64(size) for size in (0, *rows.shape)]
+    ggml.ggml_quantize_chunk(int(number), rows.ctypes, blocks.ctypes, *sizes, None)
+    return blocks
+
+
+def finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def write(
+    model: Model, path: Path, llama_bin: Path, *, as_floats: bool = False, per_file: int = 0
+) -> Path:
+    """Returns the first file. `as_floats` stores the same quantized values as float32."""
+    random = np.random.default_rng(0)
+    writer = gguf.GGUFWriter(path, model.architecture, split_max_tensors=per_file)
+    writer.add_tokenizer_model("none")
+    for key, value in model.settings().items():
+        add: Any = writer.add_float32 if isinstance(value, float) else writer.add_uint32
+        add(f"{model.architecture}.{key}", value)
+    for name, shape, kind in model.tensors():
+        count = int(np.prod(shape[:-1]))
+        rows = random.standard_normal((min(count, DISTINCT_ROWS), shape[-1]), np.float32)
+        if "norm" in name:
+            rows /= 8
+            rows += 1
+        elif name.endswith("bias"):
+            rows /= 4
+        elif name != "token_embd.weight":
+            rows /= np.float32(shape[-1] ** 0.5)
+        number = gguf.GGMLQuantizationType[kind]
+        blocks = quantize(rows, kind, llama_bin)
+        if count > DISTINCT_ROWS:
+            blocks = blocks[random.integers(DISTINCT_ROWS, size=count)]
+        blocks = blocks.reshape(*shape[:-1], -1)
+        if as_floats:
+            writer.add_tensor(name, gguf.dequantize(blocks, number))
+        else:
+            writer.add_tensor(name, blocks, raw_dtype=number)
+    first: Path = writer.format_shard_names(path)[0]
+    finish(writer)
+    return first
+
+
+def write_lora(model: Model, path: Path, llama_bin: Path, kind: str) -> Path:
+    """An adapter of rank 32 for every quantized matrix but the embeddings."""
+    random = np.random.default_rng(1)
+    writer = gguf.GGUFWriter(path, model.architecture)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", 16)
+    for name, (*stack, n, k) in (
+        (name, shape) for name, shape, of in model.tensors() if of != "F32" and "embd" not in name
+    ):
+        for suffix, shape in (("a", (*stack, 32, k)), ("b", (*stack, n, 32))):
+            rows = random.standard_normal(shape, np.float32).reshape(-1, shape[-1])
+            blocks = quantize(rows / np.float32(shape[-1] ** 0.5), kind, llama_bin)
+            writer.add_tensor(
+                f"{name}.lora_{suffix}",
+                blocks.reshape(*shape[:-1], -1),
+                raw_dtype=gguf.GGMLQuantizationType[kind],
+            )
+    finish(writer)
+    return path
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        raise SystemExit(__doc__)
+    write(GPT_OSS_20B_WIDTHS, Path(sys.argv[1]), Path(sys.argv[2]))

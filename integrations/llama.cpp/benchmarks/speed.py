@@ -1,0 +1,71 @@
+"""Times whole models by llama-bench: with the plug-in, without it, and in other builds.
+
+The engines take turns. Each run adds its samples to RESULTS, from which chart.py draws.
+"""
+
+import argparse
+import json
+import os
+import platform
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from chart import OURS, STOCK, best, table
+
+
+def bench(command: list[str], plugin: Path | None, model: Path, threads: int) -> dict[str, float]:
+    variables = {key: value for key, value in os.environ.items() if key != "GGML_BACKEND_PATH"}
+    if plugin:
+        variables["GGML_BACKEND_PATH"] = str(plugin.resolve())
+    options = ["-m", str(model), "-t", str(threads), "-p", "512", "-n", "64", "-r", "1"]
+    done = subprocess.run(
+        [*command, *options, "-o", "json"], env=variables, capture_output=True, text=True
+    )
+    if done.returncode != 0:
+        raise SystemExit(f"{shlex.join(command)} failed on {model}:\n{done.stderr}")
+    prompt, decode = json.loads(done.stdout)
+    if plugin and ("Tilefold" not in prompt["backends"] or "not in use" in done.stderr):
+        raise SystemExit(f"{plugin} was not used:\n{done.stderr}")
+    return {"prompt": round(prompt["avg_ts"], 1), "decode": round(decode["avg_ts"], 1)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, metavar="RESULTS")
+    parser.add_argument("models", type=Path, nargs="+", metavar="MODEL.gguf")
+    parser.add_argument("--llama-bench", required=True, help="that of scripts/llama's build")
+    parser.add_argument("--plugin", type=Path, default=Path("build/plugin/lib/libggml-tilefold.so"))
+    parser.add_argument(
+        "--rival", action="append", default=[], metavar="NAME=COMMAND", help="another llama-bench"
+    )
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--machine", default=platform.machine(), help="for the chart's caption")
+    arguments = parser.parse_args()
+
+    engines: dict[str, tuple[list[str], Path | None]] = {STOCK: ([arguments.llama_bench], None)}
+    for rival in arguments.rival:
+        name, _, command = rival.partition("=")
+        engines[name] = (shlex.split(command), None)
+    engines[OURS] = ([arguments.llama_bench], arguments.plugin)
+
+    setting = {"machine": arguments.machine, "threads": arguments.threads}
+    results: dict[str, Any] = {"setting": setting, "models": {}}
+    if arguments.results.exists():
+        results = json.loads(arguments.results.read_text())
+        if results["setting"] != setting:
+            raise SystemExit(f"{arguments.results} was measured with {results['setting']}")
+    for _ in range(arguments.rounds):
+        for model in arguments.models:
+            for name, (words, plugin) in engines.items():
+                samples = results["models"].setdefault(model.stem, {}).setdefault(name, {})
+                for test, speed in bench(words, plugin, model, arguments.threads).items():
+                    samples.setdefault(test, []).append(speed)
+            arguments.results.write_text(json.dumps(results, indent=1) + "\n")
+    print(table(best(results)))
+
+
+if __name__ == "__main__":
+    main()

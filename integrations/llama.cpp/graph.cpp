@@ -1,0 +1,102 @@
+#include "graph.hpp"
+
+#include <algorithm>
+#include <span>
+
+namespace tilefold::ggml {
+
+bool computes(const ggml_tensor& node) {
+  return !ggml_op_is_empty(node.op) && (node.flags & GGML_TENSOR_FLAG_COMPUTE) != 0 &&
+         !ggml_is_empty(&node);
+}
+
+const ggml_tensor& owner_of(const ggml_tensor& tensor) {
+  return tensor.view_src == nullptr ? tensor : *tensor.view_src;
+}
+
+int Cursor::next() const {
+  int index = end_;
+  while (index < graph_->n_nodes && !computes(*graph_->nodes[index])) ++index;
+  return index;
+}
+
+const ggml_tensor* Cursor::peek(ggml_op op) const {
+  const int index = next();
+  if (index == graph_->n_nodes) return nullptr;
+  const ggml_tensor* node = graph_->nodes[index];
+  return node->op == op && node->type == GGML_TYPE_F32 ? node : nullptr;
+}
+
+const ggml_tensor* Cursor::take(ggml_op op) {
+  const ggml_tensor* node = peek(op);
+  if (node != nullptr) end_ = next() + 1;
+  return node;
+}
+
+bool Cursor::took(const ggml_tensor& node) const {
+  return std::find(graph_->nodes + first_, graph_->nodes + end_, &node) != graph_->nodes + end_;
+}
+
+bool Cursor::only_last_is_needed() const {
+  const std::span<ggml_tensor* const> nodes(graph_->nodes + first_, graph_->nodes + end_);
+  // A last node that works in place on one of ours is fine, but not one that changes an input.
+  if (!ggml_is_contiguous(nodes.back()) || !took(owner_of(*nodes.back()))) return false;
+  for (int index = first_; index < end_ - 1; ++index) {
+    const ggml_tensor* node = graph_->nodes[index];
+    if (!took(owner_of(*node))) {
+      if (computes(*node)) return false;
+      continue;
+    }
+    std::int64_t uses = 0;
+    for (const ggml_tensor* user : nodes) uses += std::ranges::count(user->src, node);
+    if (uses != ggml_node_get_use_count(graph_, index) ||
+        (node->flags & GGML_TENSOR_FLAG_OUTPUT) != 0)
+      return false;
+  }
+  return true;
+}
+
+bool has_float_rows(const ggml_tensor& tensor) {
+  return tensor.type == GGML_TYPE_F32 && tensor.nb[0] == sizeof(float);
+}
+
+View float_rows(const ggml_tensor& tensor, std::vector<float>& copy) {
+  View view(static_cast<const float*>(tensor.data), {ggml_nrows(&tensor), tensor.ne[0]});
+  std::int64_t rows = 1;
+  for (int axis = 1; axis < GGML_MAX_DIMS; rows *= tensor.ne[axis++]) {
+    if (tensor.ne[axis] == 1) continue;
+    const auto stride = std::int64_t(tensor.nb[axis] / sizeof(float));
+    if (rows == 1) view.strides.row = stride;
+    if (stride != rows * view.strides.row) {
+      gather(tensor, copy);
+      return {copy.data(), view.shape};
+    }
+  }
+  return view;
+}
+
+MutableView result_rows(const ggml_tensor& node) {
+  return {static_cast<float*>(node.data), {ggml_nrows(&node), node.ne[0]}};
+}
+
+std::optional<Activation> activation_of(const ggml_tensor& glu) {
+  if (glu.src[1] == nullptr) return std::nullopt;
+  const float alpha = ggml_get_op_params_f32(&glu, 2);
+  const float limit = ggml_get_op_params_f32(&glu, 3);
+  switch (ggml_get_glu_op(&glu)) {
+    case GGML_GLU_OP_SWIGLU:
+      return ActivationKind::swiglu;
+    case GGML_GLU_OP_GEGLU:
+      return ActivationKind::geglu_tanh;
+    case GGML_GLU_OP_GEGLU_ERF:
+      return ActivationKind::geglu;
+    case GGML_GLU_OP_SWIGLU_OAI:
+      return Activation(ActivationKind::swiglu_clamped, alpha, limit, 1);
+    case GGML_GLU_OP_SWIGLU_CLAMP:
+      return Activation(ActivationKind::swiglu_clamped, 1, limit, 0);
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace tilefold::ggml

@@ -1,0 +1,75 @@
+// Reading ggml's graphs and tensors.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "host.hpp"
+#include "tilefold/epilogue.hpp"
+#include "tilefold/tensor.hpp"
+
+namespace tilefold::ggml {
+
+/// False for views, for nodes without elements, and for branches that are switched off.
+bool computes(const ggml_tensor& node);
+
+/// The tensor whose memory this is: itself, unless it is a view.
+const ggml_tensor& owner_of(const ggml_tensor& tensor);
+
+/// Walks over consecutive nodes that compute something, to recognize a pattern.
+class Cursor {
+ public:
+  Cursor(const ggml_cgraph& graph, int first) : graph_(&graph), first_(first), end_(first) {}
+
+  /// The next node, if it has this op and is float32.
+  const ggml_tensor* peek(ggml_op op) const;
+
+  /// The same, and moves past it.
+  const ggml_tensor* take(ggml_op op);
+
+  /// The index after the last node taken.
+  int end() const { return end_; }
+
+  /// Whether a node is among those taken, or the views between them.
+  bool took(const ggml_tensor& node) const;
+
+  /// Whether nothing else needs the nodes taken before the last, so that they may stay unwritten.
+  bool only_last_is_needed() const;
+
+ private:
+  int next() const;
+
+  const ggml_cgraph* graph_;
+  int first_;
+  int end_;
+};
+
+/// Whether a tensor is float32 with contiguous rows.
+bool has_float_rows(const ggml_tensor& tensor);
+
+/// All the rows of such a tensor as one matrix. If they are not evenly spaced, they are copied.
+View float_rows(const ggml_tensor& tensor, std::vector<float>& copy);
+
+/// All the rows of a node's own, contiguous memory.
+MutableView result_rows(const ggml_tensor& node);
+
+/// The elements of a tensor of any strides, in order.
+template <typename T>
+void gather(const ggml_tensor& tensor, std::vector<T>& out) {
+  out.resize(ggml_nelements(&tensor));
+  T* next = out.data();
+  for (std::int64_t row = 0; row < ggml_nrows(&tensor); ++row) {
+    const std::int64_t matrix = row / tensor.ne[1];
+    const char* from = static_cast<const char*>(tensor.data) + row % tensor.ne[1] * tensor.nb[1] +
+                       matrix % tensor.ne[2] * tensor.nb[2] + matrix / tensor.ne[2] * tensor.nb[3];
+    for (std::int64_t i = 0; i < tensor.ne[0]; ++i)
+      std::memcpy(next++, from + i * tensor.nb[0], sizeof(T));
+  }
+}
+
+/// What a GLU node computes from its two sources, if Tilefold has that activation.
+std::optional<Activation> activation_of(const ggml_tensor& glu);
+
+}  // namespace tilefold::ggml

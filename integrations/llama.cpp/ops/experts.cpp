@@ -1,0 +1,186 @@
+// MUL_MAT_ID on packed weights, alone or as a whole expert layer.
+#include <algorithm>
+
+#include "ops.hpp"
+#include "weights.hpp"
+
+namespace tilefold::ggml {
+namespace {
+
+bool is_indexed_product(const ggml_tensor& node) {
+  if (node.op != GGML_OP_MUL_MAT_ID || node.type != GGML_TYPE_F32) return false;
+  const ggml_tensor& x = *node.src[1];
+  return is_weight(*node.src[0]) && has_float_rows(x) && (x.ne[1] == 1 || x.ne[1] == node.ne[1]);
+}
+
+std::optional<Match> match_indexed(Cursor& cursor) {
+  const ggml_tensor* node = cursor.take(GGML_OP_MUL_MAT_ID);
+  return Match{[=, w = weight_of(*node->src[0])->packed](Resources& resources) {
+    gather(*node->src[2], resources.ids);
+    indexed_matmul(float_rows(*node->src[1], resources.rows), w, resources.ids, result_rows(*node),
+                   {}, resources.context);
+  }};
+}
+
+/// A MUL_MAT_ID, and the ADD_ID of its bias if one follows.
+struct Projection {
+  const ggml_tensor* x;
+  const ggml_tensor* ids;
+  const ggml_tensor* w;
+  const ggml_tensor* bias;
+  const ggml_tensor* result;
+};
+
+/// Whether a bias can be copied once and for all.
+bool is_constant(const ggml_tensor& bias) {
+  return bias.type == GGML_TYPE_F32 && ggml_is_contiguous(&bias) && bias.data != nullptr &&
+         ggml_backend_buffer_is_host(bias.buffer) &&
+         (bias.buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS || under_test());
+}
+
+std::optional<Projection> take_projection(Cursor& cursor) {
+  const ggml_tensor* product = cursor.take(GGML_OP_MUL_MAT_ID);
+  if (product == nullptr || !is_indexed_product(*product)) return std::nullopt;
+  Projection projection = {product->src[1], product->src[2], product->src[0], nullptr, product};
+  if (const ggml_tensor* sum = cursor.take(GGML_OP_ADD_ID)) {
+    if (sum->src[0] != product || sum->src[2] != projection.ids || !is_constant(*sum->src[1]) ||
+        sum->src[1]->ne[1] != projection.w->ne[2]) {
+      return std::nullopt;
+    }
+    projection.bias = sum->src[1];
+    projection.result = sum;
+  }
+  return projection;
+}
+
+/// Whether `view` is the first or the second half of each row of `whole`.
+bool is_half(const ggml_tensor& view, const ggml_tensor& whole, int half) {
+  return view.view_src == &whole && view.view_offs == half * whole.nb[1] / 2 &&
+         2 * view.ne[0] == whole.ne[0] && std::equal(view.ne + 1, view.ne + 3, whole.ne + 1) &&
+         std::equal(view.nb, view.nb + 3, whole.nb) && view.ne[3] == 1;
+}
+
+/// Whether `view` is one slot of each token of `slots`.
+bool is_slot(const ggml_tensor& view, const ggml_tensor& slots, std::int64_t slot) {
+  return view.view_src == &slots && view.view_offs == slot * slots.nb[1] && ggml_is_matrix(&view) &&
+         view.ne[0] == slots.ne[0] && view.ne[1] == slots.ne[2] && view.nb[0] == slots.nb[0] &&
+         view.nb[1] == slots.nb[2];
+}
+
+/// Takes the nodes that add up all the slots in order, and returns the last.
+const ggml_tensor* take_sum(Cursor& cursor, const ggml_tensor& slots) {
+  if (slots.ne[1] == 1) {
+    const ggml_tensor* copy = cursor.take(GGML_OP_CONT);
+    return copy != nullptr && is_slot(*copy->src[0], slots, 0) && copy->ne[0] == slots.ne[0]
+               ? copy
+               : nullptr;
+  }
+  const ggml_tensor* total = nullptr;
+  for (std::int64_t slot = 1; slot < slots.ne[1]; ++slot) {
+    const ggml_tensor* sum = cursor.take(GGML_OP_ADD);
+    if (sum == nullptr || !is_slot(*sum->src[1], slots, slot) ||
+        !(slot == 1 ? is_slot(*sum->src[0], slots, 0) : sum->src[0] == total)) {
+      return nullptr;
+    }
+    total = sum;
+  }
+  return total;
+}
+
+/// `up` is absent if `gate` holds both.
+Experts make_experts(const Projection& gate, const std::optional<Projection>& up,
+                     const Projection& down, const Activation& activation) {
+  const auto packed = [](const Projection& projection) { return weight_of(*projection.w)->packed; };
+  const std::int64_t count = down.w->ne[2];
+  const std::int64_t width = 2 * down.w->ne[0];
+  ExpertsOptions options = {activation};
+  std::vector<float> bias;
+  const auto place = [&](const ggml_tensor* part, std::int64_t column) {
+    if (part == nullptr) return;
+    bias.resize(count * width);
+    for (std::int64_t expert = 0; expert < count; ++expert) {
+      std::copy_n(static_cast<const float*>(part->data) + expert * part->ne[0], part->ne[0],
+                  bias.data() + expert * width + column);
+    }
+    options.gate_up_bias = View(bias.data(), {count, width});
+  };
+  place(gate.bias, 0);
+  if (up) place(up->bias, width / 2);
+  if (down.bias != nullptr)
+    options.down_bias = View(Format::float32, {count, down.w->ne[1]}, down.bias->data);
+  return {up ? join(packed(gate), packed(*up)) : packed(gate), packed(down), options};
+}
+
+std::shared_ptr<const Layer> layer_of(const Projection& gate, const std::optional<Projection>& up,
+                                      const Projection& down, const Activation& activation) {
+  const std::array tensors = {gate.w, gate.bias, up ? up->w : nullptr, up ? up->bias : nullptr,
+                              down.bias};
+  const auto fields = [](const Activation& a) {
+    return std::tuple(a.kind, a.alpha, a.limit, a.shift);
+  };
+  const std::shared_ptr<Weight> weight = weight_of(*down.w);
+  // Contexts on several threads may share a model.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (!weight->layer || weight->layer->tensors != tensors ||
+      fields(weight->layer->experts.options().activation) != fields(activation)) {
+    weight->layer =
+        std::make_shared<Layer>(Layer{tensors, make_experts(gate, up, down, activation)});
+  }
+  return weight->layer;
+}
+
+std::optional<Match> match_layer(Cursor& cursor) {
+  std::optional<Projection> gate = take_projection(cursor);
+  if (!gate || gate->x->ne[1] != 1) return std::nullopt;
+  const ggml_tensor* x = gate->x;
+  const ggml_tensor* ids = gate->ids;
+  std::optional<Projection> up;
+  if (cursor.peek(GGML_OP_MUL_MAT_ID) != nullptr) {
+    up = take_projection(cursor);
+    if (!up || up->x != x || up->ids != ids || !ggml_are_same_shape(up->w, gate->w))
+      return std::nullopt;
+  }
+
+  const ggml_tensor* glu = cursor.take(GGML_OP_GLU);
+  const std::optional<Activation> activation = glu != nullptr ? activation_of(*glu) : std::nullopt;
+  if (!activation) return std::nullopt;
+  if (up && glu->src[0] == up->result) std::swap(gate, up);
+  if (up ? glu->src[0] != gate->result || glu->src[1] != up->result
+         : !is_half(*glu->src[0], *gate->result, 0) || !is_half(*glu->src[1], *gate->result, 1)) {
+    return std::nullopt;
+  }
+
+  const std::optional<Projection> down = take_projection(cursor);
+  if (!down || down->x != glu || down->ids != ids || down->w->ne[1] != x->ne[0] ||
+      down->w->ne[2] != gate->w->ne[2]) {
+    return std::nullopt;
+  }
+
+  const ggml_tensor* weighted = cursor.take(GGML_OP_MUL);
+  if (weighted == nullptr || weighted->src[0] != down->result) return std::nullopt;
+  const ggml_tensor* weights = weighted->src[1];
+  if (weights->type != GGML_TYPE_F32 || weights->ne[0] != 1 || weights->ne[1] != ids->ne[0] ||
+      weights->ne[2] != ids->ne[1] || cursor.took(owner_of(*weights))) {
+    return std::nullopt;
+  }
+  const ggml_tensor* total = take_sum(cursor, *weighted);
+  if (total == nullptr || !cursor.only_last_is_needed()) return std::nullopt;
+
+  return Match{[=, layer = layer_of(*gate, up, *down, *activation)](Resources& resources) {
+                 gather(*ids, resources.ids);
+                 gather(*weights, resources.weights);
+                 layer->experts(float_rows(*x, resources.rows),
+                                {resources.ids, resources.weights, ids->ne[0]}, result_rows(*total),
+                                resources.context);
+               },
+               x};
+}
+
+}  // namespace
+
+const Op indexed_product = {"indexed matmul", GGML_OP_MUL_MAT_ID, is_indexed_product,
+                            match_indexed};
+const Op expert_layer = {"expert layer", GGML_OP_MUL_MAT_ID, is_indexed_product, match_layer};
+
+}  // namespace tilefold::ggml

@@ -1,0 +1,144 @@
+// llama_logits KEY=VALUE...: runs fixed tokens through a model with llama.cpp's library, and writes
+// the float32 logits of [sequences, tokens, vocabulary] to `out`. The host's whole log goes to
+// stderr.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <fstream>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "ggml-backend-impl.h"
+#include "llama-cpp.h"
+
+namespace {
+
+std::map<std::string, std::string> settings = {
+    {"model", ""},      {"out", ""},      {"lora", ""},
+    {"save", ""},        // Where to write the model again, from its tensors in memory.
+    {"prompt", "40"},    // Tokens in the first call.
+    {"steps", "8"},      // Tokens after it, one to a call.
+    {"sequences", "1"},  // Each has other tokens.
+    {"unified", "0"},    // Whether they share one cache.
+    {"ubatch", "512"},  {"threads", "2"}, {"mmap", "1"},
+    {"flash", "-1"},     // Flash attention: automatic, off or on.
+    {"cache", "1"},      // Its ggml_type.
+    {"watch", "0"},      // Whether a callback looks at every node.
+    {"abort", "0"},      // Whether the abort callback says so.
+    {"gpu", "0"},        // Whether to register a GPU that can do nothing.
+    {"spare_mib", "0"},  // The address space that loading may take, if it is limited.
+    {"repeats", "1"},    // Of loading, running and freeing.
+};
+
+int number(const char* key) { return std::stoi(settings.at(key)); }
+
+void require(bool condition, const char* failure) {
+  if (!condition) throw std::runtime_error(failure);
+}
+
+long address_space() {
+  long pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
+void register_gpu() {
+  static ggml_backend_device device{};
+  device.iface.get_name = device.iface.get_description = [](ggml_backend_dev_t) { return "GPU"; };
+  device.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
+  ggml_backend_device_register(&device);
+}
+
+llama_model_ptr load() {
+  ggml_backend_dev_t no_devices = nullptr;
+  llama_model_params parameters = llama_model_default_params();
+  parameters.devices = &no_devices;
+  parameters.load_mode = number("mmap") != 0 ? LLAMA_LOAD_MODE_MMAP : LLAMA_LOAD_MODE_NONE;
+  rlimit original{};
+  getrlimit(RLIMIT_AS, &original);
+  rlimit limit = original;
+  if (number("spare_mib") > 0) limit.rlim_cur = address_space() + (long{number("spare_mib")} << 20);
+  setrlimit(RLIMIT_AS, &limit);
+  llama_model_ptr model(llama_model_load_from_file(settings["model"].c_str(), parameters));
+  setrlimit(RLIMIT_AS, &original);
+  require(model != nullptr, "the model did not load");
+  return model;
+}
+
+llama_context_ptr make_context(llama_model* model) {
+  llama_context_params parameters = llama_context_default_params();
+  parameters.n_seq_max = number("sequences");
+  parameters.n_ctx = (number("prompt") + number("steps")) * parameters.n_seq_max;
+  parameters.n_ubatch = number("ubatch");
+  parameters.kv_unified = number("unified") != 0;
+  parameters.n_threads = parameters.n_threads_batch = number("threads");
+  parameters.flash_attn_type = llama_flash_attn_type(number("flash"));
+  parameters.type_k = parameters.type_v = ggml_type(number("cache"));
+  if (number("watch") != 0) parameters.cb_eval = [](ggml_tensor*, bool, void*) { return true; };
+  if (number("abort") != 0) parameters.abort_callback = [](void*) { return true; };
+  llama_context_ptr context(llama_init_from_model(model, parameters));
+  require(context != nullptr, "there is no context");
+  return context;
+}
+
+void run() {
+  const llama_model_ptr model = load();
+  if (!settings["save"].empty()) llama_model_save_to_file(model.get(), settings["save"].c_str());
+  const llama_context_ptr context = make_context(model.get());
+  if (!settings["lora"].empty()) {
+    llama_adapter_lora* adapter = llama_adapter_lora_init(model.get(), settings["lora"].c_str());
+    float scale = 1;
+    require(adapter != nullptr && llama_set_adapters_lora(context.get(), &adapter, 1, &scale) == 0,
+            "the adapter did not load");
+  }
+
+  const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model.get()));
+  const int tokens = number("prompt") + number("steps");
+  std::vector<std::vector<float>> logits(number("sequences"));
+  for (int first = 0, count = number("prompt"); first < tokens; first += count, count = 1) {
+    const llama_batch_ext_ptr batch(llama_batch_ext_init(context.get()));
+    for (int sequence = 0; sequence < number("sequences"); ++sequence) {
+      for (llama_pos position = first; position < first + count; ++position) {
+        const int index = llama_batch_ext_add_token(batch.get(), sequence,
+                                                    (position * 37 + sequence * 101) % vocabulary);
+        require(llama_batch_ext_set_pos(batch.get(), index, &position) &&
+                    llama_batch_ext_set_output_logits(batch.get(), index, true),
+                "the batch is too large");
+      }
+    }
+    const int status = llama_process(context.get(), LLAMA_PROCESS_TYPE_DECODE, batch.get());
+    require(status == 0, status == 2 ? "decoding was aborted" : "decoding failed");
+    for (int index = 0; index < count * number("sequences"); ++index) {
+      const float* row = llama_get_logits_ith(context.get(), index);
+      logits[index / count].insert(logits[index / count].end(), row, row + vocabulary);
+    }
+  }
+  std::ofstream out(settings["out"], std::ios::binary);
+  for (const std::vector<float>& rows : logits)
+    out.write(reinterpret_cast<const char*>(rows.data()),
+              std::streamsize(rows.size() * sizeof(float)));
+}
+
+}  // namespace
+
+int main(int count, char** arguments) try {
+  for (int i = 1; i < count; ++i) {
+    const std::string argument = arguments[i];
+    const std::size_t split = argument.find('=');
+    settings.at(argument.substr(0, split)) = argument.substr(split + 1);
+  }
+  if (number("gpu") != 0) register_gpu();
+  ggml_backend_load_all();
+  llama_backend_init();
+  for (int repeat = 0; repeat < number("repeats"); ++repeat) {
+    run();
+    std::fprintf(stderr, "address space: %ld KiB\n", address_space() >> 10);
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "llama_logits: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,34 @@
+"""Tiny models, which between them hold every type and form of layer that the plug-in takes."""
+
+import numpy as np
+from random_models import Model
+
+EXPERTS = {"experts": 8, "top_k": 3}
+MXFP4_EXPERTS = {f"ffn_{name}_exps": "MXFP4" for name in ("gate", "up", "down")}
+
+GPT_OSS = Model("gpt-oss", {"*": "Q8_0"} | MXFP4_EXPERTS, hidden=96, intermediate=160, **EXPERTS)
+QWEN3_MOE = Model(
+    "qwen3moe",
+    {"*": "Q4_K", "attn_v": "Q5_K", "ffn_down_exps": "Q6_K", "output": "Q6_K"},
+    **EXPERTS,
+)
+DEEPSEEK = Model(
+    "deepseek2",
+    {"*": "Q4_0", "attn_k_b": "Q5_0", "ffn_up_exps": "IQ4_XS", "ffn_up_shexp": "Q5_1"},
+    layers=3,
+    **EXPERTS,
+)
+LLAMA = Model("llama", {"*": "Q4_1", "attn_k": "Q8_0", "ffn_down": "IQ4_NL", "output": "Q6_K"})
+
+
+def errors(got, want):
+    """Of each token's logits, relative to their size."""
+    assert np.isfinite(got).all()
+    return np.linalg.norm(got - want, axis=-1) / np.linalg.norm(want, axis=-1)
+
+
+def assert_close(got, want):
+    """Rounding flips a few tokens' choice of experts, so most must be close, and none far off."""
+    found = errors(got, want)
+    assert np.quantile(found, 0.7) < 0.05
+    assert found.max() < 0.6
