@@ -9,19 +9,7 @@ from pathlib import Path
 import pytest
 
 SCRIPT = Path(__file__).parents[2] / "scripts/llama"
-TYPES = [
-    "q4_0",
-    "q4_1",
-    "q5_0",
-    "q5_1",
-    "q8_0",
-    "q4_K",
-    "q5_K",
-    "q6_K",
-    "iq4_nl",
-    "iq4_xs",
-    "mxfp4",
-]
+ANY_TYPE = "(q4_0|q4_1|q5_0|q5_1|q8_0|q4_K|q5_K|q6_K|iq4_nl|iq4_xs|mxfp4)"
 
 
 def backend_ops(op, pattern):
