@@ -80,7 +80,8 @@ class Experts {
   void operator()(const View& x, const Routing& routing, const MutableView& out,
                   const Context& context = {}) const;
 
-  /// The bytes of `Context::workspace` that suffice under any routing.
+  /// The bytes of `Context::workspace` that suffice under any routing. A large batch runs in
+  /// pieces, so this stops growing with `tokens`.
   std::size_t workspace_size(std::int64_t tokens, std::int64_t top_k,
                              const Context& context = {}) const;
 

@@ -150,8 +150,9 @@ Job::Outline Job::plan() {
     const Grid& grid = grids_[index] = entry.op.grid(team_, part.rows.size(), part.k.size());
     entry.strips += grid.strips();
   }
-  const std::span<const Grid> grids(grids_, part_count_);
+  const std::span<Grid> grids(grids_, part_count_);
   const Index workers = plan_workers(grids, team_.workers());
+  plan_tiles(grids, workers);
   for (Index index = 0; index < part_count_; ++index) {
     const Entry& entry = entries_[parts_[index].operation];
     Grid& grid = grids_[index];

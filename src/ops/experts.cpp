@@ -29,6 +29,24 @@ struct Call {
   WeightedSum sum;
 };
 
+/// The tokens in each piece of a batch but the last.
+Index piece_tokens(const Experts& layer, Index tokens, Index top_k) {
+  return plan_piece_tokens(
+      tokens, top_k, layer.expert_count(),
+      (layer.hidden_size() + layer.intermediate_size()) * Index{sizeof(float)});
+}
+
+void run_piece(const Experts& layer, const View& x, const Routing& routing, const MutableView& out,
+               const Context& context) {
+  Team team(experts_op, context);
+  Call call =
+      team.in_workspace([&](Arena& arena) { return Call(arena, team, layer, x, routing.top_k); });
+  const Routing summed = call.weigh_inputs ? call.weighted.fill(team, x, routing) : routing;
+  call.slots.sort({summed.ids, summed.weights, call.weigh_inputs ? 1 : summed.top_k});
+  call.rows.run(call.slots.ends());
+  call.sum.run(call.rows.results(), call.slots.row_of_slot(), summed, out);
+}
+
 std::optional<Tensor> copy_of(std::optional<View>& bias) {
   if (!bias) return std::nullopt;
   return dequantize(*std::exchange(bias, std::nullopt));
@@ -54,21 +72,29 @@ void Experts::operator()(const View& x, const Routing& routing, const MutableVie
                          const Context& context) const {
   check_layer_call(experts_op, hidden_size(), x, routing, out);
   check_expert_ids(experts_op, routing, expert_count());
-  Team team(experts_op, context);
-  Call call =
-      team.in_workspace([&](Arena& arena) { return Call(arena, team, *this, x, routing.top_k); });
-  const Routing summed = call.weigh_inputs ? call.weighted.fill(team, x, routing) : routing;
-  call.slots.sort({summed.ids, summed.weights, call.weigh_inputs ? 1 : summed.top_k});
-  call.rows.run(call.slots.ends());
-  call.sum.run(call.rows.results(), call.slots.row_of_slot(), summed, out);
+  const Index tokens = x.shape.rows;
+  const Index top_k = routing.top_k;
+  const Index piece = piece_tokens(*this, tokens, top_k);
+  if (piece == tokens) return run_piece(*this, x, routing, out, context);
+  for (Index first = 0; first < tokens; first += piece) {
+    const Index count = std::min(piece, tokens - first);
+    run_piece(*this, x.rows(first, count),
+              {routing.ids.subspan(first * top_k, count * top_k),
+               routing.weights.subspan(first * top_k, count * top_k), top_k},
+              out.rows(first, count), context);
+  }
 }
 
 std::size_t Experts::workspace_size(std::int64_t tokens, std::int64_t top_k,
                                     const Context& context) const {
   check_slots(experts_op, tokens, top_k);
   const Team team(experts_op, context);
-  const View x(Format::float32, {tokens, hidden_size()}, nullptr);
-  return Team::workspace_size([&](Arena& arena) { return Call(arena, team, *this, x, top_k); });
+  const auto size_for = [&](Index count) {
+    const View x(Format::float32, {count, hidden_size()}, nullptr);
+    return Team::workspace_size([&](Arena& arena) { return Call(arena, team, *this, x, top_k); });
+  };
+  const Index piece = piece_tokens(*this, tokens, top_k);
+  return std::max(size_for(piece), piece == tokens ? 0 : size_for(tokens % piece));
 }
 
 }  // namespace tilefold

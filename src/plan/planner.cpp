@@ -17,6 +17,12 @@ constexpr Index shared_cache_rate = 3;
 constexpr Index panels_per_share = 16;
 /// A tile is worth this much, so that claiming it costs little and stealing it evens out the end.
 constexpr double tile_cycles = 100'000;
+/// Short work has smaller tiles, so that a share has this many, but none is worth less than this.
+constexpr double tiles_per_share = 12;
+constexpr double least_tile_cycles = 10'000;
+/// A large batch goes through an expert layer in pieces with about this much scratch, unless that
+/// leaves the experts fewer rows than two of the shortest blocks.
+constexpr Index piece_bytes = Index{64} << 20;
 /// Waking a worker and waiting for it takes about half of this.
 constexpr double worker_cycles = 8'000;
 /// With this many strips each, workers that take whole strips finish close together.
@@ -100,12 +106,29 @@ Index plan_workers(std::span<const Grid> grids, Index available) {
   bool equal = true;
   for (const Grid& grid : grids) {
     panels += grid.strips() * grid.panels;
-    cycles += double(grid.strips() * grid.panels) * double(grid.cost);
+    cycles += grid.cycles();
     equal = equal && grid.cost == grids.front().cost;
   }
   const Index workers = plan_workers(cycles, available);
   if (workers == 1 || !equal || panels >= workers * panels_per_share) return workers;
   return divide_up(panels, divide_up(panels, workers));
+}
+
+void plan_tiles(std::span<Grid> grids, Index workers) {
+  if (workers == 1) return;
+  double cycles = 0;
+  for (const Grid& grid : grids) cycles += grid.cycles();
+  const double limit = std::max(cycles / (double(workers) * tiles_per_share), least_tile_cycles);
+  for (Grid& grid : grids) {
+    grid.tile_panels = std::clamp<Index>(Index(limit / double(grid.cost)), 1, grid.tile_panels);
+  }
+}
+
+Index plan_piece_tokens(Index tokens, Index top_k, Index experts, Index slot_bytes) {
+  const Index slots =
+      std::max(piece_bytes / std::max<Index>(slot_bytes, 1), 2 * shortest_block * experts);
+  const Index pieces = divide_up(tokens, std::max<Index>(slots / std::max<Index>(top_k, 1), 1));
+  return pieces <= 1 ? tokens : divide_up(tokens, pieces);
 }
 
 bool plan_whole_strips(Index strips, Index workers, RowSchedule wish) {

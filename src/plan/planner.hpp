@@ -57,6 +57,12 @@ Index plan_workers(double cycles, Index available);
 /// fewest workers that finish in as many rounds: more would only take bandwidth from them.
 Index plan_workers(std::span<const Grid> grids, Index available);
 
+/// Shrinks the tiles of work that is so short that waiting for the last one would show.
+void plan_tiles(std::span<Grid> grids, Index workers);
+
+/// The most tokens that an expert layer takes at once. Each of a token's slots needs `slot_bytes`.
+Index plan_piece_tokens(Index tokens, Index top_k, Index experts, Index slot_bytes);
+
 /// Whether each worker should finish whole rows, when the output needs them.
 bool plan_whole_strips(Index strips, Index workers, RowSchedule wish);
 

@@ -10,7 +10,7 @@ Schedule::Schedule(std::span<Grid> grids, Index workers, const Tuning& tuning)
     grid.tiles_before = tiles_;
     grid.cost_before = cost_;
     tiles_ += grid.strips() * grid.tiles_per_strip();
-    cost_ += double(grid.strips() * grid.panels) * double(grid.cost);
+    cost_ += grid.cycles();
   }
 }
 

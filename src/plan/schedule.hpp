@@ -27,6 +27,7 @@ struct Grid {
 
   Index strips() const { return divide_up(rows, block_rows); }
   Index tiles_per_strip() const { return divide_up(panels, tile_panels); }
+  double cycles() const { return double(strips() * panels) * double(cost); }
 };
 
 struct Work {

@@ -229,5 +229,30 @@ TEST(Route, NanLogitsStillGiveDistinctExperts) {
   EXPECT_EQ(ids, (std::array{0, 0, 1, 1, 2, 2, 3, 3}));
 }
 
+TEST(Experts, ALargeBatchRunsInPiecesOfBoundedScratch) {
+  constexpr std::int64_t tokens = 4801;
+  constexpr std::int64_t top_k = 8;
+  const Layer layer({.tokens = 7, .top_k = top_k, .hidden = 1024, .intermediate = 2});
+  const Context context = {.threads = 2};
+  EXPECT_LT(layer.experts.workspace_size(1 << 24, top_k, context), std::size_t{80} << 20);
+
+  std::vector<float> x(tokens * 1024);
+  std::vector<std::int32_t> ids(tokens * top_k);
+  std::vector<float> weights(ids.size());
+  for (std::int64_t token = 0; token < tokens; ++token) {
+    std::copy_n(static_cast<const float*>(layer.x.view().rows(token % 7, 1).data), 1024,
+                &x[token * 1024]);
+    std::copy_n(&layer.ids[token % 7 * top_k], top_k, &ids[token * top_k]);
+    std::copy_n(&layer.weights[token % 7 * top_k], top_k, &weights[token * top_k]);
+  }
+  const MutableView all(x.data(), {tokens, 1024});
+  const Guarded workspace(layer.experts.workspace_size(tokens, top_k, context));
+  layer.experts(all, {ids, weights, top_k}, all, {.threads = 2, .workspace = workspace.bytes()});
+  const Array want = layer.run();
+  for (std::int64_t token = 0; token < tokens; token += 100) {
+    EXPECT_TRUE(same(want.view().rows(token % 7, 1), all.rows(token, 1))) << token;
+  }
+}
+
 }  // namespace
 }  // namespace tilefold::test

@@ -146,7 +146,7 @@ TEST(Offsets, ExpertsAndQuantizersReachRowsBeyond32Bits) {
   EXPECT_TRUE(same(reference::dequantize(q.view()), x.view()));
 }
 
-// Needs up to 18 GB. Run it with --gtest_also_run_disabled_tests.
+// Needs 2 GB. Run it with --gtest_also_run_disabled_tests.
 TEST(Offsets, DISABLED_56000TokensWithTop8AndHidden7168) {
   constexpr std::int64_t tokens = 56000;
   constexpr std::int64_t period = 7;
