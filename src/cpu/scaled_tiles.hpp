@@ -52,25 +52,26 @@ struct Span {
 
 /// A span of weights that several tiles share.
 struct ExpandedSpan {
-  /// The codes as bytes, dealt to strands as int8 is.
-  const std::byte* codes;
-  Index strand_bytes;
+  /// Word rows of codes, a byte each.
+  Word codes[span_words * panel_width];
   /// `[steps][1 or 2][32]`: the scales and any minimums.
-  const float* factors;
+  float factors[2 * max_span_steps * panel_width];
 };
 
 struct ScaledJob {
   const Panel* panel;
   Span span;
-  ExpandedSpan expanded;
+  const ExpandedSpan* expanded;
   StagedSpan a;
   /// For int8 by int8: the scales of the rows of A in the first step, and the way to the next.
   const float* row_scales;
   Index row_scale_stride;
   /// Scratch for `[steps][rows][32]`.
   Word* sums;
-  /// `[rows][32]`
+  /// `[rows][32]`: the totals so far, and where the new ones go.
+  const float* before;
   float* totals;
+  Index strand_bytes;
   Fetch strand_fetch;
   Fetch side_fetch;
 };
@@ -83,14 +84,12 @@ struct ScaledTiles {
   /// Stages a span from rows of digits that lie `stride` words apart. Returns the list's new end.
   WideDigits* (*stage)(const Word* low, const Word* high, Index stride, Index rows,
                        const Span& span, Word* words, WideDigits* list);
-  /// `codes` has room for a span of bytes, and `factors` for its steps.
-  ExpandedSpan (*expand)(const Panel& panel, const Span& span, Word* codes, float* factors);
-  /// Indexed by the number of rows, less one. The packed ones go up to `shape.direct_rows`, and
-  /// the expanded ones have the heights that more rows than that are cut into.
+  /// Indexed by the number of rows, less one. Each has the heights that its rows are cut into.
   std::array<void (*)(const ScaledJob&), max_tile_rows> packed;
-  std::array<void (*)(const ScaledJob&), max_tile_rows> expanded;
+  std::array<void (*)(const ScaledJob&), max_tile_rows> expanded = {};
+  void (*expand)(const Panel& panel, const Span& span, ExpandedSpan& out) = nullptr;
   /// Writes `[values][32]` weights for the float32 tiles.
-  void (*decode)(const Panel& panel, Range blocks, float* out);
+  void (*decode)(const Panel& panel, Range blocks, float* out) = nullptr;
 };
 
 struct ScaledTable {

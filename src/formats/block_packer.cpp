@@ -22,21 +22,25 @@ void put_run(const CodeRun& run, Index block, Index column, std::byte* words, In
   const auto put = [column](std::byte* row, auto value) {
     write(row + column * Index{sizeof value}, value);
   };
-  for (Index row = 0; row < layout.strand_words(); ++row) {
-    constexpr Word nibbles = 15 * each_byte;
-    put(words + row % strands * strand_bytes + row / strands * word_row_bytes,
-        layout.bits == 8
-            ? run.codes[row]
-            : (run.codes[2 * row % 8] & nibbles) | (run.codes[(2 * row + 1) % 8] & nibbles) << 4);
+  static constexpr auto sources = code_terms(layout.bits);
+  std::array<Word, layout.bits> stored{};
+#pragma GCC unroll 8
+  for (Index row = 0; row < 8; ++row) {
+    const auto& [count, terms] = sources[row];
+    Word missing = run.codes[row];
+#pragma GCC unroll 3
+    for (int i = 0; i < count; ++i) missing ^= stored[terms[i].word] >> terms[i].shift;
+#pragma GCC unroll 3
+    for (int i = 0; i < count; ++i) {
+      stored[terms[i].word] |= (missing & terms[i].spare * each_byte) << terms[i].shift;
+    }
   }
   std::byte* const record = side + layout.record_offset(block) * panel_width;
-  constexpr Index width = layout.high_words();
-  for (Index row = 0; row < width; ++row) {
-    Word high = 0;
-    for (Index i = 0; i * width < 8; ++i) {
-      high |= (run.codes[4 * row + i] >> 4 & ((1U << width) - 1) * each_byte) << (i * width);
-    }
-    put(record + row * word_row_bytes, high);
+  for (Index row = 0; row < layout.strand_words(); ++row) {
+    put(words + row % strands * strand_bytes + row / strands * word_row_bytes, stored[row]);
+  }
+  for (Index row = 0; row < layout.side_words(); ++row) {
+    put(record + row * word_row_bytes, stored[layout.strand_words() + row]);
   }
   for (Index factor = 0; factor < layout.factors(); ++factor) {
     if constexpr (layout.has_sub_scales) {

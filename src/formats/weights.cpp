@@ -66,6 +66,12 @@ PanelLayout::PanelLayout(Format its_stored, Index k, Index its_group, Index pane
     panel_bytes += divide_up(blocks, 8) * cache_line;
   }
   strand_bytes = panels * panel_bytes;
+  // Strands that lie whole pages apart would all cross into a new page, and use the same cache set,
+  // at once.
+  constexpr Index page = 4096;
+  if (tuning.bank_aware_buffers && strand_bytes >= 16 * page && strand_bytes % page == 0) {
+    strand_bytes += 9 * cache_line;
+  }
 }
 
 Weights::Weights(Format its_stored, const Shape& its_shape, Index its_group, Gated its_gated,

@@ -12,8 +12,7 @@ namespace tilefold::detail {
 namespace {
 
 constexpr Index span_values = span_blocks * mx_block;
-/// A single tile reads its weights once and in order, and fetches this many blocks ahead.
-constexpr Index streaming_blocks = 8;
+constexpr std::array<float, max_tile_rows * panel_width> zeros{};
 
 const ScaledTiles& tiles_for(const Kernels& kernels, const Path& path, Format stored) {
   const bool is_short = path.engine == Engine::int8 && path.segment() == shortest_step;
@@ -31,7 +30,6 @@ class ScaledKernel final : public MatmulKernel {
   Span span(Index index) const;
   Index steps_in(Range blocks) const { return divide_up(blocks.size() * mx_block, step_); }
   void stage_row(Index row, Word* low, Word* high);
-  void aim_fetches(ScaledJob& job) const;
 
   const Operation& op_;
   const ScaledTiles& tiles_;
@@ -47,6 +45,10 @@ class ScaledKernel final : public MatmulKernel {
   Range blocks_;
   Index tile_count_ = 0;
   Index span_count_ = 0;
+  /// How many blocks the fetching is ahead.
+  Index ahead_ = 0;
+  /// Here, so that what all the panels share is set once.
+  ScaledJob job_{};
 
   // A tile's rows on their way to being interleaved, `stride_` words apart.
   Index stride_;
@@ -63,8 +65,7 @@ class ScaledKernel final : public MatmulKernel {
   /// `[step][row]` if A has groups, and otherwise `[row]`.
   float* row_scales_;
 
-  Word* codes_;
-  float* factors_;
+  ExpandedSpan* expanded_;
   Word* sums_;
   float* totals_;
 };
@@ -91,10 +92,12 @@ ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
   words_ = arena.take<Word>(capacity_ * all.end * tiles_.shape.a_words + spans * tiles * max_lanes);
   wide_ = arena.take<WideDigits>(capacity_ * all.end * tiles_.wide_words);
   row_scales_ = arena.take<float>(capacity_ * (op.path.a_group > 0 ? steps_in(all) + 1 : 1));
-  codes_ = arena.take<Word>(expands ? span_words * panel_width : 0);
-  factors_ = arena.take<float>(expands ? 2 * max_span_steps * panel_width : 0);
+  job_.expanded = expanded_ = arena.take<ExpandedSpan>(expands ? 1 : 0);
   sums_ = arena.take<Word>(steps_in({0, span_blocks}) * height * panel_width);
   totals_ = arena.take<float>(capacity_ * panel_width);
+  job_.sums = sums_;
+  job_.row_scale_stride = op.path.a_group > 0 ? capacity_ : 0;
+  job_.strand_bytes = op.w->layout.strand_bytes;
 }
 
 Span ScaledKernel::span(Index index) const {
@@ -114,6 +117,12 @@ void ScaledKernel::stage(Range rows, Range k) {
   tile_count_ = divide_up(rows.size(), tiles_.shape.rows);
   span_count_ = k.empty() ? 0 : divide_up(blocks_.end, span_blocks) - blocks_.begin / span_blocks;
   for (Index index = 0; index < span_count_; ++index) spans_[index] = span(index);
+  // Several tiles each fetch an equal part of the next span.
+  ahead_ = tile_count_ == 1 ? streaming_distance / op_.w->layout.block_bytes : span_blocks;
+  if (fetches_) {
+    job_.strand_fetch.rate = divide_up(op_.w->layout.block_bytes, tile_count_);
+    job_.side_fetch.rate = divide_up(op_.w->layout.side_rate, tile_count_);
+  }
   WideDigits* wide = wide_;
   for (Index tile = 0; tile < tile_count_; ++tile) {
     const Range mine = tile_rows_[tile] = Range{0, rows.size()}.share(tile, tile_count_);
@@ -156,56 +165,47 @@ void ScaledKernel::stage_row(Index row, Word* low, Word* high) {
   }
 }
 
-/// Panels follow each other in the strands and in the side data, so the fetches run straight on
-/// into the next one. Several tiles each fetch an equal part of the next span.
-void ScaledKernel::aim_fetches(ScaledJob& job) const {
-  const PanelLayout& layout = *job.panel->layout;
-  const Range blocks = job.span.blocks;
-  const Index ahead = tile_count_ == 1 ? streaming_blocks : span_blocks;
-  const auto aim = [&](const std::byte* panel, Index rate, Index share) {
-    return Fetch{Fetch::of(panel, rate).after(blocks.begin + ahead).from, share};
-  };
-  job.strand_fetch = aim(job.panel->bytes, layout.block_bytes, job.strand_fetch.rate);
-  job.side_fetch = aim(job.panel->side, layout.side_rate, job.side_fetch.rate);
-}
-
 Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) {
   const Panel panel = w.panel(matrix, panel_index);
   const bool expands = rows_.size() > tiles_.shape.direct_rows;
   const auto& by_height = expands ? tiles_.expanded : tiles_.packed;
-  const auto hand_over = [&](Range tile) {
-    const bool scaled = op_.path.a_scale_follows() && span_count_ > 0;
+  const auto hand_over = [&](Range tile, const float* totals, const float* row_scales) {
     consume({rows_.begin + tile.begin, rows_.begin + tile.end},
-            {totals_ + tile.begin * panel_width, false, tile.size(), nullptr,
-             scaled ? row_scales_ + tile.begin : nullptr});
+            {totals, false, tile.size(), nullptr, row_scales});
   };
-  std::fill_n(totals_, rows_.size() * panel_width, 0.0F);
-  if (span_count_ == 0) std::for_each_n(tile_rows_, tile_count_, hand_over);
-
-  ScaledJob job{};
-  job.panel = &panel;
-  job.sums = sums_;
-  job.row_scale_stride = op_.path.a_group > 0 ? capacity_ : 0;
-  if (fetches_) {
-    job.strand_fetch.rate = divide_up(w.layout.block_bytes, tile_count_);
-    job.side_fetch.rate = divide_up(w.layout.side_rate, tile_count_);
+  const std::span tile_rows(tile_rows_, tile_count_);
+  if (span_count_ == 0) {
+    for (const Range tile : tile_rows) hand_over(tile, zeros.data(), nullptr);
   }
+  // Panels follow each other in the strands and in the side data, so the fetches run straight on
+  // into the next one.
+  const Fetch strands = Fetch::of(panel.bytes, w.layout.block_bytes).after(ahead_);
+  const Fetch side = Fetch::of(panel.side, w.layout.side_rate).after(ahead_);
+
+  ScaledJob job = job_;
+  job.panel = &panel;
   const float* row_scales = row_scales_;
   const StagedSpan* staged = staged_;
   for (Index index = 0; index < span_count_; ++index) {
-    job.span = spans_[index];
-    if (fetches_) aim_fetches(job);
-    if (expands) job.expanded = tiles_.expand(panel, job.span, codes_, factors_);
-    for (const Range tile : std::span(tile_rows_, tile_count_)) {
+    const Span& span = spans_[index];
+    job.span = span;
+    if (fetches_) {
+      job.strand_fetch.from = strands.after(span.blocks.begin).from;
+      job.side_fetch.from = side.after(span.blocks.begin).from;
+    }
+    if (expands) tiles_.expand(panel, span, *expanded_);
+    for (const Range tile : tile_rows) {
       job.a = *staged++;
       job.row_scales = row_scales + tile.begin;
       job.totals = totals_ + tile.begin * panel_width;
+      job.before = index == 0 ? zeros.data() : job.totals;
       by_height[tile.size() - 1](job);
-      job.strand_fetch = job.strand_fetch.after(job.span.blocks.size());
-      job.side_fetch = job.side_fetch.after(job.span.blocks.size());
-      if (index == span_count_ - 1) hand_over(tile);
+      job.strand_fetch.from += span.blocks.size() * job.strand_fetch.rate;
+      job.side_fetch.from += span.blocks.size() * job.side_fetch.rate;
+      if (index < span_count_ - 1) continue;
+      hand_over(tile, job.totals, op_.path.a_scale_follows() ? job.row_scales : nullptr);
     }
-    row_scales += job.span.steps.end * job.row_scale_stride;
+    row_scales += span.steps.end * job.row_scale_stride;
   }
   return {"scaled", expands, true};
 }

@@ -5,10 +5,8 @@
 namespace tilefold::detail {
 namespace {
 
-/// With this few rows, every tile reads its weights once and in order. It then fetches just this
-/// many bytes ahead in each strand, which measured faster than a whole chunk.
+/// With this few rows, every tile reads its weights once and in order.
 constexpr Index streaming_rows = 2;
-constexpr Index streaming_distance = 512;
 
 }  // namespace
 

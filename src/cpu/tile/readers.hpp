@@ -111,13 +111,10 @@ template <Index Streams, Index Turns = 1>
 class Fetcher {
  public:
   TILEFOLD_INLINE Fetcher(const Fetch& fetch, Index stride)
-      : at_(fetch.from),
-        step_((std::uintptr_t(fetch.rate) + Turns - 1) / Turns),
-        stride_(stride),
-        asked_(at_ & -cache_line) {}
+      : at_(fetch.from), step_(fetch.rate), stride_(stride), asked_(at_ & -cache_line) {}
 
-  TILEFOLD_INLINE void advance() {
-    for (at_ += step_; asked_ < at_; asked_ += cache_line) {
+  TILEFOLD_INLINE void advance(Index turns = 1) {
+    for (at_ += (step_ * turns + Turns - 1) / Turns; asked_ < at_; asked_ += cache_line) {
       TILEFOLD_UNROLL
       for (Index i = 0; i < Streams; ++i) prefetch(asked_ + i * stride_);
     }

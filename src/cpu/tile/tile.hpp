@@ -43,12 +43,16 @@ struct Sums {
     for (Index i = 0; i < Rows; ++i) {
       const auto activations = D::activations(splat(a[row * Rows + i]));
       TILEFOLD_UNROLL
-      for (Index v = 0; v < Vectors; ++v) {
-        Sum& sum = sums[i * Vectors + v];
-        if constexpr (First) {
-          sum = D::multiply(weights[v], activations);
+      for (Index v = 0; v < Vectors; v += 2) {
+        Sum* const two = sums + i * Vectors + v;
+        if constexpr (TwoStageDot<D>) {
+          const auto left = D::multiply(weights[v], activations);
+          const auto right = D::multiply(weights[v + 1], activations);
+          two[0] = First ? left : D::accumulate(two[0], left);
+          two[1] = First ? right : D::accumulate(two[1], right);
         } else {
-          sum = D::add(sum, weights[v], activations);
+          two[0] = D::add(two[0], weights[v], activations);
+          two[1] = D::add(two[1], weights[v + 1], activations);
         }
       }
     }

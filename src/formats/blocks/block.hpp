@@ -34,12 +34,12 @@ struct BlockLayout {
   /// If not null, codes are looked up here first, and `offset` is 128.
   const CodeTable* table = nullptr;
 
-  // Packed, the low nibbles of the codes, or whole bytes, go to the strands. All else goes to a
-  // panel's side data. There a span has the float16 factors of its 32 columns, if it has any, and
-  // then a record for each run: word rows with the codes' high bits, the scales, and the minimums.
+  // Packed, a run's codes fill `bits` words for each column. Whole fours of those go to the
+  // strands, and all else to the panel's side data. There a span has its float16 factors, if it has
+  // any, and then a record for each run: the other word rows, the scales, and the minimums.
 
-  constexpr Index strand_words() const { return bits == 8 ? 8 : 4; }
-  constexpr Index high_words() const { return bits == 8 ? 0 : bits - 4; }
+  constexpr Index strand_words() const { return bits - side_words(); }
+  constexpr Index side_words() const { return bits % 4; }
   constexpr Index steps() const { return mx_block / step; }
   constexpr Index factors() const { return has_minimums ? 2 : 1; }
 
@@ -47,7 +47,7 @@ struct BlockLayout {
   constexpr Index factor_bytes() const { return has_sub_scales ? 1 : 2; }
   constexpr Index header_bytes() const { return has_sub_scales ? 2 * factors() : 0; }
   constexpr Index record_bytes() const {
-    return 4 * high_words() + steps() * factors() * factor_bytes();
+    return 4 * side_words() + steps() * factors() * factor_bytes();
   }
   constexpr Index header_offset(Index block) const {
     return (block >> 3) * (header_bytes() + span_blocks * record_bytes());
@@ -57,12 +57,48 @@ struct BlockLayout {
   }
   /// Within a record. Factor 0 is the scale, and 1 the minimum.
   constexpr Index factor_offset(Index step_in_block, Index factor) const {
-    return 4 * high_words() + (step_in_block * factors() + factor) * factor_bytes();
+    return 4 * side_words() + (step_in_block * factors() + factor) * factor_bytes();
   }
 };
 
 /// Unsigned codes of 32 values, a byte each and four to a word.
 using Codes = std::array<std::uint32_t, 8>;
+
+/// Where a word of four codes comes from: it is the exclusive or of some stored words, each shifted
+/// right, with all but the codes' bits masked off. A stored word holds one word of codes in its low
+/// bits, and its spare bits serve the others. Packing sets the `spare` bits of each term so that
+/// the result comes out right, whatever else the shifts bring along. That saves a mask for each
+/// term.
+struct CodeTerms {
+  struct Term {
+    int word;
+    int shift;
+    int spare;
+  };
+  int count;
+  std::array<Term, 3> terms;
+};
+
+/// For each of a run's eight words of codes.
+constexpr std::array<CodeTerms, 8> code_terms(int bits) {
+  const auto whole = [bits](int word, int shift = 0) {
+    return CodeTerms{1, {{{word, shift, (1 << bits) - 1}}}};
+  };
+  const auto two = [](int word) { return CodeTerms{2, {{{word, 5, 0x07}, {word + 1, 2, 0x18}}}}; };
+  const auto three = [](int word) {
+    return CodeTerms{3, {{{word, 6, 0x03}, {word + 1, 4, 0x0c}, {word + 2, 2, 0x30}}}};
+  };
+  if (bits == 5) {
+    const CodeTerms last = {3, {{{4, 5, 0x07}, {1, 4, 0x08}, {3, 3, 0x10}}}};
+    return {whole(0), whole(1), two(0), whole(2), whole(3), two(2), whole(4), last};
+  }
+  if (bits == 6) {
+    return {whole(0), whole(1), whole(2), three(0), whole(3), whole(4), whole(5), three(3)};
+  }
+  std::array<CodeTerms, 8> all{};
+  for (int row = 0; row < 8; ++row) all[row] = whole(row * bits / 8, row * bits % 8);
+  return all;
+}
 
 struct CodeRun {
   Codes codes;

@@ -14,7 +14,7 @@ struct ShortBlocks {
 
   static CodeRun read(const std::byte* block, Index /*index*/) {
     const std::byte* const fifth_bits = block + 2 * layout.factors();
-    CodeRun run = {codes_of_nibbles(fifth_bits + 4 * layout.high_words()),
+    CodeRun run = {codes_of_nibbles(fifth_bits + 4 * (Bits - 4)),
                    detail::read<std::array<std::uint16_t, 2>>(block)};
     if constexpr (Bits == 5) {
       constexpr std::uint32_t bits_to_bytes = 0x00204081;

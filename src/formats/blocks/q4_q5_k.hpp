@@ -23,7 +23,7 @@ struct KBlocks {
       run.sub_scales[0][factor] = std::int8_t(index < 4 ? first & 63 : first >> 6 << 4 | low);
     }
     const std::byte* const fifth_bits = block + 16;
-    add_fields(run.codes, fifth_bits + 32 * (layout.high_words() + index / 2), index % 2 * 4, 4, 0);
+    add_fields(run.codes, fifth_bits + 32 * ((Bits - 4) + index / 2), index % 2 * 4, 4, 0);
     if constexpr (Bits == 5) add_fields(run.codes, fifth_bits, index, 1, 4);
     return run;
   }

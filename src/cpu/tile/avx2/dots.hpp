@@ -62,13 +62,13 @@ inline bool stage_bounded(const void* values, Index blocks, Word* low, Word* hig
 
 /// Two sums of 16 bits in each lane, which may wrap on the way. In assembly, like BoundedDot.
 struct PairDot : WholeWordDot<U16> {
-  TILEFOLD_INLINE static Sum multiply(U32 w, U32 a) { return multiply_pairs(w, a); }
-  TILEFOLD_INLINE static Sum add(Sum sum, U32 w, U32 a) {
+  TILEFOLD_INLINE static Sum multiply(U32 w, U32 a) {
     U16 products;
-    asm("vpmaddubsw %[a], %[w], %[products]\n\t"
-        "vpaddw %[products], %[sum], %[sum]"
-        : [sum] "+x"(sum), [products] "=&x"(products)
-        : [w] "x"(w), [a] "x"(a));
+    asm volatile("vpmaddubsw %2, %1, %0" : "=x"(products) : "x"(w), "x"(a));
+    return products;
+  }
+  TILEFOLD_INLINE static Sum accumulate(Sum sum, U16 products) {
+    asm volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(products));
     return sum;
   }
 };

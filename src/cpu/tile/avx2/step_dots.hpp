@@ -18,32 +18,48 @@ struct BoundedStepDot : StepDot<BoundedDot, 5, 30> {
   }
 };
 
-/// With narrower codes, half a step's products fit 16 bits, so one `vpmaddwd` serves the step.
-/// Those of 5 and 6 bits fit only once the codes are centered on zero, and then reach from -32512
-/// to 32768: so their sums start from what centers them, less 1.
-template <int Bits, Index Words>
-struct ShortStepDot : StepDot<PairDot, 6, 50> {
+/// With 4 bits, half a step's products fit 16 bits, so one `vpmaddwd` serves the step.
+struct NibbleStepDot : StepDot<PairDot, 6, 50> {
   static constexpr bool has_short_sums = true;
-  static constexpr int center = 2 * Words * 128 * ((1 << Bits) - 1) < 32768 ? 0 : 1 << (Bits - 1);
-  static_assert(2 * Words * 128 * center <= 32768);
 
   TILEFOLD_INLINE static U32 widen(U16 halves) { return add_pairs(halves, splat(0x10001U)); }
 
+  TILEFOLD_INLINE static U32 wide_products(U32 w, U32 digits, Index /*place*/) {
+    return add_pairs(multiply_pairs(w, digits), splat(0x10001U << places[0]));
+  }
+};
+
+/// With 5 and 6 bits they fit once the codes are centered on zero, and then only negated, since
+/// they reach from -32512 to 32768. So the products are taken from what those of the center add up
+/// to.
+template <int Bits, Index Words>
+struct CenteredStepDot : NibbleStepDot {
+  static constexpr bool is_centered = true;
+  static constexpr int removed = 1 << (Bits - 1);
+  static_assert(2 * Words * 128 * removed <= 32768);
+
+  TILEFOLD_INLINE static U16 accumulate(U16 sum, U16 products) {
+    asm volatile("vpsubw %1, %0, %0" : "+x"(sum) : "x"(products));
+    return sum;
+  }
+
+  TILEFOLD_INLINE static U32 widen(U16 halves) { return add_pairs(halves, ~U32{}); }
+
   /// For each row of a step's word rows.
   TILEFOLD_INLINE static U32 centering(const Word* a, Index rows) {
-    U16 start = U16{} - 1;
+    U16 start{};
     TILEFOLD_UNROLL
-    for (Index word = 0; word < Words; ++word) {
-      start -= multiply_pairs(splat(center * each_byte), load<U32>(a + word * rows));
-    }
+    for (Index word = 0; word < Words; ++word) start += of_center(load<U32>(a + word * rows));
     return as<U32>(start);
   }
 
-  /// What that takes from the sum of a step whose digits add up to `digits`.
-  TILEFOLD_INLINE static U32 centered(U32 digits) { return digits * Word{center} + 2; }
-
   TILEFOLD_INLINE static U32 wide_products(U32 w, U32 digits, Index /*place*/) {
-    return add_pairs(multiply_pairs(w, digits), splat(0x10001U << places[0]));
+    return add_pairs(multiply_pairs(w, digits) - of_center(digits), splat(0x10001U << places[0]));
+  }
+
+ private:
+  TILEFOLD_INLINE static U16 of_center(U32 a) {
+    return multiply_pairs(splat(removed * each_byte), a);
   }
 };
 

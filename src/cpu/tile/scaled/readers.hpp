@@ -41,10 +41,7 @@ class ByteCodes {
                      (row >> 2) * word_row_bytes + column * sizeof(Word));
   }
 
-  TILEFOLD_INLINE ExpandedSpan with(const float* factors) const {
-    return {bytes_, strand_bytes_, factors};
-  }
-
+  static constexpr bool unpacks = false;
   static constexpr Index block_bytes = digit_words / strands * word_row_bytes;
 
  private:
@@ -52,19 +49,26 @@ class ByteCodes {
   Index strand_bytes_;
 };
 
+/// What `expand_span` wrote.
 template <Coding C>
-class ExpandedBlocks : public ByteCodes {
+class ExpandedBlocks {
  public:
   static constexpr Coding coding = C;
+  static constexpr bool unpacks = false;
 
   TILEFOLD_INLINE explicit ExpandedBlocks(const ScaledJob& job)
-      : ByteCodes(job.expanded.codes, job.expanded.strand_bytes), factors_(job.expanded.factors) {}
+      : codes_(job.expanded->codes), factors_(job.expanded->factors) {}
+
+  TILEFOLD_INLINE U32 codes(Index block, Index row, Index column) const {
+    return load<U32>(codes_ + (block * digit_words + row) * panel_width + column);
+  }
 
   TILEFOLD_INLINE F32 factor(Index step, Index which, Index column) const {
     return load<F32>(factors_ + (step * C.factors() + which) * panel_width + column);
   }
 
  private:
+  const Word* codes_;
   const float* factors_;
 };
 
@@ -102,6 +106,7 @@ class PackedInt8 : public ByteCodes {
 template <Format F>
 class PackedBlocks {
   static constexpr BlockLayout layout = Blocks<F>::layout;
+  static constexpr auto sources = code_terms(layout.bits);
 
  public:
   static constexpr Coding coding = {layout.table != nullptr ? 8 : layout.bits, layout.offset,
@@ -109,6 +114,7 @@ class PackedBlocks {
                                     traits(F).packs_to == Format::int8 ? Totals::int8_groups
                                     : layout.has_minimums              ? Totals::with_minimum
                                                                        : Totals::scaled};
+  static constexpr bool unpacks = layout.bits < 8;
 
   TILEFOLD_INLINE PackedBlocks(const Panel& panel, const Span& span)
       : bytes_(panel.bytes + span.blocks.begin * block_bytes),
@@ -123,21 +129,20 @@ class PackedBlocks {
     if constexpr (layout.bits == 8) {
       return ByteCodes(bytes_, strand_bytes_).codes(block, row, column);
     } else {
-      const Index place = column * Index{sizeof(Word)};
-      const U32 words =
-          load<U32>(bytes_ + block * block_bytes + (row >> 1) * strand_bytes_ + place);
-      const U32 nibbles = words >> Word(4 * (row & 1)) & 15 * each_byte;
-      constexpr Index width = layout.high_words();
-      if constexpr (layout.table != nullptr) {
-        return look_up(layout.table->data(), nibbles);
-      } else if constexpr (width == 0) {
-        return nibbles;
-      } else {
-        const U32 high = load<U32>(record(block) + (row * width >> 3) * word_row_bytes + place);
-        const Word bit = row * width & 7;
-        return nibbles | ((bit < 4 ? high << (4 - bit) : high >> (bit - 4)) &
-                          ((16U << width) - 16) * each_byte);
-      }
+      const auto term = [&](const CodeTerms::Term& it) TILEFOLD_LAMBDA {
+        const std::byte* const words = layout.side_words() == 0 || it.word < strands
+                                           ? bytes_ + block * block_bytes + it.word * strand_bytes_
+                                           : record(block) + (it.word - strands) * word_row_bytes;
+        return load<U32>(words + column * sizeof(Word)) >> Word(it.shift);
+      };
+      const Index count = sources[row].count;
+      const auto& terms = sources[row].terms;
+      U32 codes = term(terms[0]);
+      if (layout.bits > 4 && count > 1) codes ^= term(terms[1]);
+      if (layout.bits > 4 && count > 2) codes ^= term(terms[2]);
+      codes &= ((1U << layout.bits) - 1) * each_byte;
+      if constexpr (layout.table != nullptr) return look_up(layout.table->data(), codes);
+      return codes;
     }
   }
 
@@ -167,20 +172,18 @@ class PackedBlocks {
   const std::byte* records_;
 };
 
-/// Writes out what a packed reader makes of a span. Codes that are stored as bytes stay in place.
-template <typename Packed, bool InPlace>
-ExpandedSpan expand_span(const Panel& panel, const Span& span, Word* codes, float* factors) {
+/// Writes out what a packed reader makes of a span.
+template <typename Packed>
+void expand_span(const Panel& panel, const Span& span, ExpandedSpan& out) {
   constexpr Index count = Packed::coding.factors();
   const Packed read(panel, span);
   for (Index step = span.steps.begin, end = span.steps.end; step < end; ++step) {
     TILEFOLD_UNROLL
     for (Index i = 0; i < count * panel_width; i += lanes) {
-      store(factors + step * count * panel_width + i,
+      store(out.factors + step * count * panel_width + i,
             read.factor(step, i / panel_width, i % panel_width));
     }
   }
-  if constexpr (InPlace) return ByteCodes(panel, span).with(factors);
-  constexpr Index strand_words = span_words / strands * panel_width;
   for (Index block = 0, end = span.blocks.size(); block < end; ++block) {
     TILEFOLD_NO_UNROLL
     for (Index column = 0; column < panel_width; column += lanes) {
@@ -190,13 +193,10 @@ ExpandedSpan expand_span(const Panel& panel, const Span& span, Word* codes, floa
       for (Index row = 0; row < digit_words; ++row) words[row] = read.codes(block, row, column);
       TILEFOLD_UNROLL
       for (Index row = 0; row < digit_words; ++row) {
-        store(codes + row % strands * strand_words + (2 * block + row / strands) * panel_width +
-                  column,
-              words[row]);
+        store(out.codes + (block * digit_words + row) * panel_width + column, words[row]);
       }
     }
   }
-  return {reinterpret_cast<const std::byte*>(codes), strand_words * Index{sizeof(Word)}, factors};
 }
 
 template <typename Packed>

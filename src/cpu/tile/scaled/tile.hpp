@@ -7,17 +7,17 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-/// What the scaled tiles need of a Dot, for one whose sums have 32 bits. `Removed` is what its
-/// `weights` takes away from each code.
+/// What the scaled tiles need of a Dot, for one whose sums have 32 bits. `Removed` is what it
+/// takes away from each code.
 template <Dot D, Index Rows, Index Rate, int Removed = 0>
 struct StepDot : D {
   /// The tallest tile, and its multiply-adds per cycle.
   static constexpr Index rows = Rows;
   static constexpr Index rate = Rate;
   static constexpr int removed = Removed;
-  /// If not 0, the sums start from `centering`, which takes this away from each code.
-  static constexpr int center = 0;
+  /// Whether the sums have 16 bits until `widen`, and whether they start from `centering`.
   static constexpr bool has_short_sums = false;
+  static constexpr bool is_centered = false;
 
   static constexpr auto split = stage_digits;
   static constexpr Index wide_words = digit_words;
@@ -33,8 +33,8 @@ struct StepDot : D {
 template <typename D, Coding C>
 struct Terms {
   /// What the dense and the sparse pass leave out of the sum.
-  static constexpr Index start = C.offset != D::removed || D::center != 0 ? 0 : -1;
-  static constexpr Index centering = D::center != 0 ? 1 : -1;
+  static constexpr Index start = C.offset != D::removed ? 0 : -1;
+  static constexpr Index centering = D::is_centered ? start + 1 : -1;
   /// The sum of the activations, as float32.
   static constexpr Index sum = C.factors() == 2 ? std::max(start, centering) + 1 : -1;
   static constexpr Index count = std::max({start, centering, sum}) + 1;
@@ -86,22 +86,39 @@ WideDigits* stage_span(const Word* low, const Word* high, Index stride, Index ro
     // A store runs on into the next terms, so these come in order. Those after the digits were
     // only read into lanes that belong to no row.
     const U32 all = lows + as<U32>(sums[first >> shift]);
-    if constexpr (D::center != 0) {
+    if constexpr (T::start >= 0) store(terms, all * Word(D::removed - C.offset));
+    if constexpr (D::is_centered) {
       static_assert(!C.long_steps);
-      const U32 centering = D::centering(words + first * rows, rows);
-      store(terms, D::centered(lows) - all * Word(C.offset));
-      store(terms + T::centering * rows, centering);
-    } else if constexpr (T::start >= 0) {
-      store(terms, all * Word(D::removed - C.offset));
+      store(terms + T::centering * rows, D::centering(words + first * rows, rows));
     }
     if constexpr (T::sum >= 0) store(terms + T::sum * rows, to_float(as<I32>(all)));
   }
   return list;
 }
 
+/// Spreads a job's fetching over the dense and the last pass, as their times are spread.
+class SpanFetcher {
+ public:
+  static constexpr Index parts = 32;
+  static constexpr Index dense_parts = 24;
+
+  TILEFOLD_INLINE explicit SpanFetcher(const ScaledJob& job)
+      : strands_(job.strand_fetch, job.strand_bytes), side_(job.side_fetch, 0) {}
+
+  /// By so many parts of a block.
+  TILEFOLD_INLINE void advance(Index count) {
+    strands_.advance(count);
+    side_.advance(count);
+  }
+
+ private:
+  Fetcher<strands, parts> strands_;
+  Fetcher<1, parts> side_;
+};
+
 /// The dense pass.
 template <typename D, Index Rows, typename Reader>
-TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read) {
+TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read, SpanFetcher& fetcher) {
   constexpr Coding coding = Reader::coding;
   constexpr Index vectors = tile_vectors(Rows);
   using T = Terms<D, coding>;
@@ -111,11 +128,8 @@ TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read) {
   const Word* a = job.a.words;
   const Word* terms = a + blocks * digit_words * Rows;
   Word* sums = job.sums;
-  Fetcher<strands> strand_fetcher(job.strand_fetch, job.panel->layout->strand_bytes);
-  Fetcher<1> side_fetcher(job.side_fetch, 0);
   for (Index block = 0; block < blocks; ++block, a += digit_words * Rows) {
-    strand_fetcher.advance();
-    side_fetcher.advance();
+    fetcher.advance(SpanFetcher::dense_parts);
     const bool continues = (block & last_in_step) != 0;
     TILEFOLD_UNROLL
     for (Index first = 0; first < digit_words; first += coding.words) {
@@ -125,7 +139,7 @@ TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read) {
                                TILEFOLD_LAMBDA { return read.codes(block, row, at); };
         Partial partial;
         forget_memory();
-        if constexpr (D::center != 0) {
+        if constexpr (D::is_centered) {
           partial.fill(terms + T::centering * Rows);
         } else if constexpr (D::has_short_sums) {
           partial.template add<true>(a, codes, first, column);
@@ -137,8 +151,8 @@ TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read) {
           partial = {};
         }
         TILEFOLD_UNROLL
-        for (Index row = D::has_short_sums && D::center == 0 ? 1 : 0; row < coding.words; ++row) {
-          if (row % 2 == 0) forget_memory();
+        for (Index row = D::has_short_sums && !D::is_centered ? 1 : 0; row < coding.words; ++row) {
+          if (Reader::unpacks && row % 2 == 0) forget_memory();
           partial.add(a, codes, first + row, column);
         }
         if constexpr (D::has_short_sums) {
@@ -186,21 +200,25 @@ TILEFOLD_INLINE void add_wide_digits(const ScaledJob& job, const Reader& read) {
 
 /// The last pass.
 template <typename D, Index Rows, typename Reader>
-TILEFOLD_INLINE void scale_steps(const ScaledJob& job, const Reader& read) {
+TILEFOLD_INLINE void scale_steps(const ScaledJob& job, const Reader& read, SpanFetcher& fetcher) {
   constexpr Coding coding = Reader::coding;
   constexpr Index vectors = tile_vectors(Rows);
   constexpr auto offset = Sums<D, Rows, vectors>::offset;
   using T = Terms<D, coding>;
   const Range steps = job.span.steps;
+  if (steps.empty()) __builtin_unreachable();
+  constexpr Index turns_per_block = panel_vectors / vectors * digit_words / coding.words;
   const Word* const terms = job.a.words + job.span.blocks.size() * digit_words * Rows;
   TILEFOLD_NO_UNROLL
   for (Index column = 0; column < panel_width; column += vectors * lanes) {
+    const float* const before = job.before + column;
     float* const memory = job.totals + column;
     F32 totals[Rows * vectors];
     TILEFOLD_UNROLL
-    for (Index i = 0; i < Rows * vectors; ++i) totals[i] = load<F32>(memory + offset(i));
+    for (Index i = 0; i < Rows * vectors; ++i) totals[i] = load<F32>(before + offset(i));
     TILEFOLD_NO_UNROLL
     for (Index step = steps.begin; step < steps.end; ++step) {
+      fetcher.advance((SpanFetcher::parts - SpanFetcher::dense_parts) / turns_per_block);
       const Word* const sums = job.sums + step * Rows * panel_width + column;
       F32 factors[vectors];
       TILEFOLD_UNROLL
@@ -233,9 +251,10 @@ TILEFOLD_INLINE void scale_steps(const ScaledJob& job, const Reader& read) {
 template <typename D, typename Reader, Index Rows>
 void scaled_tile(const ScaledJob& job) {
   const Reader read(job);
-  sum_steps<D, Rows>(job, read);
+  SpanFetcher fetcher(job);
+  sum_steps<D, Rows>(job, read, fetcher);
   add_wide_digits<D>(job, read);
-  scale_steps<D, Rows>(job, read);
+  scale_steps<D, Rows>(job, read, fetcher);
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA
