@@ -44,6 +44,8 @@ struct TraceEvent {
   const char* kernel = "";
   bool expanded = false;
   bool stepwise = false;
+  /// Whether any rows had so many large values that they were multiplied as 16-bit integers.
+  bool widened = false;
 };
 
 }  // namespace tilefold

@@ -70,6 +70,10 @@ struct EngineKernels {
   Tiles expanded;
   /// What the tiles add to each weight, which the start of the sums must make up for.
   int weight_offset;
+  /// If there are any, tiles that read A as word rows of int16 and need no sparse pass. They are
+  /// the faster once more than one word in `wide_limit` is wide.
+  Tiles widened = {};
+  Index wide_limit = 0;
 };
 
 /// A few rows of 32 sums or results, and the factors for their columns and their rows.
@@ -91,6 +95,8 @@ struct SumKernels {
   /// total += (sums * column_scales) * row_scales
   void (*add_scaled_float)(const ScaleJob& job, float* total);
   void (*add_scaled_double)(const ScaleJob& job, double* total);
+  /// total += a @ w, in order and in float64, for one row of `count` values and `[count][32]`.
+  void (*add_exact)(const double* a, const float* w, Index count, double* total);
   void (*round_to_float)(const double* total, Index rows, float* out);
 };
 

@@ -15,6 +15,7 @@ struct Route {
   const char* kernel = "";
   bool expanded = false;
   bool stepwise = false;
+  bool widened = false;
 };
 
 class Team {
@@ -63,7 +64,7 @@ class Team {
     work();
     context_.trace({phase, int(worker), group, rows.begin, rows.size(), columns.begin,
                     columns.size(), begin, std::chrono::steady_clock::now(), route.kernel,
-                    route.expanded, route.stepwise});
+                    route.expanded, route.stepwise, route.widened});
   }
 
  private:

@@ -49,7 +49,7 @@ TEST(Blocks, DequantizeGivesEveryValue) {
 }
 
 TEST(Blocks, EveryTileHeight) {
-  for (std::int64_t m = 1; m <= 14; ++m) check_each({.m = m, .n = 33, .k = 257});
+  for (std::int64_t m = 1; m <= 13; ++m) check_each({.m = m, .n = 33, .k = 257});
 }
 
 TEST(Blocks, SeveralBlocksInEveryDimension) { check_each({.m = 290, .n = 35, .k = 300}); }

@@ -32,6 +32,23 @@ TEST(KernelChoice, Int8HasOneSum) {
   }
 }
 
+// Only AVX2 without VNNI has pairs that could saturate.
+TEST(KernelChoice, RowsThatFillTheirRangeAreWidenedOnAvx2) {
+  for (const Texture texture : {Texture::student, Texture::close_scales}) {
+    for (const std::int64_t m : {1, 2, 3, 4, 5, 48}) {
+      const Trial trial = trial_of(w8a8, m, texture);
+      trial.check();
+      on_every_isa([&](Context context) {
+        std::atomic<bool> widened = false;
+        context.trace = [&](const TraceEvent& event) { widened = widened || event.widened; };
+        context.threads = 1;
+        trial.run(context);
+        EXPECT_EQ(widened, context.isa == Isa::avx2 && texture == Texture::close_scales);
+      });
+    }
+  }
+}
+
 TEST(KernelChoice, Mxfp4Folds) {
   for (const Pairing& pairing : {w4a4, precise_mxfp4}) {
     for (const Texture texture : {Texture::normal, Texture::close_scales}) {
@@ -61,7 +78,8 @@ TEST(KernelChoice, BlocksAndGroupsAreScaledInTheTile) {
   }
   for (const Pairing& pairing : pairings) {
     expect_route(trial_of(pairing, 1), "scaled, stepwise");
-    expect_route(trial_of(pairing, 7), "scaled, stepwise, expanded");
+    const bool bytes = traits(pairing.w.format).packs_to == Format::int8;
+    expect_route(trial_of(pairing, 13), bytes ? "scaled, stepwise" : "scaled, stepwise, expanded");
   }
 }
 

@@ -1,7 +1,10 @@
 // Any operands as bfloat16 or float32. Expanding the weights applies all their scales but those of
 // int8, whose groups are summed one by one. The few results that involve Inf, NaN or an extreme
 // scale are computed again in float64.
+#include <bit>
+#include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "cpu/kernel/segment_walk.hpp"
 #include "cpu/scaled_tiles.hpp"
@@ -17,7 +20,9 @@ class FloatKernel final : public SegmentWalk {
         totals_(arena.take<float>(op.path.grouped() ? op.blocking.block_rows * panel_width : 0)),
         exact_(arena.take<double>((std::min(op.blocking.block_rows, engine_.shape.rows) + 1) *
                                   op.size.k)),
-        block_(arena.take<float>(decode_ == nullptr ? 0 : mx_block * panel_width)) {}
+        block_(arena.take<float>(mx_block * panel_width)) {
+    exact_rows_.fill(-1);
+  }
 
  private:
   void begin_chunk(const Piece& piece) override {
@@ -25,60 +30,112 @@ class FloatKernel final : public SegmentWalk {
     decode_(*piece.panel, piece.blocks, reinterpret_cast<float*>(expanded_));
   }
 
+  const float* group_scales(const Panel& panel, Index segment) {
+    return op_.path.w_group > 0 ? column_scales(panel, segment) : ones.data();
+  }
+
   void end_segment(const RowTile& tile, const Piece& chunk, Index segment) override {
     const Path& path = op_.path;
     const Index rows = tile.rows.size();
     if (segment == 0) std::fill_n(totals(tile), rows * panel_width, 0.0F);
-    kernels_.sum.add_scaled_float(
-        {sums(tile), false, rows,
-         path.w_group > 0 ? column_scales(*chunk.panel, segment) : ones.data(),
-         path.a_group > 0 ? row_scales(tile, segment) : ones.data()},
-        totals(tile));
+    kernels_.sum.add_scaled_float({sums(tile), false, rows, group_scales(*chunk.panel, segment),
+                                   path.a_group > 0 ? row_scales(tile, segment) : ones.data()},
+                                  totals(tile));
   }
 
   ScaleJob finish(const RowTile& tile, const Panel& panel) override {
     float* floats = op_.path.grouped() ? totals(tile) : reinterpret_cast<float*>(sums(tile));
-    if (tile.extreme_rows != 0 || panel.notes->extreme_columns != 0) {
-      redo_extremes(tile, panel, floats);
-    }
+    redo_extremes(tile, panel, floats);
     return result(tile, panel, floats, false);
   }
 
-  /// The exact values of a column, from 0 to `k`, without the scales of int8.
-  void read_column(const Panel& panel, Index column, Index k, double* values) const {
-    if (decode_ == nullptr) return unpack_column(panel, column, k, values);
-    for (Index i = 0; i < k; ++i) {
-      if (i % mx_block == 0) decode_(panel, {i / mx_block, i / mx_block + 1}, block_);
-      values[i] = block_[i % mx_block * panel_width + column];
+  /// The exact values of row `row` of a tile, which stay while the next panels need them.
+  const double* exact_row(const RowTile& tile, Index row) {
+    double* const values = exact_ + (row + 1) * op_.size.k;
+    const Index index = rows_.begin + tile.rows.begin + row;
+    if (std::exchange(exact_rows_[row], index) != index) {
+      a_.reader().exact_values(op_.a, op_.a.row(index), values);
+    }
+    return values;
+  }
+
+  /// A block of weights as `[32][32]` float32, without the scales of int8. It is exact but for the
+  /// extreme columns of the formats that `unpack_column` takes.
+  const float* read_block(const Panel& panel, Index block) const {
+    const Range blocks = {block, block + 1};
+    if (decode_ != nullptr) {
+      decode_(panel, blocks, block_);
+    } else if (op_.path.w != Format::float32) {
+      kernels_[Engine::float32].expand({&panel, blocks, nullptr}, reinterpret_cast<Word*>(block_));
+    } else {
+      for (Index k = 0; k < mx_block; ++k) {
+        std::memcpy(block_ + k * panel_width, panel.words(block, k), word_row_bytes);
+      }
+    }
+    return block_;
+  }
+
+  /// A segment's sum with the scales of any groups.
+  double scaled(double sum, const RowTile& tile, Index row, const float* columns, Index column,
+                Index segment) const {
+    sum *= columns[column];
+    return op_.path.a_group > 0 ? sum * row_scales(tile, segment)[row] : sum;
+  }
+
+  /// All the columns of the tile's rows that have a bit in `rows`.
+  void redo_rows(const RowTile& tile, const Panel& panel, std::uint32_t rows, float* results) {
+    using Row = std::array<double, panel_width>;
+    const auto for_each_row = [&](const auto& visit) {
+      for (std::uint32_t left = rows; left != 0; left &= left - 1) visit(std::countr_zero(left));
+    };
+    std::array<Row, max_tile_rows> totals;
+    std::array<Row, max_tile_rows> sums;
+    for_each_row([&](Index row) { totals[row] = {}; });
+    for (Index segment = 0; segment < a_.segments().count(); ++segment) {
+      const Range k = a_.segments().range(segment);
+      for_each_row([&](Index row) { sums[row] = {}; });
+      for (Index block = blocks_of(k).begin; block < blocks_of(k).end; ++block) {
+        const Range part = k.intersect({block * mx_block, (block + 1) * mx_block});
+        const float* w = read_block(panel, block) + part.begin % mx_block * panel_width;
+        for_each_row([&](Index row) {
+          kernels_.sum.add_exact(exact_row(tile, row) + part.begin, w, part.size(),
+                                 sums[row].data());
+        });
+      }
+      const float* columns = group_scales(panel, segment);
+      for_each_row([&](Index row) {
+        for (Index column = 0; column < panel_width; ++column) {
+          totals[row][column] += scaled(sums[row][column], tile, row, columns, column, segment);
+        }
+      });
+    }
+    for_each_row([&](Index row) { std::ranges::copy(totals[row], results + row * panel_width); });
+  }
+
+  /// One column, which float32 may not hold.
+  void redo_column(const RowTile& tile, const Panel& panel, Index column, float* results) {
+    const Index end = a_.segments().k().end;
+    if (decode_ == nullptr) unpack_column(panel, column, end, exact_);
+    for (Index k = 0; decode_ != nullptr && k < end; ++k) {
+      if (k % mx_block == 0) read_block(panel, k / mx_block);
+      exact_[k] = block_[k % mx_block * panel_width + column];
+    }
+    for (Index row = 0; row < tile.rows.size(); ++row) {
+      double total = 0;
+      for (Index segment = 0; segment < a_.segments().count(); ++segment) {
+        const Range k = a_.segments().range(segment);
+        const double sum = std::inner_product(exact_ + k.begin, exact_ + k.end,
+                                              exact_row(tile, row) + k.begin, 0.0);
+        total += scaled(sum, tile, row, group_scales(panel, segment), column, segment);
+      }
+      results[row * panel_width + column] = static_cast<float>(total);
     }
   }
 
   void redo_extremes(const RowTile& tile, const Panel& panel, float* results) {
-    const Segments& segments = a_.segments();
-    const Index k = op_.size.k;
-    const Index rows = tile.rows.size();
-    double* const w = exact_ + rows * k;
-    for (Index row = 0; row < rows; ++row) {
-      a_.reader().exact_values(op_.a, op_.a.row(rows_.begin + tile.rows.begin + row),
-                               exact_ + row * k);
-    }
-    for (Index column = 0; column < panel_width; ++column) {
-      const std::uint32_t redone =
-          (panel.notes->extreme_columns >> column & 1) != 0 ? ~0U : tile.extreme_rows;
-      if (redone != 0) read_column(panel, column, segments.k().end, w);
-      for (Index row = 0; row < rows; ++row) {
-        if ((redone >> row & 1) == 0) continue;
-        double total = 0;
-        for (Index segment = 0; segment < segments.count(); ++segment) {
-          const Range range = segments.range(segment);
-          double sum = std::inner_product(w + range.begin, w + range.end,
-                                          exact_ + row * k + range.begin, 0.0);
-          if (op_.path.w_group > 0) sum *= column_scales(panel, segment)[column];
-          if (op_.path.a_group > 0) sum *= row_scales(tile, segment)[row];
-          total += sum;
-        }
-        results[row * panel_width + column] = static_cast<float>(total);
-      }
+    if (tile.extreme_rows != 0) redo_rows(tile, panel, tile.extreme_rows, results);
+    for (std::uint32_t left = panel.notes->extreme_columns; left != 0; left &= left - 1) {
+      redo_column(tile, panel, std::countr_zero(left), results);
     }
   }
 
@@ -87,7 +144,9 @@ class FloatKernel final : public SegmentWalk {
   /// Null unless the weights are blocks with their own scales.
   decltype(ScaledTiles::decode) decode_;
   float* totals_;
+  /// A column of weights, and then a tile's rows of A, whose numbers follow.
   double* exact_;
+  std::array<Index, max_tile_rows> exact_rows_{};
   float* block_;
 };
 

@@ -53,6 +53,7 @@ Route SegmentWalk::multiply(const Weights& w, Index matrix, Index panel_index, C
     Fetch fetch = fetch_ahead(panel, chunk.blocks);
     for (Index index = 0; index < std::ssize(tiles); ++index) {
       const RowTile& tile = tiles[index];
+      route.widened |= tile.widened;
       if (is_stepwise(tile, panel)) {
         route.stepwise = true;
         add_segments(chunk, index, piece, fetch);
@@ -132,7 +133,14 @@ void SegmentWalk::add_segments(const Chunk& chunk, Index tile_index, const Piece
 }
 
 void SegmentWalk::add_piece(const TileJob& job, Index tile_index, Index staged) {
-  tiles_->multiply[a_.tiles()[tile_index].rows.size() - 1](job);
+  const RowTile& tile = a_.tiles()[tile_index];
+  const Index rows = tile.rows.size();
+  if (tile.widened) {
+    TileJob widened = job;
+    widened.a = tile.values + staged * value_words * rows;
+    return engine_.widened.multiply[rows - 1](widened);
+  }
+  tiles_->multiply[rows - 1](job);
   if (const WideWord*& wide = wide_[tile_index]; wide != nullptr) {
     wide = tiles_->add_wide(wide, staged, job.w, static_cast<std::int32_t*>(job.sums));
   }

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace tilefold::detail {
 namespace {
 
-constexpr Index value_words = mx_block * sizeof(std::int16_t) / sizeof(Word);
 /// Interleaving writes up to a vector past its end.
 constexpr Index spill = max_lanes;
 
@@ -19,21 +19,20 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
       reader_(arena, kernels_, op.path, op.size.k, op.mostly_folded),
       segments_({0, op.size.k}, op.path.segment()),
       capacity_(op.blocking.block_rows),
-      scale_span_(op.path.a == Format::mxfp4 && op.path.on_integers() ? mx_block
-                                                                      : op.path.a_group) {
+      scale_span_(op.path.a == Format::mxfp4 && op.path.on_integers() ? mx_block : op.path.a_group),
+      keeps_values_(op.path.on_integers() && (op.has_corrections || engine_.wide_limit > 0)) {
   const TileShape& shape = engine_.shape;
   const Index blocks = segments_.staged_blocks();
   const Index height = std::min(shape.rows, capacity_);
   const Index tiles = divide_up(capacity_, shape.rows);
   const Index chunks = blocks / std::min(op.blocking.packed_chunk, op.blocking.expanded_chunk) + 1;
   const auto unless = [](bool unused, Index count) { return unused ? 0 : count; };
-  const bool uncorrected = !op.path.on_integers() || !op.has_corrections;
 
   stride_ = bank_aware_stride(blocks * std::max(shape.a_words, value_words) + spill, team.tuning());
   isolated_ = arena.take<Word>(blocks * mx_block);
   row_words_ = arena.take<Word>(height * stride_);
   row_high_ = arena.take<Word>(unless(!op.path.on_integers(), height * stride_));
-  row_values_ = arena.take<Word>(unless(uncorrected, height * stride_));
+  row_values_ = arena.take<Word>(unless(!keeps_values_, height * stride_));
   high_ = arena.take<Word>(height * blocks * engine_.wide_words + spill);
   tiles_ = arena.take<RowTile>(tiles);
   chunks_ = arena.take<Chunk>(chunks);
@@ -41,7 +40,7 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
                                      (1 + unless(engine_.weight_offset == 0, segments_.count())));
   scales_ = arena.take<float>(capacity_ * (1 + unless(scale_span_ == 0, segments_.count())));
   words_ = arena.take<Word>(capacity_ * blocks * shape.a_words + chunks * 2 * spill);
-  values_ = arena.take<Word>(unless(uncorrected, capacity_ * blocks * value_words + spill));
+  values_ = arena.take<Word>(unless(!keeps_values_, capacity_ * blocks * value_words + spill));
   wide_ = arena.take<WideWord>(capacity_ * blocks * engine_.wide_words + tiles);
 }
 
@@ -68,11 +67,13 @@ void StagedRows::stage(Range rows, Range k) {
     }
     if (is_wide) {
       kernels_.stage.interleave(row_high_, stride_, height, blocks * engine_.wide_words, high_);
-      tile.wide = wide;
-      wide = kernels_.stage.list_wide(high_, height, blocks * engine_.wide_words, wide);
-      *wide++ = last_wide_word;
+      WideWord* const end =
+          kernels_.stage.list_wide(high_, height, blocks * engine_.wide_words, wide);
+      *end = last_wide_word;
+      tile.widened = (end - wide) * engine_.wide_limit > height * blocks * digit_words;
+      if (!tile.widened) tile.wide = std::exchange(wide, end + 1);
     }
-    if (op_.path.on_integers() && op_.has_corrections) {
+    if (keeps_values_ && (op_.has_corrections || tile.widened)) {
       Word* values = values_ + tile.rows.begin * blocks * value_words;
       kernels_.stage.interleave(row_values_, stride_, height, blocks * value_words, values);
       tile.values = values;
@@ -113,7 +114,7 @@ bool StagedRows::stage_row(Index source_row, Index row, RowTile& tile) {
   tile.folded = tile.folded && encoded.folded();
   keep_scales(encoded.scales(), row);
   keep_starts(values, row);
-  if (op_.has_corrections) {
+  if (keeps_values_) {
     std::memcpy(row_values_ + offset, values, blocks * value_words * sizeof(Word));
   }
   return engine_.stage(values, blocks, row_words_ + offset, row_high_ + offset);

@@ -10,6 +10,9 @@
 
 namespace tilefold::detail {
 
+/// The words in a block of int16.
+inline constexpr Index value_words = mx_block * sizeof(std::int16_t) / sizeof(Word);
+
 struct RowTile {
   /// Within the block.
   Range rows;
@@ -19,8 +22,10 @@ struct RowTile {
   std::uint32_t extreme_rows;
   /// Sorted along K, and ended by `last_wide_word`. Null if there are none.
   const WideWord* wide;
-  /// The values as word rows of int16, if the weights have corrections.
+  /// The values as word rows of int16, if the weights have corrections or the tile is widened.
   const Word* values;
+  /// Whether it has so many wide words that the engine's widened tiles take it.
+  bool widened = false;
 };
 
 /// Some blocks of K, the segments that touch them, and their staged copies.
@@ -80,6 +85,7 @@ class StagedRows {
   Index tile_count_ = 0;
   Index chunk_count_ = 0;
   bool expands_ = false;
+  bool keeps_values_;
 
   // Rows on their way to being interleaved, `stride_` words apart.
   Index stride_;

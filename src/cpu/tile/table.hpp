@@ -77,6 +77,7 @@ constexpr Kernels make_kernels(const EngineKernels& int8, const EngineKernels& m
               .decode_scales = decode_panel_scales,
               .add_scaled_float = add_scaled_float,
               .add_scaled_double = add_scaled_double,
+              .add_exact = add_exact,
               .round_to_float = round_to_float},
       .stage = {.interleave = interleave,
                 .fold = fold,

@@ -63,6 +63,22 @@ inline void add_scaled_double(const ScaleJob& job, double* total) {
   }
 }
 
+/// The products are exact, so fusing them changes no bit.
+inline void add_exact(const double* a, const float* w, Index count, double* total) {
+  constexpr Index step = lanes / 2;
+  F64 sums[panel_width / step];
+  TILEFOLD_UNROLL
+  for (Index v = 0; v < panel_width / step; ++v) sums[v] = load<F64>(total + v * step);
+  for (Index k = 0; k < count; ++k, w += panel_width) {
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < panel_width / step; ++v) {
+      sums[v] = multiply_add(load_doubles(w + v * step), a[k] - F64{}, sums[v]);
+    }
+  }
+  TILEFOLD_UNROLL
+  for (Index v = 0; v < panel_width / step; ++v) store(total + v * step, sums[v]);
+}
+
 inline void round_to_float(const double* total, Index rows, float* out) {
   for (Index i = 0; i < rows * panel_width; i += lanes / 2) {
     store(out + i, __builtin_convertvector(load<F64>(total + i), HalfF32));
