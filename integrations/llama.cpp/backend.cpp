@@ -192,7 +192,7 @@ bool is_welcome() {
     return false;
   }
   if (gpu_has_priority()) {
-    log(GGML_LOG_LEVEL_INFO,
+    log(GGML_LOG_LEVEL_WARN,
         "not in use: there is a GPU, which cannot take prompts for packed weights. "
         "TILEFOLD_WITH_GPU=1 packs the weights that stay on the CPU all the same.");
     return false;

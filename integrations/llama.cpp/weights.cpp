@@ -58,7 +58,10 @@ class FileBytes {
       : offset_(reinterpret_cast<std::uintptr_t>(data) % page_size()) {
     void* first = const_cast<std::byte*>(static_cast<const std::byte*>(data) - offset_);
     mapping_ = own(mremap(first, 0, offset_ + size, MREMAP_MAYMOVE), offset_ + size);
-    if (mapping_) madvise(first, offset_ + size, MADV_DONTNEED);
+    if (!mapping_) return;
+    // Different advice sets the range apart, or a fault on a neighbour would map it in again.
+    madvise(first, offset_ + size, MADV_RANDOM);
+    madvise(first, offset_ + size, MADV_DONTNEED);
   }
 
   const std::byte* data() const { return mapping_ ? mapping_.get() + offset_ : nullptr; }
@@ -273,7 +276,8 @@ bool any_weights() { return packed_count > 0; }
 void report_weights() {
   const std::scoped_lock lock(tally.mutex);
   if (!tally.types.empty()) {
-    log(GGML_LOG_LEVEL_INFO, "took " + listed(tally.roles) + " (" + listed(tally.types) + "), " +
+    // As a warning, because llama-server hides anything less.
+    log(GGML_LOG_LEVEL_WARN, "took " + listed(tally.roles) + " (" + listed(tally.types) + "), " +
                                  std::to_string(tally.bytes >> 20) + " MiB for " +
                                  std::string(to_string(isa())));
   }
