@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include <omp.h>
 
-#include <algorithm>
 #include <stdexcept>
+#include <string_view>
 
 #include "ggml-cpu.h"
 
@@ -21,7 +21,15 @@ Pointer cpu_function(const char* name) {
   return reinterpret_cast<Pointer>(address);
 }
 
+bool uses_openmp() {
+  const auto features = cpu_function<ggml_backend_get_features_t>("ggml_backend_get_features");
+  const ggml_backend_feature* feature = features(ggml_backend_dev_backend_reg(cpu_device()));
+  while (feature->name != nullptr && feature->name != std::string_view("OPENMP")) ++feature;
+  return feature->name != nullptr;
+}
+
 bool shares_openmp() {
+  if (!uses_openmp()) return false;
   Dl_info library;
   if (dladdr(cpu_function<void*>("ggml_threadpool_new"), &library) == 0) return false;
   void* handle = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
