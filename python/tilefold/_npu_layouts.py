@@ -150,8 +150,14 @@ def activations(x: Tensor, format: str, scale: Tensor | None, scale_name: str) -
     if format == "int8":
         scale = torch.ones(()) if scale is None else checked(scale, scale_name)
         return Quantized(x, _float_scales(scale, tuple(x.shape[:-1]), scale_name), format)
-    k = x.shape[-1] * (2 if format == "mxfp4" else 1)
-    return _from_paired(_bytes(x, "x"), checked(scale, scale_name, 3), format, k, scale_name)
+    data, scale = _bytes(x, "x"), checked(scale, scale_name, 3)
+    k = data.shape[-1]
+    if format == "mxfp4" and data.stride(-2) == 1 and 2 * data.shape[-2] == scale.shape[-3] > 0:
+        # The transpose of a [K, M] tensor, whose nibbles pair up along M.
+        data = _pack_nibbles(_unpack_nibbles(data.mT).mT)
+    elif format == "mxfp4":
+        k *= 2
+    return _from_paired(data, scale, format, k, scale_name)
 
 
 def _transposed(weight: Tensor) -> Tensor:

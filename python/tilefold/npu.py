@@ -173,7 +173,8 @@ def npu_quant_matmul(
     """`x1 @ x2 * scale * pertoken_scale + bias`, for int8 or MX operands. `x2` is `[K, N]` or NZ.
 
     The result is int8 unless `output_dtype` says otherwise, and int32 gives the raw sums. With no
-    `pertoken_scale` and a float16 or int8 result, `scale` keeps its top 19 bits, as on the device.
+    `pertoken_scale` and a float16 or int8 result, `scale` keeps its top 19 bits, as on the device,
+    and `offset` is rounded to an integer in [-256, 255].
     """
     operator = "npu_quant_matmul"
     _refuse(operator, y_scale=y_scale)
@@ -211,7 +212,7 @@ def npu_quant_matmul(
     offset = torch.zeros(1) if offset is None else checked(offset, f"{operator}: offset")
     if offset.shape not in ((1,), (w.shape[-2],)):
         raise Error(f"{operator}: offset is {tuple(offset.shape)}, and N is {w.shape[-2]}")
-    return _to_int8(_batched_matmul(a, w, bias, "float32") + offset)
+    return _to_int8(_batched_matmul(a, w, bias, "float32") + offset.round().clamp(-256, 255))
 
 
 def _tensor_list(values: object, name: str, length: int | None = None) -> list[Any]:
@@ -268,9 +269,9 @@ def npu_grouped_matmul(
     """Multiplies groups of float, int8 or MX operands.
 
     One `x` is cut by `group_list`, along M (`group_type` 0) or, for floats, along K (2). Several
-    meet the tensors of `weight` in turn. `split_item` 0 or 1 gives a result for each tensor of
-    `weight`, and 2 or 3 a single one. Rows past the last group are zero. `tuning_config` is a hint
-    to the device, and changes nothing.
+    meet the tensors of `weight` in turn. `split_item` 0 or 1 gives a result for each group, and 2
+    or 3 a single one, whose rows past the last group are zero. `tuning_config` is a hint to the
+    device, and changes nothing.
     """
     operator = "npu_grouped_matmul"
     _refuse(
@@ -336,7 +337,7 @@ def npu_grouped_matmul(
         options["bias"] = biases[0] if len(ws) == 1 or biases[0] is None else torch.stack(biases)
         packed = tilefold.pack(matrices[0] if len(ws) == 1 else matrices)
         results = [multiply(rows[0], packed, **groups, **options)]
-        if split_item not in (2, 3) and len(ws) > 1:
+        if split_item not in (2, 3) and group_type != 2:
             sizes = _group_sizes(groups)
             results = list(results[0][: sum(sizes)].split(sizes))
     return [_to_int8(each) for each in results] if out_format == "int8" else results

@@ -86,6 +86,15 @@ def test_quant_matmul_keeps_19_bits_of_the_scale_only_on_the_fixpipe_route():
     assert torch.equal(run(scale[:1], offset=torch.tensor([100.0])), shifted)
 
 
+def test_an_offset_is_a_nine_bit_integer():
+    x, w = int8(64, 40), int8(40, 6)
+    scale = torch.tensor([1e-3, 1e-3, 1e-3, 1e-3, 1e-2, 1e-2])
+    offset = torch.tensor([0.3, -7.6, 2.5, 3.5, 300.0, -1000.0])
+    expected = sums(x, w) * chop(scale) + torch.tensor([0, -8, 2, 4, 255, -256])
+    y = npu.npu_quant_matmul(x, w, scale, offset=offset)
+    assert torch.equal(y, expected.round().clamp(-128, 127).char())
+
+
 def test_quant_matmul_broadcasts_batches():
     x, w, scale, bias = int8(2, 1, 5, 33), int8(3, 33, 7), scales(7), torch.randn(3, 1, 7)
     y = npu.npu_quant_matmul(x, w, scale, bias=bias, output_dtype=torch.float32)
@@ -124,13 +133,18 @@ def test_dynamic_mx_quant_pairs_its_scales(dst_type, format, axis, shape):
 
 @pytest.mark.parametrize("dtype", MX_TYPES)
 @pytest.mark.parametrize("transposed", [False, True])
-def test_quant_matmul_of_mx_operands(dtype, transposed):
-    x, x_pairs = npu.npu_dynamic_mx_quant(torch.randn(5, 90), dst_type=dtype)
+@pytest.mark.parametrize("x_transposed", [False, True])
+def test_quant_matmul_of_mx_operands(dtype, transposed, x_transposed):
+    rows = torch.randn(6, 90)
+    x, x_pairs = npu.npu_dynamic_mx_quant(rows, dst_type=dtype)
     weight = torch.randn(90, 12)
     w, w_pairs = npu.npu_dynamic_mx_quant(weight, axis=0, dst_type=dtype)
     expected = mx_values(x, x_pairs, -1) @ mx_values(w, w_pairs, 0)
     if transposed:
         w, w_pairs = (t.transpose(0, 1) for t in npu.npu_dynamic_mx_quant(weight.T, dst_type=dtype))
+    if x_transposed:
+        stored = npu.npu_dynamic_mx_quant(rows.T, axis=0, dst_type=dtype)
+        x, x_pairs = (t.transpose(0, 1) for t in stored)
     y = npu.npu_quant_matmul(
         x,
         w,
@@ -175,6 +189,11 @@ def test_grouped_matmul_along_m(kind, groups, layout):
     )
     assert sorted(map(len, parts)) == [0, 3, 6]
     assert torch.equal(torch.cat(parts), it.expected[:9].relu().half())
+    for split_item in (0, 1):
+        stacked = npu.npu_grouped_matmul(
+            [it.x], [layout(it.w)], scale=[it.scale], act_type=1, split_item=split_item, **options
+        )
+        torch.testing.assert_close(stacked, parts, rtol=0, atol=0)
 
 
 def test_grouped_matmul_of_lists_and_along_k():
