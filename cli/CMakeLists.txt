@@ -9,7 +9,7 @@ target_link_libraries(tilefold_cli PRIVATE
   tilefold_checkpoint
   tilefold_reference
   tilefold_bench
-  tilefold_ascend
+  tilefold_ascend_host
   CLI11::CLI11
   nlohmann_json::nlohmann_json)
 

@@ -2,11 +2,13 @@
 
 #include <cmath>
 #include <cstdio>
+#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "bench/json.hpp"
 #include "bench/roofline.hpp"
-#include "plan_chip.hpp"
+#include "checkpoint/atomic_file.hpp"
+#include "names.hpp"
 #include "support/fail.hpp"
 
 namespace tilefold::cli {
@@ -25,10 +27,9 @@ struct Roofline {
   bench::Ceilings ceilings;
 
   explicit Roofline(const SimulatedKernel& kernel) {
-    const auto& [format, m, n, k] = kernel.shape;
     const ascend::Chip& chip = kernel.chip;
-    work = {2 * double(m) * double(n) * double(k), kernel.least_bytes};
-    ceilings.int8 = 2 * chip.multiply_adds(format) * chip.cube_cores * chip.megahertz * 1e6;
+    work = {2 * kernel.multiply_adds, kernel.least_bytes};
+    ceilings.int8 = 2 * chip.multiply_adds(kernel.format) * chip.cube_cores * chip.megahertz * 1e6;
     ceilings.bandwidth = chip.memory_bandwidth;
   }
 
@@ -36,12 +37,8 @@ struct Roofline {
   const char* side() const { return bench::is_memory_bound(work, ceilings) ? "memory" : "compute"; }
 };
 
-}  // namespace
-
-Json simulation_json(const SimulatedKernel& kernel) {
-  const ascend::Simulation& simulation = kernel.simulation;
+void add_timing(Json& json, const SimulatedKernel& kernel, const ascend::Simulation& simulation) {
   const Roofline roofline(kernel);
-  Json json = chip_plan_json(kernel.chip, kernel.shape, kernel.tiling);
   json["time_us"] = simulation.time_us;
   json["launch_us"] = kernel.chip.launch_us;
   json["bound"] = pipe_name(simulation.bound());
@@ -60,18 +57,15 @@ Json simulation_json(const SimulatedKernel& kernel) {
                       {"bytes", roofline.work.bytes},
                       {"floor_us", roofline.floor_us()},
                       {"bound", roofline.side()}};
-  return json;
 }
 
-void print_simulation(const SimulatedKernel& kernel) {
-  const ascend::Simulation& simulation = kernel.simulation;
+void print_timing(const SimulatedKernel& kernel, const ascend::Simulation& simulation) {
   const Roofline roofline(kernel);
   const PipeSummary bound = simulation.bound();
   const auto idle = [&](CoreKind kind, int all) {
     return std::to_string(simulation.idle_cores(kind)) + " of " + std::to_string(all) + " " +
            std::string(to_string(kind)) + " cores";
   };
-  print_problem(kernel.chip, kernel.shape, kernel.tiling);
   print_field("time", fixed(simulation.time_us, 2) + " us, of which the launch is " +
                           fixed(kernel.chip.launch_us, 2));
   print_field("bound", pipe_name(bound) + ", busy for " +
@@ -94,9 +88,9 @@ void print_simulation(const SimulatedKernel& kernel) {
   }
 }
 
-std::string simulation_timeline(const SimulatedKernel& kernel) {
+/// For Perfetto: a process for each core, and a thread for each of its pipes.
+std::string timeline_json(const ascend::Simulation& simulation) {
   constexpr std::size_t most_spans = 500'000;
-  const ascend::Simulation& simulation = kernel.simulation;
   if (simulation.spans.size() > most_spans) {
     detail::fail("the timeline would have ", simulation.spans.size(), " spans, and the limit is ",
                  most_spans, ": simulate a smaller shape");
@@ -126,18 +120,59 @@ std::string simulation_timeline(const SimulatedKernel& kernel) {
   return bench::trace_json(traces).dump() + '\n';
 }
 
-std::string simulation_roofline(const SimulatedKernel& kernel) {
+std::string roofline_svg(const SimulatedKernel& kernel, double time_us) {
   const Roofline roofline(kernel);
-  const auto& [format, m, n, k] = kernel.shape;
-  const std::string name =
-      "M " + std::to_string(m) + ", N " + std::to_string(n) + ", K " + std::to_string(k);
-  const double time_us = kernel.simulation.time_us;
-  const std::array peaks = {bench::Roof{std::string(to_string(format)), roofline.ceilings.int8}};
+  const std::array peaks = {
+      bench::Roof{std::string(to_string(kernel.format)), roofline.ceilings.int8}};
   const std::array marks = {
-      bench::Mark{roofline.work, time_us / 1e6, name, fixed(time_us, 2) + " us"}};
+      bench::Mark{roofline.work, time_us / 1e6, kernel.name, fixed(time_us, 2) + " us"}};
   return bench::draw_roofline("A model of " + kernel.chip.name + ", not a measurement",
                               "operations per byte of operands and result", peaks,
                               roofline.ceilings.bandwidth, marks);
+}
+
+}  // namespace
+
+void write_simulation_files(const SimulatedKernel& kernel, const SimulateRequest& request) {
+  if (!kernel.simulation) return;
+  std::optional<detail::AtomicFile> timeline;
+  std::optional<detail::AtomicFile> roofline;
+  if (!request.roofline.empty()) {
+    if (kernel.multiply_adds == 0) detail::fail("--roofline needs a kernel that uses the cube");
+    roofline.emplace(request.roofline).write(roofline_svg(kernel, kernel.simulation->time_us));
+  }
+  if (!request.timeline.empty()) {
+    timeline.emplace(request.timeline).write(timeline_json(*kernel.simulation));
+  }
+  if (timeline) timeline->commit();
+  if (roofline) roofline->commit();
+}
+
+void add_simulation(Json& json, const SimulatedKernel& kernel) {
+  if (kernel.simulation) add_timing(json, kernel, *kernel.simulation);
+  if (kernel.faults) {
+    json["faults"] = Json::array();
+    for (const ascend::Fault& fault : *kernel.faults) json["faults"].push_back(to_string(fault));
+  }
+  if (const std::optional<Agreement>& it = kernel.agreement) {
+    json["verification"] = {
+        {"values", it->values}, {"different", it->different}, {"wrong", it->wrong}};
+  }
+}
+
+void print_simulation(const SimulatedKernel& kernel) {
+  kernel.simulation ? print_timing(kernel, *kernel.simulation)
+                    : print_field("time", "none: the kernel hangs");
+  if (kernel.faults || kernel.agreement) std::cout << '\n';
+  if (kernel.faults) {
+    print_field("check", counted(std::ssize(*kernel.faults), "fault"));
+    for (const ascend::Fault& fault : *kernel.faults) std::cout << to_string(fault) << '\n';
+  }
+  if (const std::optional<Agreement>& it = kernel.agreement) {
+    print_field("verify", counted(it->values, "value") + ": " + std::to_string(it->different) +
+                              " differ from the expected, " + std::to_string(it->wrong) +
+                              " by more than rounding allows");
+  }
 }
 
 }  // namespace tilefold::cli

@@ -1,28 +1,46 @@
 // What `simulate` shows of one kernel.
 #pragma once
 
+#include <optional>
 #include <string>
 
+#include "ascend/host/run.hpp"
 #include "output.hpp"
 #include "tilefold/ascend.hpp"
 
 namespace tilefold::cli {
 
+using ascend::detail::Agreement;
+
 struct SimulatedKernel {
   ascend::Chip chip;
-  ascend::MatmulShape shape;
-  ascend::Tiling tiling;
+  /// For its mark on the roofline.
+  std::string name;
+  Format format;
+  double multiply_adds;
   /// Every operand and result once, with its scales.
   double least_bytes;
-  ascend::Simulation simulation;
+  /// Nothing if the kernel hangs.
+  std::optional<ascend::Simulation> simulation;
+  std::optional<std::vector<ascend::Fault>> faults = {};
+  std::optional<Agreement> agreement = {};
+
+  bool passed() const {
+    return simulation && (!faults || faults->empty()) && (!agreement || agreement->wrong == 0);
+  }
 };
 
-Json simulation_json(const SimulatedKernel& kernel);
-void print_simulation(const SimulatedKernel& kernel);
+/// What to find out, and the files to write.
+struct SimulateRequest {
+  bool check = false;
+  bool verify = false;
+  std::string timeline;
+  std::string roofline;
+};
 
-/// For Perfetto: a process for each core, and a thread for each of its pipes.
-std::string simulation_timeline(const SimulatedKernel& kernel);
-/// SVG.
-std::string simulation_roofline(const SimulatedKernel& kernel);
+/// Neither is replaced unless both can be written.
+void write_simulation_files(const SimulatedKernel& kernel, const SimulateRequest& request);
+void add_simulation(Json& json, const SimulatedKernel& kernel);
+void print_simulation(const SimulatedKernel& kernel);
 
 }  // namespace tilefold::cli

@@ -5,6 +5,7 @@
 
 #include "tilefold/ascend/check.hpp"
 #include "tilefold/ascend/chip.hpp"
+#include "tilefold/ascend/emit.hpp"
 #include "tilefold/ascend/kernels.hpp"
 #include "tilefold/ascend/program.hpp"
 #include "tilefold/ascend/ring.hpp"

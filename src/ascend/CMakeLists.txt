@@ -3,6 +3,12 @@ add_library(tilefold_ascend
   check.cpp
   chip.cpp
   contents.cpp
+  emit/emit.cpp
+  emit/int8.cpp
+  emit/manifest.cpp
+  emit/mx.cpp
+  emit/walk.cpp
+  emit/writer.cpp
   graph.cpp
   kernels/cube.cpp
   kernels/grouped.cpp
@@ -20,5 +26,17 @@ add_library(tilefold_ascend
 tilefold_in_batches(tilefold_ascend)
 add_library(tilefold::ascend ALIAS tilefold_ascend)
 target_include_directories(tilefold_ascend PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tilefold_ascend PUBLIC tilefold)
+target_link_libraries(tilefold_ascend
+  PUBLIC tilefold PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_compile_options(tilefold_ascend PRIVATE $<$<CONFIG:Release>:-O2>)
+
+# Runs compiled kernels on the host, for the command and the tests. It starts the compiler and LLVM
+# as programs, so building it needs neither.
+if(TILEFOLD_CLI OR TILEFOLD_TESTS)
+  file(GLOB host_sources CONFIGURE_DEPENDS host/*.cpp)
+  add_library(tilefold_ascend_host STATIC ${host_sources})
+  tilefold_in_batches(tilefold_ascend_host)
+  target_link_libraries(tilefold_ascend_host
+    PUBLIC tilefold_ascend tilefold_internals PRIVATE tilefold_checkpoint ${CMAKE_DL_LIBS})
+  target_compile_options(tilefold_ascend_host PRIVATE $<$<CONFIG:Release>:-O2>)
+endif()

@@ -6,7 +6,7 @@
 namespace tilefold::ascend::detail {
 namespace {
 
-/// Global buffers keep a history for each band of rows, so that every history stays short.
+/// Large buffers keep a history for each band of rows, so that every history stays short.
 constexpr Index band_rows = 64;
 
 struct Rectangle {
@@ -56,11 +56,13 @@ class Tracker {
   void visit(Node node, const Clock& clock) {
     const Instruction& instruction = recording_.code[node];
     if (!instruction.is_work()) return;
-    const std::span<const Buffer> operands = recording_.operands_of(instruction);
-    for (const Buffer& input : operands.subspan(instruction.accumulate ? 0 : 1)) {
-      touch(input, node, false, clock);
+    const std::span<const Buffer> reads = instruction.accumulate
+                                              ? recording_.operands_of(instruction)
+                                              : recording_.inputs_of(instruction);
+    for (const Buffer& input : reads) touch(input, node, false, clock);
+    for (const Buffer& output : recording_.outputs_of(instruction)) {
+      touch(output, node, true, clock);
     }
-    touch(operands.front(), node, true, clock);
   }
 
   Accesses finish(std::vector<Node> stuck) {
@@ -86,7 +88,9 @@ class Tracker {
     const Rectangle area =
         Rectangle{all, {0, allocation.width}}.intersect({rows_of(buffer), columns_of(buffer)});
     if (area.empty()) return;
-    const Index step = allocation.memory == Memory::global ? band_rows : allocation.height;
+    const Index step = allocation.memory == Memory::global || allocation.is_whole_memory
+                           ? band_rows
+                           : allocation.height;
     std::vector<History>& bands = histories_[buffer.allocation];
     bands.resize(divide_up(allocation.height, step));
     for (Index band = area.rows.begin / step; band * step < area.rows.end; ++band) {
@@ -96,7 +100,9 @@ class Tracker {
   }
 
   void add(Access access, int allocation, History& history, const Clock& clock) {
-    if (!access.writes) access.found_unwritten = note_if_unwritten(access, allocation, history);
+    if (!access.writes && !recording_.allocations[allocation].is_whole_memory) {
+      access.found_unwritten = note_if_unwritten(access, allocation, history);
+    }
     std::erase_if(history, [&](const Access& earlier) {
       if (access.area.intersect(earlier.area).empty()) return false;
       const bool ordered = clock[graph_.lane(earlier.node)] >= earlier.node;
@@ -122,9 +128,13 @@ class Tracker {
   void note_race(const Access& earlier, const Access& later, int allocation) {
     if (earlier.found_unwritten) overtaking_.insert(site(earlier.node));
     const bool one_core = recording_.code[earlier.node].core == recording_.code[later.node].core;
-    Race race{earlier.node, later.node, allocation};
+    const Rectangle both = earlier.area.intersect(later.area);
+    const Allocation& whole = recording_.allocations[allocation];
+    Race race{earlier.node,   later.node,   allocation,
+              earlier.writes, later.writes, both.rows.begin * whole.width + both.columns.begin};
     if (one_core ? race.first > race.second : earlier.found_unwritten) {
       std::swap(race.first, race.second);
+      std::swap(race.first_writes, race.second_writes);
     }
     if (race_sites_.emplace(site(race.first), site(race.second)).second) {
       found_.races.push_back(race);

@@ -12,6 +12,10 @@ struct Race {
   Node first;
   Node second;
   int allocation;
+  bool first_writes;
+  bool second_writes;
+  /// The first element that both touch, counted row by row.
+  Index element;
 };
 
 struct UnwrittenRead {

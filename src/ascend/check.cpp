@@ -284,15 +284,17 @@ class Checker {
     const std::vector<bool> hidden = hidden_by_barriers();
     for (std::size_t i = 0; i < hidden.size(); ++i) {
       const Race& race = accesses_.races[i];
-      const auto side = [&](Node node) {
-        const bool writes = recording_.operands_of(at(node)).front().allocation == race.allocation;
+      const auto side = [&](Node node, bool writes) {
         return concatenate(describe(node), " (", core_name(at(node).core),
                            writes ? ", writes" : ", reads", ")");
       };
       const Allocation& buffer = recording_.allocations[race.allocation];
       std::string message =
-          concatenate("nothing orders ", side(race.first), " and ", side(race.second), " in '",
-                      buffer.name, "' in ", buffer.memory);
+          concatenate("nothing orders ", side(race.first, race.first_writes), " and ",
+                      side(race.second, race.second_writes),
+                      buffer.is_whole_memory ? concatenate(" at byte ", race.element, " of ")
+                                             : concatenate(" in '", buffer.name, "' in "),
+                      buffer.memory);
       for (const Flag& flag : graph_.flags()) {
         const Node wait = early_wait(flag, race);
         if (wait != no_node) {

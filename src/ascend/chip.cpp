@@ -91,7 +91,7 @@ std::int64_t Chip::capacity(Memory memory) const {
 
 double Chip::multiply_adds(Format format) const {
   if (format == Format::bfloat16 || format == Format::float16) return multiply_adds_16bit;
-  if (!is_quantized(format) || (is_mx(format) && l0_scales == 0)) return 0;
+  if (is_mx(format) ? l0_scales == 0 : format != Format::int8) return 0;
   return multiply_adds_16bit * (format == Format::mxfp4 ? 4 : 2);
 }
 

@@ -42,7 +42,8 @@ void Graph::link_within_cores(const Recording& recording, bool serialized,
     before = node;
 
     if (instruction.unit_flag) {
-      const Buffer& sums = recording.operands_of(instruction)[instruction.op == Op::mmad ? 0 : 1];
+      const Buffer& sums = instruction.op == Op::mmad ? recording.outputs_of(instruction).front()
+                                                      : recording.inputs_of(instruction).front();
       const Node other = std::exchange(latest_with_unit_flag[sums.allocation], node);
       if (other != no_node && lane(other) != lane(node)) links.push_back({node, {other, true}});
     }
@@ -59,9 +60,7 @@ void Graph::link_flags(const Recording& recording, std::vector<Link>& links) {
     } else if (it.op == Op::wait) {
       counters[{it.core, it.peer, it.core, it.pipe, it.id}].waits.push_back(node);
     } else if (it.op == Op::cross_core_set || it.op == Op::cross_core_wait) {
-      const bool is_cube = recording.kind(it.core) == CoreKind::cube;
-      for (int i = 0; i < (is_cube ? vectors_per_cube : 1); ++i) {
-        const int other = is_cube ? recording.vector_core(it.core, i) : recording.cluster(it.core);
+      for (const int other : recording.peers(it.core, it.reach)) {
         if (it.op == Op::cross_core_set) {
           counters[{it.core, {}, other, {}, it.id}].sets.push_back(node);
         } else {

@@ -1,6 +1,8 @@
 #include "tilefold/ascend/program.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "ascend/recording.hpp"
 
@@ -8,8 +10,6 @@ namespace tilefold::ascend {
 namespace detail {
 namespace {
 
-/// About a gigabyte of the host's memory, once it is simulated.
-constexpr std::size_t max_instructions = 12'000'000;
 constexpr Index max_dimension = Index{1} << 28;
 constexpr Index alignment = 32;
 
@@ -154,6 +154,15 @@ View scales_of(const View& view, const Line& line) {
 
 }  // namespace
 
+std::vector<int> Recording::peers(int core, Reach reach) const {
+  const bool is_cube = kind(core) == CoreKind::cube;
+  if (reach == Reach::cluster && !is_cube) return {cluster(core)};
+  const bool all = reach == Reach::kind;
+  std::vector<int> others(all ? launched.at(is_cube ? 0 : 1) : vectors_per_cube);
+  std::iota(others.begin(), others.end(), all ? core - index(core) : vector_core(cluster(core), 0));
+  return others;
+}
+
 const char* Recording::name_of(const Instruction& instruction) const {
   if (instruction.op == Op::compute) return vector_work[instruction.id].name;
   if (instruction.op == Op::mmad) return "multiply";
@@ -196,6 +205,7 @@ void Core::copy(const Buffer& to, const Buffer& from, const CopyOptions& options
                            line};
   copy.bypass_l2 = options.bypass_l2 && copy.pipe == Pipe::mte2;
   copy.unit_flag = options.unit_flag && copy.pipe == Pipe::fixpipe;
+  copy.work = double(to.height * to.width);
   detail::append(*recording_, copy, std::array{to, from});
 }
 
@@ -236,6 +246,7 @@ void Core::mmad(const Buffer& c, const Buffer& a, const Buffer& b, const MmadOpt
   detail::Instruction mmad{Op::mmad, Pipe::mmad, number_, line};
   mmad.accumulate = options.accumulate;
   mmad.unit_flag = options.unit_flag;
+  mmad.work = detail::multiply_work(format, c.height, c.width, a.width);
   if (is_mx(format)) {
     return detail::append(recording, mmad,
                           std::array{c, a, b, checked(options.a_scales, a, Memory::l0a_scales),
@@ -254,12 +265,17 @@ void Core::compute(const char* name, const Buffer& out, std::initializer_list<Bu
   }
   std::vector<Buffer> operands = {out};
   operands.insert(operands.end(), inputs);
+  std::int64_t elements = 0;
   for (const Buffer& operand : operands) {
     detail::require_memory(*recording_, operand, Memory::ub, line);
+    elements = std::max(elements, operand.height * operand.width);
   }
   const auto work = static_cast<int>(recording_->vector_work.size());
-  detail::append(*recording_, {Op::compute, Pipe::vector, number_, line, work}, operands);
-  recording_->vector_work.push_back({name, passes, std::move(formula)});
+  detail::Instruction compute{Op::compute, Pipe::vector, number_, line, work};
+  const double lanes = recording_->chip.vector_elements;
+  compute.work = passes * std::ceil(double(elements) / lanes) * lanes;
+  detail::append(*recording_, compute, operands);
+  recording_->vector_work.push_back({name, std::move(formula)});
 }
 
 void Core::set_flag(Pipe from, Pipe to, int id, Line line) const {

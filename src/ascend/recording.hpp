@@ -19,6 +19,9 @@ using tilefold::detail::Range;
 using tilefold::detail::round_down;
 using tilefold::detail::round_up;
 
+/// About a gigabyte of the host's memory, once it is simulated.
+inline constexpr std::size_t max_instructions = 12'000'000;
+
 /// The cube works on squares of this many rows and columns.
 inline constexpr Index fractal = 16;
 
@@ -31,6 +34,12 @@ constexpr Range rows_of(const Buffer& buffer) {
 }
 constexpr Range columns_of(const Buffer& buffer) {
   return {buffer.first_column, buffer.first_column + buffer.width};
+}
+
+/// In multiply-adds of 16 bits. The cube takes whole fractals of sums a block of 32 bytes along K.
+constexpr double multiply_work(Format format, Index m, Index n, Index k) {
+  const Index blocks = divide_up(bytes_of(format, 1, k), 32);
+  return double(round_up(m, fractal) * round_up(n, fractal) * blocks * fractal);
 }
 
 /// Throws if a chip that a user has changed could not be simulated.
@@ -53,6 +62,9 @@ struct Allocation {
   /// The caller's, for an input or an output.
   const void* data = nullptr;
   Strides strides = {};
+  /// All of a core's memory, in which a compiled kernel places its own buffers. Such a kernel works
+  /// on the unwritten padding of edge tiles too.
+  bool is_whole_memory = false;
 
   Index bytes() const { return bytes_of(format, height, width); }
   bool contains(const Buffer& part) const {
@@ -75,6 +87,13 @@ enum class Op : std::uint8_t {
   barrier,  ///< Always follows a `drain`, which is the core's arrival.
 };
 
+/// Whom a cross-core flag joins.
+enum class Reach : std::uint8_t {
+  cluster,  ///< A cube core and its vector cores.
+  pair,     ///< Those two vector cores.
+  kind,     ///< All the launched cores of one kind.
+};
+
 struct Instruction {
   Op op;
   Pipe pipe;
@@ -87,16 +106,20 @@ struct Instruction {
   bool accumulate = false;
   bool unit_flag = false;
   bool bypass_l2 = false;
-  /// The first operand is written, and the rest are read.
+  Reach reach = Reach::cluster;
+  /// The first `outputs` operands are written, and the rest are read. A compiled instruction has
+  /// one for each rectangle that it touches.
   int first_operand = 0;
   int operand_count = 0;
+  int outputs = 1;
+  /// What MMAD, V or FIXPIPE has to get through: `multiply_work`, or elements.
+  double work = 0;
 
   bool is_work() const { return op <= Op::compute; }
 };
 
 struct VectorWork {
   const char* name;
-  int passes;
   Formula formula;
 };
 
@@ -107,6 +130,8 @@ struct Recording {
   std::vector<Instruction> code = {};
   std::vector<Buffer> operands = {};
   std::vector<VectorWork> vector_work = {};
+  /// The cores of each kind that take part.
+  std::array<int, 2> launched = {chip.cube_cores, chip.cube_cores* vectors_per_cube};
 
   int cores() const { return chip.cube_cores * (1 + vectors_per_cube); }
   CoreKind kind(int core) const {
@@ -121,11 +146,20 @@ struct Recording {
     return chip.cube_cores + cube * vectors_per_cube + which;
   }
 
+  /// Those that the flags of `core` reach, and whose flags its waits need.
+  std::vector<int> peers(int core, Reach reach) const;
+
   const Allocation& operator[](const Buffer& buffer) const {
     return allocations[buffer.allocation];
   }
   std::span<const Buffer> operands_of(const Instruction& instruction) const {
     return std::span(operands).subspan(instruction.first_operand, instruction.operand_count);
+  }
+  std::span<const Buffer> outputs_of(const Instruction& instruction) const {
+    return operands_of(instruction).first(instruction.outputs);
+  }
+  std::span<const Buffer> inputs_of(const Instruction& instruction) const {
+    return operands_of(instruction).subspan(instruction.outputs);
   }
   Index bytes(const Buffer& buffer) const {
     return bytes_of((*this)[buffer].format, buffer.height, buffer.width);

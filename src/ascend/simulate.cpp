@@ -171,9 +171,8 @@ class Simulator {
       const bool travels = instruction.op == Op::cross_core_wait || instruction.op == Op::barrier;
       return travels ? chip_.l2_latency_us : 0;
     }
-    const std::span<const Buffer> operands = recording_.operands_of(instruction);
     lane.phase = from_memory;
-    lane.own_end = now_ + own_cycles(instruction, operands) / chip_.megahertz;
+    lane.own_end = now_ + own_cycles(instruction) / chip_.megahertz;
     lane.bytes = {};
     lane.bank = nullptr;
     // MMADs that run back to back keep the cube's pipeline full.
@@ -182,10 +181,14 @@ class Simulator {
     }
     if (instruction.op == Op::mmad || instruction.op == Op::compute) return 0;
 
-    const Buffer& far_end = operands[instruction.pipe == Pipe::mte2 ? 1 : 0];
-    lane.bank = bank_of(operands[instruction.pipe == Pipe::mte2 ? 0 : 1]);
+    double latency = 0;
+    for (const Buffer& operand : recording_.operands_of(instruction)) {
+      if (lane.bank == nullptr) lane.bank = bank_of(operand);
+      if (recording_[operand].memory != Memory::global) continue;
+      latency = std::max(latency, route(lane, instruction, operand));
+    }
     if (lane.bank != nullptr) lane.bank_written_before = lane.bank->written_us(now_);
-    return recording_[far_end].memory == Memory::global ? route(lane, instruction, far_end) : 0;
+    return latency;
   }
 
   /// Shares a transfer out among the channels, and returns its latency.
@@ -197,8 +200,8 @@ class Simulator {
     if (traffic.written_back > 0) channels_[from_memory].start(now_, traffic.written_back, no_lane);
     const auto bytes = static_cast<double>(recording_.bytes(global));
     const double missed = reads ? traffic.missed : 0;
-    lane.bytes[from_memory] = bytes * missed;
-    lane.bytes[instruction.op == Op::send ? on_link : in_l2] = bytes * (1 - missed);
+    lane.bytes[from_memory] += bytes * missed;
+    lane.bytes[instruction.op == Op::send ? on_link : in_l2] += bytes * (1 - missed);
     return chip_.l2_latency_us + (missed > 0 ? chip_.memory_latency_us : 0);
   }
 
@@ -211,27 +214,23 @@ class Simulator {
     return &banks_[it.core * 2 + (middle < chip_.l1 / 2 ? 0 : 1)];
   }
 
-  double own_cycles(const Instruction& instruction, std::span<const Buffer> operands) const {
-    const Buffer& out = operands.front();
-    if (instruction.pipe == Pipe::mmad) {
-      // Each cycle takes a fractal of sums one step along K.
-      const double depth = chip_.multiply_adds(recording_[operands[1]].format) / fractal / fractal;
-      return double(divide_up(out.height, fractal) * divide_up(out.width, fractal)) *
-             std::ceil(double(operands[1].width) / depth);
-    }
-    if (instruction.pipe == Pipe::mte1) {
-      const Memory to = recording_[out].memory;
-      const double rate = to == Memory::l0a   ? chip_.l0a_bytes
-                          : to == Memory::l0b ? chip_.l0b_bytes
-                                              : chip_.l0_scale_bytes;
-      return chip_.setup_cycles + double(recording_.bytes(out)) / rate;
-    }
-    Index elements = 0;
-    for (const Buffer& it : operands) elements = std::max(elements, it.height * it.width);
-    if (instruction.pipe == Pipe::fixpipe) return double(elements) / chip_.fixpipe_elements;
-    if (instruction.pipe != Pipe::vector) return 0;
-    return recording_.vector_work[instruction.id].passes *
-           std::ceil(double(elements) / chip_.vector_elements);
+  Index written_bytes(const Instruction& instruction) const {
+    Index bytes = 0;
+    for (const Buffer& output : recording_.outputs_of(instruction))
+      bytes += recording_.bytes(output);
+    return bytes;
+  }
+
+  double own_cycles(const Instruction& instruction) const {
+    if (instruction.pipe == Pipe::mmad) return instruction.work / chip_.multiply_adds_16bit;
+    if (instruction.pipe == Pipe::vector) return instruction.work / chip_.vector_elements;
+    if (instruction.pipe == Pipe::fixpipe) return instruction.work / chip_.fixpipe_elements;
+    if (instruction.pipe != Pipe::mte1) return 0;
+    const Memory to = recording_[recording_.outputs_of(instruction).front()].memory;
+    const double rate = to == Memory::l0a   ? chip_.l0a_bytes
+                        : to == Memory::l0b ? chip_.l0b_bytes
+                                            : chip_.l0_scale_bytes;
+    return chip_.setup_cycles + double(written_bytes(instruction)) / rate;
   }
 
   void finish(Lane& lane, const Instruction& instruction) {
@@ -243,7 +242,7 @@ class Simulator {
     const Buffer& target = recording_.operands_of(instruction).front();
     PipeUse& use = result_.cores[instruction.core].pipes[static_cast<int>(instruction.pipe)];
     use.busy_us += now_ - lane.begin;
-    use.bytes += recording_.bytes(target);
+    use.bytes += written_bytes(instruction);
     ++use.instructions;
     if (options_.timeline) {
       result_.spans.push_back({instruction.core, instruction.pipe, recording_.name_of(instruction),

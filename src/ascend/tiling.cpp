@@ -178,7 +178,7 @@ class Planner {
 
 void validate(const Chip& chip, const MatmulShape& shape) {
   validate(chip);
-  if (!is_quantized(shape.format)) {
+  if (shape.format != Format::int8 && !is_mx(shape.format)) {
     fail("the model's kernels take int8 or an MX format, not ", shape.format);
   }
   if (chip.multiply_adds(shape.format) == 0) fail(chip.name, " cannot multiply ", shape.format);

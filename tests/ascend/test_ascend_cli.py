@@ -1,31 +1,13 @@
-"""tilefold simulate, plan --chip and compare."""
+"""tilefold simulate, emit, plan --chip and compare."""
 
 import json
-import os
-import subprocess
 from xml.etree import ElementTree
 
 import ml_dtypes
 import numpy as np
 import pytest
+from ascend_command import refusal, result, run
 from safetensors.numpy import save_file
-
-
-def run(*arguments):
-    command = [os.environ["TILEFOLD_BIN"], *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=300)
-
-
-def result(*arguments, status=0):
-    done = run(*arguments, "--json")
-    assert done.returncode == status, done.stderr
-    return json.loads(done.stdout)
-
-
-def refusal(*arguments):
-    done = run(*arguments)
-    assert (done.returncode, done.stdout) == (2, "")
-    return done.stderr
 
 
 def problem(chip, m, n, k):
@@ -198,3 +180,42 @@ def test_compare_refuses_bad_input(save):
     assert "--atol" in refusal("compare", npy, npy, "--atol", "nan")
     npy.write_bytes(npy.read_bytes()[:-1])
     assert "e.npy" in refusal("compare", raw, npy)
+
+
+def test_emit_writes_a_whole_folder_or_nothing(tmp_path):
+    kernel = ("emit", *problem("ascend950", 3, 40, 128), "--format", "mxfp4", "--output")
+    report = result(*kernel, tmp_path / "mx", "--data")
+    assert sorted(report["files"]) == sorted(file.name for file in (tmp_path / "mx").iterdir())
+    arguments = json.loads((tmp_path / "mx/manifest.json").read_text())["arguments"]
+    shapes = {it["name"]: it["shape"] for it in arguments}
+
+    def stored(name):
+        return np.fromfile(tmp_path / f"mx/{name}.bin", np.uint8).reshape(shapes[name])
+
+    def values(pairs, scales):
+        codes = np.stack([pairs & 15, pairs >> 4], -1).reshape(len(pairs), -1)
+        steps = np.exp2(scales - 127.0).repeat(32, 1)
+        return codes.view(ml_dtypes.float4_e2m1fn).astype(np.float64) * steps
+
+    product = values(stored("a"), stored("a_scales")) @ values(stored("w").T, stored("w_scales")).T
+    expected = np.fromfile(tmp_path / "mx/out.expected.bin", ml_dtypes.bfloat16)
+    assert np.array_equal(expected, product.astype(ml_dtypes.bfloat16).ravel())
+
+    assert "not an empty folder" in refusal(*kernel, tmp_path / "mx")
+    assert "bytes of UB" in refusal(*kernel, tmp_path / "no", "--tile", "256,256")
+    assert [file.name for file in tmp_path.iterdir()] == ["mx"]
+
+
+def test_a_compiled_simulation_checks_its_folder_before_it_needs_the_compiler(
+    tmp_path, monkeypatch
+):
+    result("emit", *problem("ascend910b1", 3, 40, 128), "--output", tmp_path)
+    simulate = ("simulate", "--compiled", tmp_path)
+    monkeypatch.setenv("PATH", "")
+    assert "bishengir-compile is not on the PATH" in refusal(*simulate)
+    assert "the folder has no a.bin" in refusal(*simulate, "--verify")
+    assert "from the folder's manifest" in refusal(*simulate, "--m", 3)
+    assert "kernel.mlir" in refusal(*simulate, "--timeline", tmp_path / "kernel.mlir")
+    (tmp_path / "w.bin").write_bytes(b"short")
+    assert "w.bin has 5 bytes" in refusal(*simulate)
+    assert "manifest.json" in refusal("simulate", "--compiled", tmp_path / "absent")

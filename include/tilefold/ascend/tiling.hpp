@@ -15,6 +15,8 @@ struct MatmulShape {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
+
+  friend bool operator==(const MatmulShape&, const MatmulShape&) = default;
 };
 
 struct Tiling {

@@ -1,0 +1,60 @@
+// The bytes of an emulated chip. An instruction reaches them only through here, which checks each
+// access and notes it, so what the checker learns of an instruction is what that really did.
+#pragma once
+
+#include <random>
+#include <span>
+
+#include "ascend/host/retarget.hpp"
+
+namespace tilefold::ascend::detail {
+
+/// The unit of addresses and strides on the chip.
+inline constexpr Index block_bytes = 32;
+
+class Memories {
+ public:
+  /// Adds the allocations to `recording`. `contents` has the bytes of each argument. Only inputs
+  /// keep theirs: all else, and every core's memories, start as noise.
+  Memories(Recording& recording, std::span<const Argument> arguments,
+           std::vector<std::string>& contents, std::uint64_t seed);
+
+  /// Whose memories the accesses that follow mean.
+  void begin(int core);
+  const std::byte* read(Memory memory, Word address, Index bytes) {
+    return touch(memory, address, bytes, false);
+  }
+  std::byte* write(Memory memory, Word address, Index bytes) {
+    return touch(memory, address, bytes, true);
+  }
+  /// Gives `instruction` what was touched since `begin`, as its operands.
+  void end(Instruction& instruction);
+
+  bool is_input(Word address) const;
+
+ private:
+  struct Run {
+    bool reads;
+    int allocation;
+    Index begin;
+    Index end;
+
+    friend auto operator<=>(const Run&, const Run&) = default;
+  };
+
+  std::byte* touch(Memory memory, Word address, Index bytes, bool writes);
+  int local_allocation(Memory memory);
+  void add_rectangles(const Run& run, std::size_t first_operand);
+
+  Recording& recording_;
+  std::mt19937_64 noise_;
+  /// For each allocation.
+  std::vector<std::string>& contents_;
+  std::size_t arguments_;
+  /// For each core and memory, the allocation, once it has been touched.
+  std::vector<std::array<int, 8>> local_;
+  int core_ = 0;
+  std::vector<Run> runs_;
+};
+
+}  // namespace tilefold::ascend::detail
