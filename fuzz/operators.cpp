@@ -45,7 +45,7 @@ class Caller {
 
  private:
   std::int64_t size() {
-    return choose_.one_in(2) ? choose_.below(70) : choose_.among({32, 1, 2, 8, 33, 130});
+    return choose_.one_in(2) ? choose_.below(70) : choose_.among({32, 1, 2, 8, 33, 130, 256, 288});
   }
 
   /// Now and then one past the last.
@@ -74,6 +74,15 @@ class Caller {
     const test::Texture texture = choose_.up_to(test::Texture::hostile);
     reference::copy(test::random_tensor(random_, format, shape, texture, view.group), view);
     return view;
+  }
+
+  /// Now and then of one of ggml's types, if K is whole blocks of it.
+  View weights_of(const Shape& shape) {
+    const Format format = choose_.up_to(formats().back());
+    if (!is_blocks(format) || shape.columns % traits(format).block_values != 0) {
+      return input(any_format(), shape);
+    }
+    return input(format, shape);
   }
 
   /// With `checked`, another operand states the shape too, so it may grow beyond the memory.
@@ -106,7 +115,7 @@ class Caller {
         *choose_.among({&view.strides.column, &view.strides.row, &view.scale_strides.row}) = 0;
         break;
       default:
-        view.format = static_cast<Format>(8 + choose_.below(248));
+        view.format = static_cast<Format>(255 - choose_.below(256 - formats().size()));
     }
     return view;
   }
@@ -166,8 +175,8 @@ class Caller {
     ExpertsOptions options{enumerator(ActivationKind::relu2)};
     options.input_format = enumerator(InputFormat::mxfp8_e5m2);
     const std::int64_t rows = is_gated(options.activation.kind) ? 2 * inner : inner;
-    const View gate_up = input(any_format(), {count, rows, hidden});
-    const View down = input(any_format(), {count, hidden, inner + (choose_.one_in(32) ? 1 : 0)});
+    const View gate_up = weights_of({count, rows, hidden});
+    const View down = weights_of({count, hidden, inner + (choose_.one_in(32) ? 1 : 0)});
     if (choose_.one_in(2)) {
       options.gate_up_bias = maybe_spoiled(input(float_format(), {count, rows}));
     }
@@ -229,7 +238,7 @@ class Caller {
     const std::int64_t m = choose_.below(choose_.one_in(8) ? 40 : 9);
     const std::int64_t n = size();
     const std::int64_t k = size();
-    const View w = input(any_format(), split == Split::along_m ? Shape{count, n, k} : Shape{n, k});
+    const View w = weights_of(split == Split::along_m ? Shape{count, n, k} : Shape{n, k});
     const Gated gated = enumerator(Gated::interleaved);
     const PackedWeights packed = pack(maybe_spoiled(w, false), {gated}, context_);
     const View a = maybe_spoiled(input(any_format(), {m, k}));

@@ -77,6 +77,22 @@ TEST(Property, Matmul) {
   }
 }
 
+TEST(Property, MatmulOfBlocks) {
+  TestExecutor executor(64, Order::reversed);
+  for (std::uint64_t seed = 0; seed < seed_count(80) && !HasFailure(); ++seed) {
+    Random random(~seed);
+    Case spec = random_case(random, seed);
+    if (!random.one_in(3)) spec.pairing = {};
+    spec.pairing.w = {random.pick(block_formats())};
+    spec.k += -spec.k & (traits(spec.pairing.w.format).block_values - 1);
+    spec.layout = random.pick({Layout::contiguous, Layout::unaligned, Layout::upside_down});
+    Trial trial(spec);
+    const Context context = random_context(random, executor);
+    trial.packed = pack(trial.w, {spec.gated}, context);
+    trial.check(context);
+  }
+}
+
 TEST(Property, Experts) {
   TestExecutor executor(64, Order::reversed);
   for (std::uint64_t seed = 0; seed < seed_count(40) && !HasFailure(); ++seed) {
