@@ -49,6 +49,7 @@ class ScaledKernel final : public MatmulKernel {
   Index ahead_ = 0;
   /// Here, so that what all the panels share is set once.
   ScaledJob job_{};
+  Panel panel_{};
 
   // A tile's rows on their way to being interleaved, `stride_` words apart.
   Index stride_;
@@ -95,6 +96,7 @@ ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
   job_.expanded = expanded_ = arena.take<ExpandedSpan>(expands ? 1 : 0);
   sums_ = arena.take<Word>(steps_in({0, span_blocks}) * height * panel_width);
   totals_ = arena.take<float>(capacity_ * panel_width);
+  job_.panel = &panel_;
   job_.sums = sums_;
   job_.row_scale_stride = op.path.a_group > 0 ? capacity_ : 0;
   job_.strand_bytes = op.w->layout.strand_bytes;
@@ -166,7 +168,7 @@ void ScaledKernel::stage_row(Index row, Word* low, Word* high) {
 }
 
 Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) {
-  const Panel panel = w.panel(matrix, panel_index);
+  const Panel& panel = panel_ = w.panel(matrix, panel_index);
   const bool expands = rows_.size() > tiles_.shape.direct_rows;
   const auto& by_height = expands ? tiles_.expanded : tiles_.packed;
   const auto hand_over = [&](Range tile, const float* totals, const float* row_scales) {
@@ -182,8 +184,7 @@ Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, 
   const Fetch strands = Fetch::of(panel.bytes, w.layout.block_bytes).after(ahead_);
   const Fetch side = Fetch::of(panel.side, w.layout.side_rate).after(ahead_);
 
-  ScaledJob job = job_;
-  job.panel = &panel;
+  ScaledJob& job = job_;
   const float* row_scales = row_scales_;
   const StagedSpan* staged = staged_;
   for (Index index = 0; index < span_count_; ++index) {

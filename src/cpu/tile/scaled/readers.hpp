@@ -27,6 +27,12 @@ struct Coding {
   constexpr Index factors() const { return totals == Totals::with_minimum ? 2 : 1; }
 };
 
+#ifdef __x86_64__
+inline constexpr Index vector_registers = lanes == 16 ? 32 : 16;
+#else
+inline constexpr Index vector_registers = 32;
+#endif
+
 /// Bytes that are dealt to strands.
 class ByteCodes {
  public:

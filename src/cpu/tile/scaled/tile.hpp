@@ -122,6 +122,8 @@ TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read, SpanFet
   constexpr Coding coding = Reader::coding;
   constexpr Index vectors = tile_vectors(Rows);
   using T = Terms<D, coding>;
+  // Then a stored word is loaded again for each word of codes that it holds.
+  constexpr bool is_crowded = (Rows + 2) * vectors + 3 > vector_registers;
   using Partial = Sums<D, Rows, vectors>;
   const Index blocks = job.span.blocks.size();
   const Index last_in_step = coding.long_steps ? (Index{1} << job.span.step_shift) - 1 : 0;
@@ -152,7 +154,7 @@ TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read, SpanFet
         }
         TILEFOLD_UNROLL
         for (Index row = D::has_short_sums && !D::is_centered ? 1 : 0; row < coding.words; ++row) {
-          if (Reader::unpacks && row % 2 == 0) forget_memory();
+          if (Reader::unpacks && (is_crowded || row % 2 == 0)) forget_memory();
           partial.add(a, codes, first + row, column);
         }
         if constexpr (D::has_short_sums) {
