@@ -18,7 +18,8 @@ void check_indexed(const IndexedCase& spec) {
   constexpr std::int64_t experts = 5;
   constexpr std::int64_t k = 96;
   Random random(spec.tokens);
-  const auto& [a_type, w_type, input] = spec.pairing;
+  const Operand& a_type = spec.pairing.a;
+  const Operand& w_type = spec.pairing.w;
   const Array a(
       random_tensor(random, a_type.format, {spec.tokens, k}, Texture::mixed, a_type.group),
       spec.layout);
@@ -26,7 +27,7 @@ void check_indexed(const IndexedCase& spec) {
       random_tensor(random, w_type.format, {experts, spec.n, k}, Texture::mixed, w_type.group));
   const Tensor bias = random_tensor(random, Format::float32, {experts, spec.n}, Texture::normal);
   const MatmulOptions options = {
-      .input_format = input, .bias = bias.view(), .activation = spec.activation};
+      .input_format = spec.pairing.input, .bias = bias.view(), .activation = spec.activation};
   std::vector<std::int32_t> ids(spec.tokens * spec.top_k);
   for (std::int32_t& id : ids) id = std::int32_t(random.between(-1, experts));
   const Shape shape = {std::ssize(ids), is_gated(spec.activation) ? spec.n / 2 : spec.n};
