@@ -26,6 +26,7 @@ add_library(ggml-tilefold MODULE
   cpu.cpp
   graph.cpp
   host.cpp
+  memory.cpp
   ops/experts.cpp
   ops/matmul.cpp
   plan.cpp

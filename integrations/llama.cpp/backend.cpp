@@ -17,17 +17,6 @@ namespace {
 
 constexpr const char* our_name = "Tilefold";
 
-/// No exception may reach ggml, which is C.
-template <typename Result, typename Work>
-Result guarded(Result failure, const Work& work) noexcept {
-  try {
-    return work();
-  } catch (const std::exception& error) {
-    ggml_log_internal(GGML_LOG_LEVEL_ERROR, "tilefold: %s\n", error.what());
-    return failure;
-  }
-}
-
 class Backend {
  public:
   explicit Backend(const ggml_backend_device& registered) : device_(registered) {
@@ -160,7 +149,7 @@ ggml_backend_device make_device(ggml_backend_reg_t registry) {
   device.iface.init_backend = [](ggml_backend_dev_t self, const char*) noexcept {
     return guarded<ggml_backend_t>(nullptr, [&] {
       report_weights();
-      return (new Backend(*self))->handle();
+      return std::make_unique<Backend>(*self).release()->handle();
     });
   };
   return device;

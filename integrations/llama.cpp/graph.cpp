@@ -11,7 +11,7 @@ bool computes(const ggml_tensor& node) {
 }
 
 const ggml_tensor& owner_of(const ggml_tensor& tensor) {
-  return tensor.view_src == nullptr ? tensor : *tensor.view_src;
+  return *(tensor.view_src == nullptr ? &tensor : tensor.view_src);
 }
 
 int Cursor::next() const {

@@ -1,15 +1,14 @@
 #include "weights.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <map>
+#include <stdexcept>
 #include <string_view>
 
 #include "graph.hpp"
+#include "memory.hpp"
 
 namespace tilefold::ggml {
 namespace {
@@ -34,42 +33,6 @@ PackedWeights pack_tensor(const ggml_tensor& tensor, const void* blocks) {
                    {tensor.ne[2] * tensor.ne[3], tensor.ne[1], tensor.ne[0]}, blocks),
               {gated && tensor.ne[1] % 2 == 0 ? Gated::halves : Gated::none});
 }
-
-std::size_t page_size() { return std::size_t(sysconf(_SC_PAGESIZE)); }
-
-struct Unmap {
-  std::size_t size;
-  void operator()(std::byte* address) const { munmap(address, size); }
-};
-using Mapping = std::unique_ptr<std::byte, Unmap>;
-
-Mapping own(void* address, std::size_t size) {
-  return {address == MAP_FAILED ? nullptr : static_cast<std::byte*>(address), {size}};
-}
-
-/// A second mapping of bytes in a mapped file, which takes no memory until it is read.
-class FileBytes {
- public:
-  FileBytes() = default;
-
-  /// Stays empty unless the bytes are in a shared mapping, which alone can be duplicated. If they
-  /// are, their pages leave the first mapping too, so that the model is not resident twice.
-  FileBytes(const void* data, std::size_t size)
-      : offset_(reinterpret_cast<std::uintptr_t>(data) % page_size()) {
-    void* first = const_cast<std::byte*>(static_cast<const std::byte*>(data) - offset_);
-    mapping_ = own(mremap(first, 0, offset_ + size, MREMAP_MAYMOVE), offset_ + size);
-    if (!mapping_) return;
-    // Different advice sets the range apart, or a fault on a neighbour would map it in again.
-    madvise(first, offset_ + size, MADV_RANDOM);
-    madvise(first, offset_ + size, MADV_DONTNEED);
-  }
-
-  const std::byte* data() const { return mapping_ ? mapping_.get() + offset_ : nullptr; }
-
- private:
-  std::size_t offset_ = 0;
-  Mapping mapping_;
-};
 
 struct Record {
   std::shared_ptr<Weight> weight;
@@ -121,8 +84,12 @@ class Buffer {
     }
     if (packs && size == total && try_to_pack(tensor, data)) return;
     std::memcpy(static_cast<std::byte*>(tensor.data) + offset, data, size);
-    if (packs && size < total && (record_of(tensor).received += size) == total)
-      try_to_pack(tensor, tensor.data);
+    if (!packs || size == total) return;
+    guarded(false, [&] {
+      Record& record = record_of(tensor);
+      record.received += size;
+      return record.received == total && try_to_pack(tensor, tensor.data);
+    });
   }
 
   void read(const ggml_tensor& tensor, void* data, std::size_t offset, std::size_t size) {
@@ -152,16 +119,6 @@ class Buffer {
     return records_[&tensor];
   }
 
-  /// Replaces the whole pages of the tensor's place with fresh ones.
-  static bool renew(const ggml_tensor& tensor, int protection) {
-    auto* data = static_cast<std::byte*>(tensor.data);
-    const std::size_t skip = -reinterpret_cast<std::uintptr_t>(data) % page_size();
-    const std::size_t size = ggml_nbytes(&tensor);
-    return size < skip + page_size() ||
-           mmap(data + skip, (size - skip) / page_size() * page_size(), protection,
-                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED;
-  }
-
   /// If this fails, the tensor stays as it is, and ggml multiplies it.
   bool try_to_pack(ggml_tensor& tensor, const void* blocks) {
     try {
@@ -170,7 +127,7 @@ class Buffer {
       record.original = FileBytes(blocks, ggml_nbytes(&tensor));
       tensor.extra = &record;
       ++packed_count;
-      renew(tensor, PROT_NONE);
+      renew(tensor.data, ggml_nbytes(&tensor), false);
       const std::scoped_lock lock(tally.mutex);
       ++tally.types[find_type(tensor)->name];
       ++tally.roles[role_of(tensor.name)];
@@ -185,7 +142,8 @@ class Buffer {
 
   /// Makes the tensor ordinary memory again, without its values.
   void unpack(ggml_tensor& tensor) {
-    if (!renew(tensor, PROT_READ | PROT_WRITE)) stop(tensor, "replacing it needs more memory");
+    if (!renew(tensor.data, ggml_nbytes(&tensor), true))
+      stop(tensor, "replacing it needs more memory");
     record_of(tensor) = {};
     tensor.extra = nullptr;
     --packed_count;
@@ -196,14 +154,11 @@ class Buffer {
   std::map<const ggml_tensor*, Record> records_;
 };
 
-ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, std::size_t size) noexcept {
-  Mapping memory =
-      own(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size);
-  auto* buffer = memory ? new (std::nothrow) Buffer(std::move(memory)) : nullptr;
-  if (buffer == nullptr) {
-    ggml_log_internal(GGML_LOG_LEVEL_ERROR, "tilefold: there is no memory for %zu MiB of weights\n",
-                      size >> 20);
-    return nullptr;
+ggml_backend_buffer_t make_buffer(ggml_backend_buffer_type_t type, std::size_t size) {
+  Mapping memory = reserve(size);
+  if (!memory) {
+    throw std::runtime_error("there is no memory for " + std::to_string(size >> 20) +
+                             " MiB of weights");
   }
   ggml_backend_buffer_i calls{};
   calls.free_buffer = [](ggml_backend_buffer_t self) noexcept { delete &Buffer::of(self); };
@@ -221,7 +176,11 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, std::size_t size
   calls.clear = [](ggml_backend_buffer_t self, std::uint8_t value) noexcept {
     Buffer::of(self).clear(value);
   };
-  return ggml_backend_buffer_init(type, calls, buffer, size);
+  return ggml_backend_buffer_init(type, calls, new Buffer(std::move(memory)), size);
+}
+
+ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, std::size_t size) noexcept {
+  return guarded<ggml_backend_buffer_t>(nullptr, [&] { return make_buffer(type, size); });
 }
 
 std::string listed(const std::map<std::string, int>& counts) {

@@ -1,10 +1,11 @@
 // Preloaded, it makes the host differ from the pinned one in the way that IMPOSTOR names.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 
-#include "ggml.h"
+#include "ggml-backend.h"
 
 namespace {
 
@@ -32,6 +33,14 @@ const char* ggml_op_name(ggml_op op) {
 const char* ggml_type_name(ggml_type type) {
   const bool moved = poses_as("types") && type == GGML_TYPE_Q5_K;
   return real(ggml_type_name, "ggml_type_name")(moved ? GGML_TYPE_Q6_K : type);
+}
+
+void ggml_backend_tensor_set(ggml_tensor* tensor, const void* data, std::size_t offset,
+                             std::size_t size) {
+  static const auto set = real(ggml_backend_tensor_set, "ggml_backend_tensor_set");
+  const std::size_t piece = poses_as("pieces") ? 1000 : size;
+  for (std::size_t done = 0; done < size; done += piece)
+    set(tensor, static_cast<const char*>(data) + done, offset + done, std::min(piece, size - done));
 }
 
 /// With this in between, the plug-in takes the host's OpenMP runtime for a foreign one.

@@ -17,20 +17,21 @@
 namespace {
 
 std::map<std::string, std::string> settings = {
-    {"model", ""},      {"out", ""},      {"lora", ""},
+    {"model", ""},        {"out", ""},      {"lora", ""},
     {"save", ""},        // Where to write the model again, from its tensors in memory.
     {"prompt", "40"},    // Tokens in the first call.
     {"steps", "8"},      // Tokens after it, one to a call.
     {"sequences", "1"},  // Each has other tokens.
     {"unified", "0"},    // Whether they share one cache.
-    {"ubatch", "512"},  {"threads", "2"}, {"mmap", "1"},
-    {"flash", "-1"},     // Flash attention: automatic, off or on.
-    {"cache", "1"},      // Its ggml_type.
-    {"watch", "0"},      // Whether a callback looks at every node.
-    {"abort", "0"},      // Whether the abort callback says so.
-    {"gpu", "0"},        // Whether to register a GPU that can do nothing.
-    {"spare_mib", "0"},  // The address space that loading may take, if it is limited.
-    {"repeats", "1"},    // Of loading, running and freeing.
+    {"ubatch", "512"},    {"threads", "2"}, {"mmap", "1"},
+    {"flash", "-1"},       // Flash attention: automatic, off or on.
+    {"cache", "1"},        // Its ggml_type.
+    {"watch", "0"},        // Whether a callback looks at every node.
+    {"abort", "0"},        // Whether the abort callback says so.
+    {"gpu", "0"},          // Whether to register a GPU that can do nothing.
+    {"spare_mib", "0"},    // The address space that loading may take, if it is limited.
+    {"reserve_mib", "0"},  // A buffer for weights to allocate first, which is never touched.
+    {"repeats", "1"},      // Of loading, running and freeing.
 };
 
 int number(const char* key) { return std::stoi(settings.at(key)); }
@@ -133,6 +134,13 @@ int main(int count, char** arguments) try {
   if (number("gpu") != 0) register_gpu();
   ggml_backend_load_all();
   llama_backend_init();
+  if (number("reserve_mib") > 0) {
+    ggml_backend_buffer_type_t type =
+        ggml_backend_dev_buffer_type(ggml_backend_dev_by_name("Tilefold"));
+    require(
+        ggml_backend_buft_alloc_buffer(type, std::size_t(number("reserve_mib")) << 20) != nullptr,
+        "there is no buffer");
+  }
   for (int repeat = 0; repeat < number("repeats"); ++repeat) {
     run();
     std::fprintf(stderr, "address space: %ld KiB\n", address_space() >> 10);

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -58,6 +59,19 @@ def test_too_little_memory_fails_the_load(llama):
     assert run.status == 1
     assert run.messages[0].startswith("there is no memory for")
     assert "the model did not load" in run.log
+
+
+def test_more_than_is_available_is_refused_though_the_kernel_would_promise_it(llama):
+    sizes = dict(re.findall(r"(\w+): +(\d+) kB", Path("/proc/meminfo").read_text()))
+    everything = (int(sizes["MemTotal"]) + int(sizes["SwapTotal"])) // 1024
+    run = llama.run(llama.write(LLAMA), reserve_mib=everything - 1, fails=True)
+    assert run.messages == [f"there is no memory for {everything - 1} MiB of weights"]
+
+
+def test_a_host_may_send_its_tensors_in_pieces(llama):
+    pieces, whole = (llama.run(llama.write(GPT_OSS), impostor=way) for way in ("pieces", "whole"))
+    assert pieces.messages == whole.messages
+    assert np.array_equal(pieces.logits, whole.logits)
 
 
 def test_weights_without_the_memory_to_pack_them_stay_with_ggml(llama):
