@@ -28,6 +28,8 @@ CONFIGS = {
         "first_k_dense_replace": 1,
     },
     "llama": {**LLAMA, "tie_word_embeddings": True},
+    # It passes its mask by name, and gates its attention with a sigmoid.
+    "afmoe": {**MOE, "num_experts": 6, "sliding_window": 9},
     "gemma2": {**LLAMA, "sliding_window": 9, "attn_logit_softcapping": 0.5},
 }
 TOKENS = (torch.arange(70) * 37 % 97 + 1)[None]

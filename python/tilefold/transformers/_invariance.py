@@ -48,11 +48,20 @@ class _Trial(TorchFunctionMode):
                 self.obstacles.add(f"{name.strip('_')} in {type(self._running[-1]).__name__}")
         return func(*args, **kwargs)
 
-    def _attend(self, module: nn.Module, *arguments: Any, **options: Any) -> Any:
+    def _attend(
+        self,
+        module: nn.Module,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attention_mask: Any,
+        **options: Any,
+    ) -> Any:
         """Holds Tilefold's attention to the model's own definition."""
+        arguments = module, query, key, value, attention_mask
         with torch._C.DisableTorchFunction():
-            ours, _ = _attention.attend(module, *arguments, **options)
-            theirs, _ = _attention.eager(module, *arguments, **options)
+            ours, _ = _attention.attend(*arguments, **options)
+            theirs, _ = _attention.eager(*arguments, **options)
             tensors = {name for name, each in options.items() if isinstance(each, Tensor)}
             tolerance = 1e-3 if ours.dtype == torch.float32 else 0.1
             difference = (ours.float() - theirs.float()).norm()
