@@ -5,6 +5,7 @@
 #include "tilefold/epilogue.hpp"
 #include "tilefold/error.hpp"
 #include "tilefold/experts.hpp"
+#include "tilefold/float_linear.hpp"
 #include "tilefold/matmul.hpp"
 #include "tilefold/pack.hpp"
 #include "tilefold/quantize.hpp"

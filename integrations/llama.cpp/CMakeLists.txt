@@ -26,7 +26,9 @@ add_library(ggml-tilefold MODULE
   cpu.cpp
   graph.cpp
   host.cpp
+  key_order.cpp
   memory.cpp
+  ops/attention.cpp
   ops/experts.cpp
   ops/matmul.cpp
   plan.cpp

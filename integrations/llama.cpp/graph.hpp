@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "host.hpp"
@@ -31,6 +32,9 @@ class Cursor {
 
   /// The index after the last node taken.
   int end() const { return end_; }
+
+  /// The graph's nodes before the first that the cursor may take.
+  std::span<ggml_tensor* const> earlier() const { return {graph_->nodes, std::size_t(first_)}; }
 
   /// Whether a node is among those taken, or the views between them.
   bool took(const ggml_tensor& node) const;

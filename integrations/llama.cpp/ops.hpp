@@ -3,8 +3,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "graph.hpp"
+#include "key_order.hpp"
 #include "tilefold/runtime.hpp"
 
 namespace tilefold::ggml {
@@ -15,6 +17,9 @@ struct Resources {
   std::vector<float> rows;
   std::vector<float> weights;
   std::vector<std::int32_t> ids;
+  /// By the address of a cache of keys, and by the mask that some layers share.
+  std::map<const void*, KeyOrder> key_orders;
+  std::map<const ggml_tensor*, std::vector<KeySelection>> selections;
 };
 
 /// How to compute the nodes that a Cursor has taken.
@@ -24,6 +29,8 @@ struct Match {
   /// For a match that leaves nodes unwritten: the tensor that it reads while it writes its last
   /// node. ggml is told to keep the two apart.
   const ggml_tensor* input = nullptr;
+  /// Tensors that it reads although they are no sources of its nodes. ggml is told to keep them.
+  std::vector<const ggml_tensor*> kept = {};
 };
 
 struct Op {
@@ -37,11 +44,13 @@ struct Op {
   std::optional<Match> (*match)(Cursor& cursor);
 };
 
-extern const Op expert_layer, indexed_product, gated_product, batched_product, products;
+extern const Op expert_layer, indexed_product, gated_product, batched_product, products,
+    float_product, float_attention;
 
 /// The first row that matches wins. A node that none matches goes to ggml's CPU back end.
 inline constexpr const Op* all_ops[] = {
-    &expert_layer, &indexed_product, &gated_product, &batched_product, &products,
+    &expert_layer, &indexed_product, &gated_product,   &batched_product,
+    &products,     &float_product,   &float_attention,
 };
 
 /// Whether a node multiplies float rows by one packed matrix.

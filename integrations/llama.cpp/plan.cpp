@@ -85,9 +85,12 @@ void prepare(ggml_cgraph& graph, const ggml_backend_graph_optimize_params& alloc
     if (is_dense_product(*graph.nodes[index])) gather_products(graph, index);
   }
   for (const Piece& piece : plan(graph)) {
-    if (piece.match.input == nullptr) continue;
-    allocator.add_alloc_dep(allocator.user_data, const_cast<ggml_tensor*>(piece.match.input),
-                            graph.nodes[piece.end - 1]);
+    const auto keep = [&](const ggml_tensor* tensor) {
+      allocator.add_alloc_dep(allocator.user_data, const_cast<ggml_tensor*>(tensor),
+                              graph.nodes[piece.end - 1]);
+    };
+    if (piece.match.input != nullptr) keep(piece.match.input);
+    std::ranges::for_each(piece.match.kept, keep);
   }
 }
 

@@ -50,8 +50,8 @@ void bind_layers(nb::module_& module) {
       [](const HostArray& x, const HostArray& weights, const std::optional<HostArray>& bias,
          const HostArray& out, int threads) {
         const nb::gil_scoped_release released;
-        detail::float_linear(rows_of(x), rows_of(weights), rows_of(bias), rows_of(out),
-                             {.threads = threads});
+        float_linear(rows_of(x), rows_of(weights), rows_of(bias), rows_of(out),
+                     {.threads = threads});
       },
       nb::arg("x"), nb::arg("weights"), nb::arg("bias").none(), nb::arg("out"), nb::arg("threads"));
   module.def("pointwise", [](std::string_view name, const HostArray& x, const HostArray& out,

@@ -14,8 +14,6 @@ using namespace detail;
 constexpr const char* attention_op = "attention";
 /// The total of the weights has 32 bits above its point, and the kernels count keys in 32 bits.
 constexpr Index max_keys = std::numeric_limits<std::int32_t>::max();
-/// Keeps the size of the workspace far from overflow.
-constexpr Index max_head_width = Index{1} << 24;
 
 void check_sequence_shapes(const AttentionSequence& sequence, const AttentionSequence& first) {
   const auto check = [](const char* name, const View& view) {
@@ -32,8 +30,8 @@ void check_sequence_shapes(const AttentionSequence& sequence, const AttentionSeq
          key.matrices, " of key");
   }
   for (const Index width : {query.columns, value.columns}) {
-    if (width < 1 || width > max_head_width) {
-      fail(attention_op, ": a head has ", width, " columns, not 1 to ", max_head_width);
+    if (width < 1 || width > max_float_width) {
+      fail(attention_op, ": a head has ", width, " columns, not 1 to ", max_float_width);
     }
   }
   const Index keys = sequence.key_count();

@@ -167,6 +167,48 @@ TEST(Attention, TheWorkspaceDoesNotGrowWithTheQueries) {
   EXPECT_LT(size(1 << 17, 1 << 17), std::size_t{32} << 20);
 }
 
+TEST(FloatLinear, IsWithinItsBoundAndHasTheSameBitsEveryWay) {
+  Random random(2);
+  for (int trial = 0; trial < 30; ++trial) {
+    SCOPED_TRACE(trial);
+    const auto rows = random.pick<int64_t>({1, 3, 7, 13, 101});
+    const auto columns = random.pick<int64_t>({1, 33, 70});
+    const auto depth = random.pick<int64_t>({1, 16, 45, 80});
+    const auto floats = [&](const Shape& shape) {
+      const Format format = random.pick({Format::float32, Format::bfloat16, Format::float16});
+      return Array(random_tensor(random, format, shape, Texture::student),
+                   random.pick(all_layouts));
+    };
+    const Array x = floats({rows, depth});
+    const Array weights = floats({columns, depth});
+    const Array bias = floats({columns});
+    const Array alone(Format::float32, {rows, columns});
+    for (int64_t row = 0; row < rows; ++row) {
+      float_linear(x.view().rows(row, 1), weights, bias, alone.view().rows(row, 1));
+      const int64_t column = random.between(0, columns - 1);
+      double sum = reference::value_at(bias, 0, column);
+      double magnitude = std::abs(sum);
+      for (int64_t k = 0; k < depth; ++k) {
+        const double product =
+            reference::value_at(x, row, k) * reference::value_at(weights, column, k);
+        sum += product;
+        magnitude += std::abs(product);
+      }
+      ASSERT_NEAR(reference::value_at(alone, row, column), sum,
+                  (double(depth) / 8 + 5) * 0x1p-24 * magnitude);
+    }
+    for (const Isa each : supported_isas()) {
+      const Array out(Format::float32, {rows, columns}, 0, random.pick(all_layouts));
+      Context context = {.threads = 3, .isa = each};
+      const Guarded workspace(float_linear_workspace_size(x, weights, context));
+      context.workspace = workspace.bytes();
+      float_linear(x, weights, bias, out, context);
+      ASSERT_TRUE(out.gaps_untouched());
+      ASSERT_EQ(codes_of(out), codes_of(alone)) << to_string(each);
+    }
+  }
+}
+
 TEST(Attention, BadCallsAreRefusedAndWriteNothing) {
   const Tensor query(Format::float32, {4, 3, 8});
   const Tensor cache(Format::float16, {2, 5, 8});

@@ -23,6 +23,9 @@ std::map<std::string, std::string> settings = {
     {"steps", "8"},      // Tokens after it, one to a call.
     {"sequences", "1"},  // Each has other tokens.
     {"unified", "0"},    // Whether they share one cache.
+    {"ring", "0"},       // Whether a sliding window's cache is no larger than it needs to be.
+    {"stranger", "0"},   // The tokens of a sequence that comes first, and leaves after the prompt.
+    {"restore", "0"},    // Whether the cache is then saved, used for other tokens, and restored.
     {"ubatch", "512"},    {"threads", "2"}, {"mmap", "1"},
     {"flash", "-1"},       // Flash attention: automatic, off or on.
     {"cache", "1"},        // Its ggml_type.
@@ -71,7 +74,8 @@ llama_model_ptr load() {
 
 llama_context_ptr make_context(llama_model* model) {
   llama_context_params parameters = llama_context_default_params();
-  parameters.n_seq_max = number("sequences");
+  parameters.n_seq_max = number("sequences") + (number("stranger") > 0 ? 1 : 0);
+  parameters.swa_full = number("ring") == 0;
   parameters.n_ctx = (number("prompt") + number("steps")) * parameters.n_seq_max;
   parameters.n_ubatch = number("ubatch");
   parameters.kv_unified = number("unified") != 0;
@@ -83,6 +87,29 @@ llama_context_ptr make_context(llama_model* model) {
   llama_context_ptr context(llama_init_from_model(model, parameters));
   require(context != nullptr, "there is no context");
   return context;
+}
+
+void add_other_tokens(llama_context* context, llama_seq_id sequence, int count) {
+  const llama_batch_ext_ptr batch(llama_batch_ext_init(context));
+  for (llama_pos position = 0; position < count; ++position) {
+    const int index = llama_batch_ext_add_token(batch.get(), sequence, 5);
+    require(llama_batch_ext_set_pos(batch.get(), index, &position), "the batch is too large");
+  }
+  require(llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch.get()) == 0, "decoding failed");
+}
+
+/// What a busy server does to its cache between a request's prompt and its answer.
+void disturb_cache(llama_context* context) {
+  llama_memory_t memory = llama_get_memory(context);
+  if (number("stranger") > 0) llama_memory_seq_rm(memory, number("sequences"), -1, -1);
+  if (number("restore") == 0) return;
+  std::vector<std::uint8_t> state(llama_state_seq_get_size(context, 0));
+  llama_state_seq_get_data(context, state.data(), state.size(), 0);
+  llama_memory_seq_rm(memory, 0, -1, -1);
+  add_other_tokens(context, 0, number("prompt") / 2);
+  llama_memory_seq_rm(memory, 0, -1, -1);
+  require(llama_state_seq_set_data(context, state.data(), state.size(), 0) > 0,
+          "nothing was restored");
 }
 
 void run() {
@@ -99,7 +126,10 @@ void run() {
   const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model.get()));
   const int tokens = number("prompt") + number("steps");
   std::vector<std::vector<float>> logits(number("sequences"));
+  if (number("stranger") > 0)
+    add_other_tokens(context.get(), number("sequences"), number("stranger"));
   for (int first = 0, count = number("prompt"); first < tokens; first += count, count = 1) {
+    if (first == number("prompt")) disturb_cache(context.get());
     const llama_batch_ext_ptr batch(llama_batch_ext_init(context.get()));
     for (int sequence = 0; sequence < number("sequences"); ++sequence) {
       for (llama_pos position = first; position < first + count; ++position) {

@@ -39,3 +39,14 @@ def test_matmuls(op, sizes, count, types):
     cases = backend_ops(op, f"={ANY_TYPE}.*{sizes}")
     assert len(cases) == count
     assert len({re.search(ANY_TYPE, case)[1] for case in cases}) == types
+
+
+def test_attention():
+    cases = backend_ops("FLASH_ATTN_EXT", r"^hsk=64,.*kv=113,nb=3,|^hs=128,.*nb=[13],")
+    assert len(cases) == 32
+    assert sum("n_cells" in case for case in cases) == 8  # Those with a list of the cache's rows.
+
+
+def test_float_matmuls():
+    cases = backend_ops("MUL_MAT", r"^type_a=(f32|f16|bf16),.*,m=\d\d?,n=\d\d?,k=\d{1,3},")
+    assert len(cases) == 91

@@ -82,7 +82,9 @@ def test_weights_without_the_memory_to_pack_them_stay_with_ggml(llama):
 
 @pytest.mark.parametrize("mmap", [0, 1])
 def test_loading_and_freeing_repeatedly_leaks_nothing(llama, mmap):
-    run = llama.run(llama.write(LARGE), repeats=6, mmap=mmap, steps=1)
+    # Left to itself, glibc moves large blocks to its heap, where one small block can pin them.
+    fixed = {"MALLOC_MMAP_THRESHOLD_": "65536"}
+    run = llama.run(llama.write(LARGE), repeats=6, mmap=mmap, steps=1, environment=fixed)
     assert sum(line.startswith("took ") for line in run.messages) == 6
     sizes = [int(size) for size in re.findall(r"address space: (\d+) KiB", run.log)]
     assert sizes[-1] - sizes[2] < 4096

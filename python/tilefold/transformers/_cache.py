@@ -13,8 +13,8 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from tilefold.torch import _direct
 
-#: An attribute of the one tensor that may write to the room behind it. It holds that tensor's id, so
-#: that a copy, a slice or an earlier state of a cache never does.
+#: An attribute of the one tensor that may write to the room behind it. It holds that tensor's id,
+#: so that a copy, a slice or an earlier state of a cache never does.
 _OWNER = "_tilefold_owns_room"
 
 

@@ -6,7 +6,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   list(APPEND sets isa/neon.cpp)
 endif()
 target_sources(tilefold PRIVATE
-  ../../ops/attention.cpp ../../ops/float_layers.cpp
+  ../../ops/attention.cpp ../../ops/float_layers.cpp ../../ops/float_linear.cpp
   block.cpp job.cpp kernels.cpp operands.cpp visibility.cpp ${sets})
 set_source_files_properties(${sets} TARGET_DIRECTORY tilefold PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_UNITY_BUILD_INCLUSION ON)

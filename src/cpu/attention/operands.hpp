@@ -7,6 +7,9 @@
 
 namespace tilefold::detail {
 
+/// Keeps the size of a workspace far from overflow.
+inline constexpr Index max_float_width = Index{1} << 24;
+
 constexpr Index kernel_width(Index columns) { return round_up(columns, width_step); }
 
 /// Converts a row to floats, with zeros up to its `kernel_width`.
