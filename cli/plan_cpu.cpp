@@ -12,7 +12,7 @@ using namespace detail;
 
 constexpr const char* op = "plan";
 
-/// Weights whose pages are never touched. MXFP4 is taken to have corrections, as real weights do.
+/// Weights with a shape and no memory. MXFP4 is taken to have corrections, as real weights do.
 PackedWeights weights_without_data(const PlanRequest& request) {
   const Shape shape = {request.experts, request.n, request.k};
   const Gated gated = is_gated(request.options.activation.kind) ? Gated::halves : Gated::none;
@@ -20,7 +20,9 @@ PackedWeights weights_without_data(const PlanRequest& request) {
     fail(op, ": a gated activation needs an even N, not ", request.n);
   }
   check_layout({op, "weights", true}, View(request.weights, shape, nullptr));
-  auto weights = std::make_shared<Weights>(request.weights, shape, 0, gated, Tuning{});
+  const Shape none = {0, request.n, request.k};
+  auto weights = std::make_shared<Weights>(request.weights, none, 0, gated, Tuning{});
+  weights->shape = shape;
   weights->has_corrections = weights->format == Format::mxfp4;
   return PackedWeights(std::move(weights));
 }
@@ -60,8 +62,11 @@ CpuPlan plan_for_cpu(const PlanRequest& request) {
   const Context context;
   Team team(op, context);
   const Operation operation(team, {a}, request.m, w, out, request.options);
-  Job job =
-      team.in_workspace([&](Arena& arena) { return Job(arena, team, operation, request.experts); });
+  Job job = team.in_workspace([&](Arena& arena) {
+    Arena no_memory;
+    const auto describe = [&](Index) { return operation; };
+    return Job(arena, team, 1, describe, request.experts, &no_memory);
+  });
   for (Index expert = 0; expert < request.experts; ++expert) {
     job.add(
         {0, expert, expert, 0, Range{0, request.m}.share(expert, request.experts), {0, request.k}});

@@ -105,19 +105,20 @@ class Job::Worker {
 };
 
 Job::Job(Arena& arena, const Team& team, Index count, FunctionRef<Operation(Index)> describe,
-         Index max_parts)
+         Index max_parts, Arena* buffers)
     : team_(team),
       entries_(arena.take<Entry>(count), arena.only_counts() ? 0 : count),
       parts_(arena.take<Part>(max_parts)),
       grids_(arena.take<Grid>(max_parts)),
       queues_(arena.take<Queue>(team.workers())) {
+  if (buffers == nullptr) buffers = &arena;
   Index scratch = 0;
   for (Index index = 0; index < count; ++index) {
-    const Entry entry = lay_out(arena, describe(index));
+    const Entry entry = lay_out(*buffers, describe(index));
     scratch = std::max(scratch, Worker::scratch(team, entry.op));
     if (!arena.only_counts()) std::construct_at(&entries_[index], entry);
   }
-  memory_ = WorkerMemory(arena, team.workers(), scratch);
+  memory_ = WorkerMemory(*buffers, team.workers(), scratch);
 }
 
 Job::Entry Job::lay_out(Arena& arena, const Operation& op) const {

@@ -15,8 +15,9 @@ class Job {
  public:
   /// Lays out `count` operations, which `describe` may be asked for more than once, with at most
   /// `max_parts` parts in all. The size depends on shapes alone.
+  /// A Job that only plans may take its `buffers` from an Arena that has no memory.
   Job(Arena& arena, const Team& team, Index count, FunctionRef<Operation(Index)> describe,
-      Index max_parts);
+      Index max_parts, Arena* buffers = nullptr);
   Job(Arena& arena, const Team& team, const Operation& op, Index max_parts)
       : Job(
             arena, team, 1, [&op](Index) { return op; }, max_parts) {}

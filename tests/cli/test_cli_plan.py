@@ -1,6 +1,7 @@
 """What `tilefold plan` says about the CPU."""
 
 import json
+import resource
 
 import pytest
 from cli_support import call, refusal
@@ -36,6 +37,22 @@ def test_a_tiny_problem_wakes_no_other_thread():
 def test_the_fused_operator_changes_schedule_with_the_rows(rows, schedule):
     fused = ("--experts", 4, "--activation", "swiglu", "--output-format", "int8")
     assert plan(rows, 1024, 1024, *fused)["schedule"] == schedule
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (*sizes(4096, 4096, 7168), "--experts", 512, "--format", "bfloat16"),
+        (*sizes(64, 2**16, 7168), "--experts", 4096, "--format", "int8"),
+        (*sizes(2048, 2**20, 4096), "--output-format", "int8"),
+    ],
+)
+def test_a_plan_takes_no_memory_for_the_weights_or_the_workspace(arguments):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
+
+    result = call(*arguments, "--threads", 64, preexec_fn=cap)
+    assert result.returncode == 0, result.stderr
 
 
 def test_the_text_gives_the_reasons_of_the_json():
