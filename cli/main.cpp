@@ -77,7 +77,9 @@ class Invocation {
         command_(subcommand.create()) {
     Arguments arguments;
     command_->declare(arguments);
-    arguments.option("--threads", threads_, "Threads to use (default: TILEFOLD_THREADS, or all)")
+    arguments
+        .option("--threads", threads_,
+                "Threads to use (default: TILEFOLD_THREADS, or the usable cores)")
         .at_least(1);
     arguments.option("--isa", isa_, "Instruction set (default: TILEFOLD_ISA, or the fastest)")
         .shown_as("NAME");

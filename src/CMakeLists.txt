@@ -1,4 +1,5 @@
 add_library(tilefold
+  cpu/cores.cpp
   cpu/epilogue.cpp
   cpu/experts.cpp
   cpu/job.cpp
@@ -11,6 +12,7 @@ add_library(tilefold
   cpu/kernel/staged_rows.cpp
   cpu/kernels.cpp
   cpu/operation.cpp
+  cpu/pool.cpp
   cpu/row_codec.cpp
   cpu/source.cpp
   cpu/team.cpp

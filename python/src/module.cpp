@@ -27,7 +27,7 @@ void bind_runtime(nb::module_& module) {
   module.attr("version") = version();
   module.def("threads", &threads, "The number of threads that an operator uses.");
   module.def("set_threads", &set_threads, nb::arg("count"),
-             "Sets the number of threads. 0 restores TILEFOLD_THREADS, or else OpenMP's default.");
+             "Sets the number of threads. 0 restores TILEFOLD_THREADS, or else the usable cores.");
   module.def(
       "isa", [] { return to_string(isa()); }, "The name of the instruction set in use.");
   module.def(
@@ -47,9 +47,7 @@ void bind_runtime(nb::module_& module) {
   nb::class_<Context>(module, "Context")
       .def(
           "__init__",
-          [](Context* self, int count) {
-            new (self) Context{.threads = count == 0 ? threads() : count, .isa = isa()};
-          },
+          [](Context* self, int count) { new (self) Context{.threads = count, .isa = isa()}; },
           nb::arg("threads") = 0);
 }
 

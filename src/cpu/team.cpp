@@ -1,13 +1,11 @@
 #include "cpu/team.hpp"
 
-#include <omp.h>
-#include <pthread.h>
-
 #include <atomic>
 #include <exception>
 #include <utility>
 
 #include "cpu/float_environment.hpp"
+#include "cpu/pool.hpp"
 #include "plan/planner.hpp"
 #include "support/fail.hpp"
 
@@ -16,17 +14,6 @@ namespace {
 
 /// A call takes this away while it runs, so that a Step may itself call an operator.
 thread_local Pages kept_workspace;
-
-// GNU OpenMP keeps a pool for each thread that has used it, and a child of fork would wait for ever
-// for threads that it does not have. So the pool is dissolved first, and returns at the next call.
-// LLVM's runtime, which defines this macro, sees to that itself.
-#ifndef KMP_VERSION_MAJOR
-void dissolve_pool() {
-  // OpenMP forbids this inside a parallel region.
-  if (omp_get_level() == 0) omp_pause_resource_all(omp_pause_soft);
-}
-const int fork_handler = pthread_atfork(dissolve_pool, nullptr, nullptr);
-#endif
 
 Index count_workers(const char* op, const Context& context) {
   if (context.threads < 0 || context.threads > max_threads) {
@@ -87,10 +74,7 @@ void Team::run(Index count, FunctionRef<void(Index)> task) const {
   } else if (context_.executor != nullptr) {
     context_.executor->run(int(count), std::cref(guarded));
   } else {
-    // Always the whole team, because GNU OpenMP ends and restarts threads when the size changes.
-    // It may grant fewer threads, down to one inside a host's parallel region.
-#pragma omp parallel num_threads(workers_)
-    for (int i = omp_get_thread_num(); i < count; i += omp_get_num_threads()) guarded(i);
+    run_on_pool(op_, workers_, context_.threads > 0, count, guarded);
   }
   if (failure) std::rethrow_exception(failure);
 }

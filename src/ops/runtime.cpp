@@ -1,12 +1,15 @@
 // The process-wide settings.
-#include <omp.h>
-
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
 
+#include "cpu/pool.hpp"
 #include "cpu/team.hpp"
 #include "support/fail.hpp"
+
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
+#error "Tilefold's results need IEEE arithmetic: compile it without -ffast-math and its parts"
+#endif
 
 namespace tilefold {
 namespace {
@@ -71,7 +74,7 @@ void set_isa(Isa isa) {
 int threads() {
   if (const int chosen = chosen_threads.load(); chosen > 0) return chosen;
   static const int usual = default_threads();
-  return usual > 0 ? usual : std::min({omp_get_max_threads(), omp_get_thread_limit(), max_threads});
+  return usual > 0 ? usual : detail::openmp_threads();
 }
 
 void set_threads(int count) {

@@ -6,6 +6,6 @@ tilefold_test_code(tilefold_trials)
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp allocations.cpp)
 find_package(Threads REQUIRED)
 tilefold_test(ops_test SOURCES ${sources}
-              LIBRARIES tilefold_trials OpenMP::OpenMP_CXX Threads::Threads)
+              LIBRARIES tilefold_internals tilefold_trials OpenMP::OpenMP_CXX Threads::Threads)
 add_test(NAME ops_under_a_thread_limit COMMAND ops_test --gtest_filter=OpenMp.TheHosts*)
 set_tests_properties(ops_under_a_thread_limit PROPERTIES ENVIRONMENT OMP_THREAD_LIMIT=2)

@@ -1,0 +1,18 @@
+// OpenMP's threads, which Tilefold shares with its host.
+#pragma once
+
+#include "support/arithmetic.hpp"
+#include "support/function_ref.hpp"
+
+namespace tilefold::detail {
+
+/// OpenMP's count for the calling thread if the host has chosen one, and otherwise no more than the
+/// process can keep busy.
+int openmp_threads();
+
+/// Calls `task(0)` to `task(count - 1)`, which must not throw, on a team of up to `threads`.
+/// `hosts_size` says that the host may be running teams of that size too.
+void run_on_pool(const char* op, Index threads, bool hosts_size, Index count,
+                 FunctionRef<void(int)> task);
+
+}  // namespace tilefold::detail
