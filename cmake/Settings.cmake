@@ -16,7 +16,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(flags -Wall -Wextra -Wshadow -ffp-contract=off -fno-semantic-interposition)
 # These come after a parent project's flags, and after the user's.
 if(NOT PROJECT_IS_TOP_LEVEL OR CMAKE_CXX_FLAGS)
-  list(PREPEND flags -fno-fast-math)
+  list(APPEND flags -fno-fast-math)
 endif()
 # A parent without a build type would leave the kernels unoptimized, and 50 times slower.
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
