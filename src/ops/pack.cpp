@@ -11,13 +11,37 @@ using namespace detail;
 
 constexpr const char* pack_op = "pack";
 
-std::shared_ptr<Weights> allocate(const View& like, const Shape& shape, const PackOptions& options,
-                                  const Team& team) {
-  return std::make_shared<Weights>(like.format, shape, like.group, options.gated, team.tuning());
+/// Each worker touches the run of panels that a schedule gives it when all the matrices are equally
+/// busy. Being the first to do so, it gets those pages on its own NUMA node.
+void place(const Team& team, const Weights& weights) {
+  constexpr Index page = 4096;
+  constexpr double page_cycles = 1000;
+  const PanelLayout& layout = weights.layout;
+  const auto touch = [](std::byte* bytes, Index count) {
+    for (Index i = 0; i < count; i += page) bytes[i] = {};
+  };
+  const double cycles = page_cycles * double(strands * layout.panel_bytes) / page;
+  team.run_rows("place", std::ssize(weights.notes), cycles, [&](Index, Range run) {
+    for (Index index = run.begin; index < run.end; ++index) {
+      const auto [matrix, panel] = row_major_order(index, weights.order.panels());
+      for (Index strand = 0; strand < strands; ++strand) {
+        touch(weights.panel_bytes(matrix, panel) + strand * layout.strand_bytes,
+              layout.panel_bytes);
+      }
+      touch(weights.side_bytes(matrix, panel), layout.side_bytes);
+    }
+  });
 }
 
-/// Each worker packs a run of each matrix's panels, as it will multiply them when the workers share
-/// a matrix. Being the first to touch those pages, it gets them on its own NUMA node.
+std::shared_ptr<Weights> allocate(const View& like, const Shape& shape, const PackOptions& options,
+                                  const Team& team) {
+  auto weights =
+      std::make_shared<Weights>(like.format, shape, like.group, options.gated, team.tuning());
+  if (team.workers() > 1 && shape.matrices > 1) place(team, *weights);
+  return weights;
+}
+
+/// Each worker packs a run of each matrix's panels, which also places a single matrix.
 void pack_matrices(const Team& team, const View& source, Index first_matrix, Weights& weights) {
   const double cycles =
       double(source.shape.matrices) * conversion_cycles(panel_width * source.shape.columns / 2);

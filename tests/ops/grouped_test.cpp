@@ -142,5 +142,35 @@ TEST(GroupsAlongK, RawSumsAndEmptyShapes) {
   check({.m = 230, .n = 33, .split = Split::along_k, .list = {9, 91}, .out = {Format::int8}});
 }
 
+// On a NUMA machine, the worker that first touches a page decides where it lies.
+TEST(Grouped, EachWorkerReadsThePanelsThatItPlaced) {
+  constexpr std::int64_t experts = 10;
+  constexpr std::int64_t panels = 12;
+  const Tensor w(Format::q4_k, {experts, panels * 32, 1024});
+  const Tensor a(Format::float32, {2 * experts, 1024});
+  Tensor out(Format::float32, {2 * experts, panels * 32});
+  for (const int workers : {2, 4, 7, 24}) {
+    std::vector<int> placed(experts * panels, -1);
+    std::vector<int> read(placed.size(), -2);
+    TestExecutor executor(workers, Order::reversed);
+    Context context = {.executor = &executor, .tuning = {.work_stealing = false}};
+    context.trace = [&](const TraceEvent& event) {
+      if (std::string(event.phase) == "place") {
+        std::fill_n(&placed[event.first_row], event.rows, event.worker);
+      } else if (std::string(event.phase) == "multiply") {
+        std::fill_n(&read[event.group * panels + event.first_column / 32], event.columns / 32,
+                    event.worker);
+      }
+    };
+    const PackedWeights packed = pack(
+        experts, [&](std::int64_t i) { return w.view().matrix(i); }, {}, context);
+    grouped_matmul(a, packed, Groups::counts(std::vector<std::int64_t>(experts, 2)), out, {},
+                   context);
+    const auto differing = std::inner_product(placed.begin(), placed.end(), read.begin(), 0,
+                                              std::plus(), std::not_equal_to());
+    EXPECT_LT(differing, workers) << "at most a panel where two runs meet";
+  }
+}
+
 }  // namespace
 }  // namespace tilefold::test
