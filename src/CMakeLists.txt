@@ -59,6 +59,9 @@ tilefold_in_batches(tilefold)
 file(GLOB tiles cpu/tile/*/*.cpp)
 set_source_files_properties(${tiles} PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_UNITY_BUILD_INCLUSION ON)
+# On Arm, GCC would move all of a tile's loads to its start, and then spill them.
+set_property(SOURCE cpu/tile/neon/neon.cpp cpu/tile/neon/neon_scaled.cpp APPEND PROPERTY
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 add_library(tilefold::tilefold ALIAS tilefold)
 target_compile_features(tilefold PUBLIC cxx_std_20)
 target_compile_definitions(tilefold PRIVATE TILEFOLD_VERSION="${PROJECT_VERSION}")

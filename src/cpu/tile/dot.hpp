@@ -18,6 +18,12 @@ concept TwoStageDot = requires(typename D::Sum sum, U32 words) {
   sum = D::accumulate(sum, D::multiply(words, words));
 };
 
+/// One that takes its word of activations from a lane of a vector, which then serves all the rows.
+template <typename D>
+concept LaneDot = requires(typename D::Sum sum, U32 words) {
+  sum = D::template add_lane<0>(sum, words, words);
+};
+
 template <typename D>
 concept Dot = OneStageDot<D> || TwoStageDot<D>;
 

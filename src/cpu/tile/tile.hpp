@@ -33,12 +33,21 @@ struct Sums {
     for (Index i = 0; i < Rows * Vectors; ++i) store(memory + offset(i), sums[i]);
   }
 
+  template <std::size_t... I>
+  TILEFOLD_INLINE void add_lanes(U32 a, const U32* weights, std::index_sequence<I...>) {
+    ((sums[I] = D::template add_lane<I / Vectors>(sums[I], weights[I % Vectors], a)), ...);
+  }
+
   /// Adds the products of word row `row` of each operand. The first may take the place of the sums.
   template <bool First = false, typename R>
   TILEFOLD_INLINE void add(const Word* a, const R& read, Index row, Index column) {
     decltype(D::weights(U32{})) weights[Vectors];
     TILEFOLD_UNROLL
     for (Index v = 0; v < Vectors; ++v) weights[v] = D::weights(read(row, column + v * lanes));
+    if constexpr (LaneDot<D>) {
+      return add_lanes(load<U32>(a + row * Rows), weights,
+                       std::make_index_sequence<Rows * Vectors>{});
+    }
     TILEFOLD_UNROLL
     for (Index i = 0; i < Rows; ++i) {
       const auto activations = D::activations(splat(a[row * Rows + i]));

@@ -14,6 +14,11 @@ struct SmallDot : WholeWordDot<U32> {
     asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(w), "w"(a));
     return sum;
   }
+  template <int Lane>
+  TILEFOLD_INLINE static Sum add_lane(Sum sum, U32 w, U32 a) {
+    asm("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(w), "w"(a), "i"(Lane));
+    return sum;
+  }
 };
 
 /// `sdot` wants both operands signed, so whole bytes of weights lose their offset on the way.
