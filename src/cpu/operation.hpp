@@ -30,8 +30,9 @@ struct Operation {
   const Weights* w;
   const Weights* up;
   Gated gated;
-  /// These two hold for both.
+  /// These hold for both.
   bool mostly_folded;
+  bool all_folded;
   bool has_corrections;
   MutableView out;
   const MatmulOptions* options;

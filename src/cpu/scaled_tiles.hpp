@@ -63,12 +63,14 @@ struct ScaledJob {
   Span span;
   const ExpandedSpan* expanded;
   StagedSpan a;
-  /// For int8 by int8: the scales of the rows of A in the first step, and the way to the next.
+  /// The scales of the rows of A in the first step, for int8 and for MXFP4 weights, and the way to
+  /// the next.
   const float* row_scales;
+  const double* exact_row_scales;
   Index row_scale_stride;
   /// Scratch for `[steps][rows][32]`.
   Word* sums;
-  /// `[rows][32]`: the totals so far, and where the new ones go.
+  /// `[rows][32]`: the totals so far, and where the new ones go. For MXFP4 they are float64.
   const float* before;
   float* totals;
   Index strand_bytes;
@@ -93,7 +95,7 @@ struct ScaledTiles {
 };
 
 struct ScaledTable {
-  /// Those of int8 take steps of whole blocks.
+  /// Those of int8 take steps of whole blocks, and those of mxfp4 panels that are not folded.
   std::array<ScaledTiles, formats().size()> by_format;
   /// For int8 and q8_0, where either operand has groups of 16.
   ScaledTiles short_int8;

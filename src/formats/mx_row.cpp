@@ -23,8 +23,9 @@ void MxRow::load_ggml(const View& view, Index row) {
     bytes = (bytes | bytes >> 8) & 0x0000ffff0000ffffU;
     return static_cast<std::uint32_t>(bytes | bytes >> 16);
   };
-  for (Index block = 0; block < blocks_; ++block) {
-    const std::byte* from = element_address(view, row, block * (1 + mx_block / 2));
+  if (blocks_ == 0) return;
+  const std::byte* from = element_address(view, row);
+  for (Index block = 0, end = blocks_; block < end; ++block, from += 1 + mx_block / 2) {
     const auto [first, second] = read<std::array<std::uint64_t, 2>>(from + 1);
     scales_[block] = read<std::uint8_t>(from);
     write(codes_ + block * mx_block / 2,

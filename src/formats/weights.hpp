@@ -208,7 +208,9 @@ struct Weights {
   /// The strands of each matrix, and then all the side data.
   Pages storage;
   std::vector<PanelNotes> notes;
+  /// Weights that are not MXFP4 count as folded.
   bool mostly_folded = true;
+  bool all_folded = true;
   bool has_corrections = false;
 };
 

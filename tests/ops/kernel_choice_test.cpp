@@ -60,10 +60,12 @@ TEST(KernelChoice, Mxfp4Folds) {
 }
 
 TEST(KernelChoice, ScalesThatLieFarApartDoNotFold) {
-  expect_route(trial_of(precise_mxfp4, 1, Texture::far_scales), "mx, stepwise");
+  expect_route(trial_of(precise_mxfp4, 1, Texture::far_scales), "scaled, stepwise");
+  expect_route(trial_of({{Format::int8, 16}, {Format::mxfp4}}, 1, Texture::far_scales),
+               "mx, stepwise");
   Trial trial = trial_of(precise_mxfp4, 1);
   trial.packed = pack(trial.w, {}, {.tuning = {.fold = false}});
-  expect_route(trial, "mx, stepwise");
+  expect_route(trial, "scaled, stepwise");
 }
 
 TEST(KernelChoice, BlocksAndGroupsAreScaledInTheTile) {

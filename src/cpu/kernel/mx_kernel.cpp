@@ -1,5 +1,8 @@
 // Integers, where either operand is MXFP4. If both fold, one int32 sum runs through all of K. If
-// not, each block's sum is scaled and added up in float64, which gives the same bits.
+// not, each block's sum is scaled and added up in float64, which gives the same bits. The
+// scaled kernel does that faster, and takes the panels of weights that do not fold.
+#include <utility>
+
 #include "cpu/kernel/segment_walk.hpp"
 
 namespace tilefold::detail {
@@ -62,10 +65,42 @@ class MxKernel final : public SegmentWalk {
   float* block_units_;
 };
 
+/// Gives each panel to one of two kernels, which stages the rows when it first needs them.
+class ByPanel final : public MatmulKernel {
+ public:
+  ByPanel(Arena& arena, const Team& team, const Operation& op)
+      : kernels_{scaled_kernel(team.kernels(), op.path, op.w->stored).make(arena, team, op),
+                 make_kernel<MxKernel>(arena, team, op)} {}
+
+  void stage(Range rows, Range k) override {
+    rows_ = rows;
+    k_ = k;
+    staged_ = {};
+  }
+
+  Route multiply(const Weights& w, Index matrix, Index panel, Consumer consume) override {
+    const std::size_t which = w.notes[w.index(matrix, panel)].folded ? 1 : 0;
+    if (!std::exchange(staged_[which], true)) kernels_[which]->stage(rows_, k_);
+    return kernels_[which]->multiply(w, matrix, panel, consume);
+  }
+
+ private:
+  std::array<MatmulKernel*, 2> kernels_;
+  std::array<bool, 2> staged_{};
+  Range rows_;
+  Range k_;
+};
+
+MatmulKernel* make_mx_kernel(Arena& arena, const Team& team, const Operation& op) {
+  const bool by_panel =
+      op.path.engine == Engine::mxfp4 && !op.all_folded && op.path.segment() == mx_block;
+  return (by_panel ? make_kernel<ByPanel> : make_kernel<MxKernel>)(arena, team, op);
+}
+
 }  // namespace
 
 KernelChoice mx_kernel(const Kernels& kernels, const Path& path) {
-  return {kernels[path.engine].shape, make_kernel<MxKernel>};
+  return {kernels[path.engine].shape, make_mx_kernel};
 }
 
 }  // namespace tilefold::detail

@@ -1,4 +1,5 @@
-// Integers with a float32 step for each block or group: ggml's types, and int8 in groups. It walks
+// Integers with a float step for each block or group: ggml's types, int8 in groups, and MXFP4 that
+// does not fold. It walks
 // K a span at a time. A few rows read the weights as they are packed, and more share a copy in L1.
 // cpu/scaled_tiles.hpp says what happens within a span.
 #include <algorithm>
@@ -12,7 +13,7 @@ namespace tilefold::detail {
 namespace {
 
 constexpr Index span_values = span_blocks * mx_block;
-constexpr std::array<float, max_tile_rows * panel_width> zeros{};
+constexpr std::array<float, 2 * max_tile_rows * panel_width> zeros{};
 
 const ScaledTiles& tiles_for(const Kernels& kernels, const Path& path, Format stored) {
   const bool is_short = path.engine == Engine::int8 && path.segment() == shortest_step;
@@ -32,11 +33,16 @@ class ScaledKernel final : public MatmulKernel {
   void stage_row(Index row, Word* low, Word* high);
 
   const Operation& op_;
+  const Kernels& kernels_;
   const ScaledTiles& tiles_;
+  /// Whether the totals are float64, and so take two floats each.
+  const bool exact_;
   const bool fetches_;
   RowReader reader_;
   /// The values that share both operands' scales.
   Index step_;
+  /// Those that share a scale of A, or 0 for all.
+  Index scale_span_;
   Index capacity_;
 
   Range rows_;
@@ -65,6 +71,8 @@ class ScaledKernel final : public MatmulKernel {
   WideDigits* wide_;
   /// `[step][row]` if A has groups, and otherwise `[row]`.
   float* row_scales_;
+  /// The same for float64 totals, but with ones for scales that follow the whole sum.
+  double* exact_row_scales_;
 
   ExpandedSpan* expanded_;
   Word* sums_;
@@ -73,10 +81,13 @@ class ScaledKernel final : public MatmulKernel {
 
 ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
     : op_(op),
-      tiles_(tiles_for(team.kernels(), op.path, op.w->stored)),
+      kernels_(team.kernels()),
+      tiles_(tiles_for(kernels_, op.path, op.w->stored)),
+      exact_(op.path.exact_mx()),
       fetches_(team.tuning().double_buffering),
       reader_(arena, team.kernels(), op.path, op.size.k, false),
-      step_(op.path.engine == Engine::int8 ? op.path.segment() : block_layout(op.path.w).step),
+      step_(op.path.engine == Engine::scaled ? block_layout(op.path.w).step : op.path.segment()),
+      scale_span_(op.path.a == Format::mxfp4 ? mx_block : std::min(op.path.a_group, max_k)),
       capacity_(op.blocking.block_rows) {
   const Range all = blocks_of({0, op.size.k});
   const Index height = std::min(tiles_.shape.rows, capacity_);
@@ -92,13 +103,15 @@ ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
   staged_ = arena.take<StagedSpan>(spans * tiles);
   words_ = arena.take<Word>(capacity_ * all.end * tiles_.shape.a_words + spans * tiles * max_lanes);
   wide_ = arena.take<WideDigits>(capacity_ * all.end * tiles_.wide_words);
-  row_scales_ = arena.take<float>(capacity_ * (op.path.a_group > 0 ? steps_in(all) + 1 : 1));
+  const Index row_scales = capacity_ * (scale_span_ > 0 ? steps_in(all) + 1 : 1);
+  row_scales_ = arena.take<float>(row_scales);
+  exact_row_scales_ = arena.take<double>(exact_ ? row_scales : 0);
   job_.expanded = expanded_ = arena.take<ExpandedSpan>(expands ? 1 : 0);
   sums_ = arena.take<Word>(steps_in({0, span_blocks}) * height * panel_width);
-  totals_ = arena.take<float>(capacity_ * panel_width);
+  totals_ = arena.take<float>(capacity_ * panel_width << int{exact_});
   job_.panel = &panel_;
   job_.sums = sums_;
-  job_.row_scale_stride = op.path.a_group > 0 ? capacity_ : 0;
+  job_.row_scale_stride = scale_span_ > 0 ? capacity_ : 0;
   job_.strand_bytes = op.w->layout.strand_bytes;
 }
 
@@ -122,7 +135,7 @@ void ScaledKernel::stage(Range rows, Range k) {
   // Several tiles each fetch an equal part of the next span.
   ahead_ = tile_count_ == 1 ? streaming_distance / op_.w->layout.block_bytes : span_blocks;
   if (fetches_) {
-    job_.strand_fetch.rate = divide_up(op_.w->layout.block_bytes, tile_count_);
+    job_.strand_fetch.rate = divide_up(op_.w->layout.block_stride(), tile_count_);
     job_.side_fetch.rate = divide_up(op_.w->layout.side_rate, tile_count_);
   }
   WideDigits* wide = wide_;
@@ -157,13 +170,10 @@ void ScaledKernel::stage_row(Index row, Word* low, Word* high) {
     values = isolated_;
   }
   tiles_.split(values, blocks_.size(), low, high);
-  if (const Index group = op_.path.a_group; group > 0) {
-    float* scale = row_scales_ + row;
-    for (Index k = origin; k < k_.end; k += step_, scale += capacity_) {
-      *scale = encoded.scales()[Word(k) / Word(std::min(group, max_k))];
-    }
-  } else {
-    row_scales_[row] = encoded.scales()[0];
+  const Index end = scale_span_ > 0 ? k_.end : origin + 1;
+  for (Index k = origin, i = row; k < end; k += step_, i += capacity_) {
+    row_scales_[i] = encoded.scales()[scale_span_ > 0 ? Word(k) / Word(scale_span_) : 0];
+    if (exact_) exact_row_scales_[i] = op_.path.a_scale_follows() ? 1 : row_scales_[i];
   }
 }
 
@@ -181,11 +191,11 @@ Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, 
   }
   // Panels follow each other in the strands and in the side data, so the fetches run straight on
   // into the next one.
-  const Fetch strands = Fetch::of(panel.bytes, w.layout.block_bytes).after(ahead_);
+  const Fetch strands = Fetch::of(panel.bytes, w.layout.block_stride()).after(ahead_);
   const Fetch side = Fetch::of(panel.side, w.layout.side_rate).after(ahead_);
 
   ScaledJob& job = job_;
-  const float* row_scales = row_scales_;
+  Index first_scale = 0;
   const StagedSpan* staged = staged_;
   for (Index index = 0; index < span_count_; ++index) {
     const Span& span = spans_[index];
@@ -197,16 +207,20 @@ Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, 
     if (expands) tiles_.expand(panel, span, *expanded_);
     for (const Range tile : tile_rows) {
       job.a = *staged++;
-      job.row_scales = row_scales + tile.begin;
-      job.totals = totals_ + tile.begin * panel_width;
+      job.row_scales = row_scales_ + first_scale + tile.begin;
+      if (exact_) job.exact_row_scales = exact_row_scales_ + first_scale + tile.begin;
+      job.totals = totals_ + (tile.begin * panel_width << int{exact_});
       job.before = index == 0 ? zeros.data() : job.totals;
       by_height[tile.size() - 1](job);
       job.strand_fetch.from += span.blocks.size() * job.strand_fetch.rate;
       job.side_fetch.from += span.blocks.size() * job.side_fetch.rate;
       if (index < span_count_ - 1) continue;
-      hand_over(tile, job.totals, op_.path.a_scale_follows() ? job.row_scales : nullptr);
+      float* const results = exact_ ? reinterpret_cast<float*>(sums_) : job.totals;
+      if (exact_)
+        kernels_.sum.round_to_float(reinterpret_cast<double*>(job.totals), tile.size(), results);
+      hand_over(tile, results, op_.path.a_scale_follows() ? job.row_scales : nullptr);
     }
-    row_scales += span.steps.end * job.row_scale_stride;
+    first_scale += span.steps.end * job.row_scale_stride;
   }
   return {"scaled", expands, true};
 }

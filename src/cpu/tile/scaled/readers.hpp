@@ -2,7 +2,8 @@
 // block and word row, and of float32 factors, by step. Both count from the start of the span.
 #pragma once
 
-#include "cpu/vector/vector.hpp"
+#include "cpu/tile/fallbacks.hpp"
+#include "cpu/vector/codec.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
@@ -11,6 +12,7 @@ enum class Totals : std::uint8_t {
   scaled,        ///< fma(S, scale, total)
   with_minimum,  ///< The same, and then fma(the sum of the activations, minimum, total)
   int8_groups,   ///< total + (S * scale) * the activations' scale
+  float64,       ///< The same in float64
 };
 
 /// All that the arithmetic of a tile depends on. Formats that agree in it share expanded tiles.
@@ -106,6 +108,37 @@ class PackedInt8 : public ByteCodes {
   Word step_;
   Word group_;
   bool halves_;
+};
+
+/// A panel of MXFP4 that is not folded.
+class PackedMxfp4 {
+ public:
+  static constexpr Coding coding = {5, raised_e2m1[0], digit_words, Totals::float64};
+  static constexpr bool unpacks = true;
+
+  TILEFOLD_INLINE PackedMxfp4(const Panel& panel, const Span& span)
+      : panel_(panel),
+        first_(span.blocks.begin),
+        bytes_(panel.bytes + panel.layout->block_offset(first_)),
+        strand_bytes_(panel.layout->strand_bytes) {}
+
+  TILEFOLD_INLINE explicit PackedMxfp4(const ScaledJob& job) : PackedMxfp4(*job.panel, job.span) {}
+
+  TILEFOLD_INLINE U32 codes(Index block, Index row, Index column) const {
+    const U32 words = load<U32>(bytes_ + block * word_row_bytes + (row >> 1) * strand_bytes_ +
+                                column * sizeof(Word));
+    return look_up(raised_e2m1, words >> Word(4 * (row & 1)) & 15 * each_byte);
+  }
+
+  TILEFOLD_INLINE F32 factor(Index step, Index /*which*/, Index column) const {
+    return decode_scales(panel_.scale_bytes(first_ + step) + column) * 0.5F;
+  }
+
+ private:
+  const Panel& panel_;
+  Index first_;
+  const std::byte* bytes_;
+  Index strand_bytes_;
 };
 
 /// A format of formats/blocks, as block.hpp lays it out.

@@ -59,6 +59,7 @@ constexpr ScaledTable make_scaled() {
   });
   table.by_format[std::size_t(Format::int8)] =
       make_scaled_tiles<Dots, PackedInt8<digit_words>, PackedRows>();
+  table.by_format[std::size_t(Format::mxfp4)] = make_scaled_tiles<Dots, PackedMxfp4, PackedRows>();
   table.short_int8 = make_scaled_tiles<Dots, PackedInt8<digit_words / 2>, PackedRows>();
   return table;
 }

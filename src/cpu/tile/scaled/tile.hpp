@@ -250,13 +250,50 @@ TILEFOLD_INLINE void scale_steps(const ScaledJob& job, const Reader& read, SpanF
   }
 }
 
+/// The last pass in float64. One of the scales is a power of two, so the products are exact.
+template <Index Rows, typename Reader>
+TILEFOLD_INLINE void scale_steps_exactly(const ScaledJob& job, const Reader& read,
+                                         SpanFetcher& fetcher) {
+  constexpr Index half = lanes / 2;
+  const auto offset = [](Index i) { return i / 2 * panel_width + i % 2 * half; };
+  const Range steps = job.span.steps;
+  TILEFOLD_NO_UNROLL
+  for (Index column = 0; column < panel_width; column += lanes) {
+    F64 totals[2 * Rows];
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 2 * Rows; ++i)
+      totals[i] = load<F64>(job.before + 2 * (column + offset(i)));
+    TILEFOLD_NO_UNROLL
+    for (Index step = steps.begin; step < steps.end; ++step) {
+      fetcher.advance((SpanFetcher::parts - SpanFetcher::dense_parts) / panel_vectors);
+      const auto* sums =
+          reinterpret_cast<const std::int32_t*>(job.sums) + step * Rows * panel_width;
+      float units[lanes];
+      store(units, read.factor(step, 0, column));
+      const F64 factors[2] = {load_doubles(units), load_doubles(units + half)};
+      TILEFOLD_UNROLL
+      for (Index i = 0; i < 2 * Rows; ++i) {
+        const F64 row_scale = job.exact_row_scales[step * job.row_scale_stride + i / 2] - F64{};
+        totals[i] = multiply_add(load_doubles(sums + column + offset(i)) * factors[i % 2],
+                                 row_scale, totals[i]);
+      }
+    }
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 2 * Rows; ++i) store(job.totals + 2 * (column + offset(i)), totals[i]);
+  }
+}
+
 template <typename D, typename Reader, Index Rows>
 void scaled_tile(const ScaledJob& job) {
   const Reader read(job);
   SpanFetcher fetcher(job);
   sum_steps<D, Rows>(job, read, fetcher);
   add_wide_digits<D>(job, read);
-  scale_steps<D, Rows>(job, read, fetcher);
+  if constexpr (Reader::coding.totals == Totals::float64) {
+    scale_steps_exactly<Rows>(job, read, fetcher);
+  } else {
+    scale_steps<D, Rows>(job, read, fetcher);
+  }
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA
