@@ -31,6 +31,8 @@ tilefold_extension(_native
   SOURCES src/module.cpp src/arrays.cpp src/operators.cpp src/checkpoint.cpp src/attention.cpp
           src/layers.cpp
   LIBRARIES tilefold::checkpoint)
+# nanobind optimizes for size, and this file has loops over values.
+set_source_files_properties(src/layers.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 # nanobind's own sources are not held to this project's warnings, nor to its linter.
 target_compile_options(nanobind-static PRIVATE -w -O1)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

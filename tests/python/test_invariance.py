@@ -1,12 +1,15 @@
 """Whole models give the same bits however their tokens are batched."""
 
 import copy
+import functools
+import sys
 import warnings
 
 import pytest
 import torch
 import transformers
 
+from tilefold.torch import _direct
 from tilefold.transformers import convert, from_pretrained
 
 SIZES = {"vocab_size": 99, "hidden_size": 72, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -135,6 +138,20 @@ def test_a_cache_grows_in_place_and_its_copies_go_their_own_ways():
             other.crop(-5)
         for each, start in zip([*others, cache], [10, 10, 12], strict=True):
             assert torch.equal(model(TOKENS[:, start:], cache=each).logits, alone[:, start:])
+
+
+@pytest.mark.parametrize(("kind", "fused"), [("llama", True), ("cohere", False)])
+@torch.no_grad()
+def test_only_a_rotation_with_the_same_bits_is_fused(kind, fused):
+    """Cohere rotates neighbours instead of halves."""
+    model = convert(build(kind, config=LLAMA))
+    rotate = sys.modules[type(model).__module__].apply_rotary_pos_emb
+    assert isinstance(rotate, functools.partial) == fused
+    for step in [1, 2] if fused else []:
+        q, k = torch.randn(2, 3, 5, 4, 10 * step)[..., ::step].transpose(2, 3)
+        arguments = q, k[:, :2], *torch.randn(2, 1, 5, 10)
+        assert (_direct.rotate_halves(*arguments) is None) == (step > 1)
+        assert all(map(torch.equal, rotate(*arguments), rotate.args[0](*arguments)))
 
 
 def test_gradients_reach_the_layers_that_stay_floats():

@@ -102,3 +102,12 @@ def rms_norm(x: Tensor, weight: Tensor, shift: float, epsilon: float) -> Tensor:
         to_dlpack(x), to_dlpack(weight), shift, epsilon, to_dlpack(out), torch.get_num_threads()
     )
     return out
+
+
+def rotate_halves(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Rotary embeddings on `[B, H, T, D]`, or None unless all is float32 with contiguous rows."""
+    results = torch.empty_like(q), torch.empty_like(k)
+    for x, out in zip((q, k), results, strict=True):
+        if not _native.rotate_halves(to_dlpack(x), to_dlpack(cos), to_dlpack(sin), to_dlpack(out)):
+            return None
+    return results

@@ -18,6 +18,8 @@ from tilefold._operands import result_columns
 from tilefold.torch._direct import capsule, holds_floats, is_unobserved
 from tilefold.torch._ops import handle
 
+_NO_ACTIVATION = lower(None)
+
 
 def packed_as(
     weights: Tensor | tilefold.Quantized,
@@ -127,7 +129,7 @@ class Linear(nn.Module):
                 self.packed,
                 capsule(bias),
                 to_dlpack(out),
-                lower(self.activation),
+                _NO_ACTIVATION if self.activation.name == "none" else lower(self.activation),
                 self.input_format,
                 self.scale_rule,
                 torch.get_num_threads(),

@@ -15,7 +15,7 @@ import transformers
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from tilefold.transformers import _attention, _cache, _float_layers
+from tilefold.transformers import _attention, _cache, _float_layers, _rotary
 
 #: PyTorch's functions whose bits depend on the shape of a tensor, or on a value's place in it.
 _VARYING = re.compile(
@@ -141,6 +141,7 @@ def make_invariant(model: Any, attn_implementation: str | None) -> None:
         _float_layers.use_stand_ins(module)
     for module in model.modules():
         _float_layers.fuse_norm(module)
+    _rotary.fuse_rotations(model)
     _cache.grow_caches_in_place(model.base_model)
     obstacles = sorted({*trial.obstacles, *_growing_rotations(model)})
     if wanted and obstacles:
