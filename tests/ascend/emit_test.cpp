@@ -75,7 +75,8 @@ TEST(Emit, RefusesWithTheReason) {
   const MatmulShape mx{Format::mxfp4, 512, 512, 1088};
   refuses("ascend910b1", mx, {}, "cannot multiply mxfp4");
   refuses("ascend910b1", w8a8, {.tiling = {.rows = 256, .columns = 256}}, "bytes of L0C");
-  refuses("ascend910b1", w8a8, {.tiling = {.l1_depth = 512}}, "with a last slice of 488");
+  refuses("ascend910b1", w8a8, {.tiling = {.rows = 128, .l1_depth = 512}},
+          "with a last slice of 488");
   refuses("ascend910b1", {Format::int8, 16, 512, 4096},
           {.tiling = {.resident_a = true, .l1_depth = 64}}, "would have 64 slices");
   refuses("ascend910b1", w8a8, {.groups = 2}, "need a grouped kernel");
@@ -89,9 +90,12 @@ TEST(Emit, RefusesWithTheReason) {
   refuses("ascend950", {Format::q4_k, 8, 8, 256}, {}, "int8 or an MX format");
   refuses("ascend950", mx, {KernelKind::grouped}, "take int8");
   refuses("ascend950", {Format::mxfp4, 8, 8, 96}, {}, "multiple of 64");
-  refuses("ascend950", mx, {.tiling = {.rows = 256, .columns = 256}}, "bytes of UB");
-  refuses("ascend950", mx, {.tiling = {.l1_depth = 512}}, "must divide K");
-  refuses("ascend950", mx, {.tiling = {.resident_a = true}}, "streams A");
+  refuses("ascend950", {Format::mxfp4, 512, 512, 1024}, {.tiling = {.rows = 256, .columns = 256}},
+          "bytes of UB");
+  refuses("ascend950", mx, {.tiling = {.l1_depth = 512}}, "MXFP4 slice of 64");
+  refuses("ascend950", {Format::mxfp4, 8, 8, 64}, {}, "MXFP4 slice of 64");
+  refuses("ascend950", {Format::mxfp4, 64, 512, 1024}, {.tiling = {.resident_a = true}},
+          "streams A");
   refuses("ascend950", mx, {.tiling = {.scale_depth = 1024}}, "no scale depth");
 }
 

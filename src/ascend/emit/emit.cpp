@@ -68,6 +68,9 @@ void check_request(const MatmulShape& shape, const EmitOptions& options) {
   if (options.kind == KernelKind::swiglu && shape.n % 2 != 0) {
     fail("N is ", shape.n, ", and SwiGLU needs it even");
   }
+  if (options.kind == KernelKind::swiglu && options.tiling.columns % (2 * panel_columns) != 0) {
+    fail("a tile has ", options.tiling.columns, " columns, and SwiGLU needs a multiple of 64");
+  }
   if (is_mx(shape.format) && shape.k % depth_step != 0) {
     fail("K is ", shape.k, ", and must be a multiple of 64, as the cube takes MX scales in pairs");
   }
@@ -76,67 +79,66 @@ void check_request(const MatmulShape& shape, const EmitOptions& options) {
   }
 }
 
-/// A vector core holds half a tile of MX sums three times: two arriving, and the total.
-Index mx_ub_bytes(Index rows, Index columns) {
-  return rows / vectors_per_cube * columns * Index{3 * sizeof(float) + sizeof(std::uint16_t)};
+/// Why the compiler could not take this tiling, if it could not. It gives a shallower last slice of
+/// K buffers of its own.
+std::string objection_to(const Chip& chip, const MatmulShape& shape, const Tiling& tiling) {
+  const Index depth = std::min(tiling.l1_depth, shape.k);
+  const Index last = shape.k % depth;
+  if (shape.format == Format::mxfp4 && (depth == depth_step || last == depth_step)) {
+    return "the compiler fails on an MXFP4 slice of 64";
+  }
+  const auto lack = [&](Index bytes, Memory memory) {
+    if (bytes <= chip.capacity(memory)) return std::string();
+    return concatenate(last == 0 ? "" : concatenate("with a last slice of ", last, " "),
+                       "that needs ", bytes, " bytes of ", memory, ", and ", chip.name, " has ",
+                       chip.capacity(memory));
+  };
+  if (tiling.resident_a) return {};
+  const Index along = depth + round_up(last, panel_columns);
+  const Index slices = tiling.l1_stages * (tiling.rows + tiling.columns);
+  if (!is_mx(shape.format)) return lack(slices * along, Memory::l1);
+  // A vector core has half a tile: in float32 twice as it arrives and once in total, and in
+  // bfloat16.
+  const Index ub = tiling.rows / vectors_per_cube * tiling.columns * ((last == 0 ? 3 : 5) * 4 + 2);
+  return ub > chip.ub
+             ? lack(ub, Memory::ub)
+             : lack(bytes_of(shape.format, slices, along) + slices * along / mx_block, Memory::l1);
 }
 
-Tiling plan_mx(const Chip& chip, const MatmulShape& shape, TilingOptions wish) {
-  if (wish.resident_a.value_or(false)) {
+/// The planner's tiling, but with A streamed where the compiler could not keep it resident.
+Tiling plan_residency(const Chip& chip, const MatmulShape& shape, TilingOptions wish) {
+  Tiling tiling = plan_tiling(chip, shape, wish);
+  const Index slices = divide_up(shape.k, tiling.l1_depth);
+  if (!tiling.resident_a || (!is_mx(shape.format) && slices <= most_resident_slices)) return tiling;
+  if (wish.resident_a && is_mx(shape.format)) {
     fail("an emitted MX kernel streams A: with A resident, every slice's sums need room in UB");
   }
+  if (wish.resident_a) {
+    fail("a resident A would have ", slices, " slices, and the compiler can handle ",
+         most_resident_slices);
+  }
   wish.resident_a = false;
-  const bool may_shrink = wish.rows == 0;
-  Tiling tiling = plan_tiling(chip, shape, wish);
-  while (mx_ub_bytes(tiling.rows, tiling.columns) > chip.ub) {
-    if (!may_shrink || tiling.rows == fractal) {
-      fail("adding up a ", tiling.rows, "x", tiling.columns, " tile needs ",
-           mx_ub_bytes(tiling.rows, tiling.columns), " bytes of UB, and ", chip.name, " has ",
-           chip.ub);
-    }
-    wish.rows = round_up(tiling.rows / 2, fractal);
-    wish.columns = tiling.columns;
-    tiling = plan_tiling(chip, shape, wish);
-  }
-  return tiling;
+  return plan_tiling(chip, shape, wish);
 }
 
-/// Why the compiler could not place the buffers for slices of this depth, if it could not. It gives
-/// a shallower last slice buffers of its own, in L1 and for MX sums in UB.
-std::string depth_objection(const Chip& chip, const MatmulShape& shape, const Tiling& tiling) {
-  const Index last = shape.k % tiling.l1_depth;
-  if (last == 0 || shape.k < tiling.l1_depth || tiling.resident_a) return {};
-  if (is_mx(shape.format)) return "the slices of an MX kernel must divide K";
-  const Index bytes = tiling.l1_stages * (tiling.rows + tiling.columns) *
-                      (tiling.l1_depth + round_up(last, panel_columns));
-  if (bytes <= chip.l1) return {};
-  return concatenate("with a last slice of ", last, " they need ", bytes, " bytes of L1, and ",
-                     chip.name, " has ", chip.l1);
-}
-
-Tiling plan_for_compiler(const Chip& chip, const MatmulShape& shape, const EmitOptions& options) {
-  Tiling tiling = is_mx(shape.format) ? plan_mx(chip, shape, options.tiling)
-                                      : plan_tiling(chip, shape, options.tiling);
-  if (const Index slices = divide_up(shape.k, tiling.l1_depth);
-      tiling.resident_a && slices > most_resident_slices) {
-    if (options.tiling.resident_a) {
-      fail("a resident A would have ", slices, " slices, and the compiler can handle ",
-           most_resident_slices);
+/// Where the sizes are the planner's to choose, lowers the depth until nothing objects. Rather than
+/// below half of it, the tile gets fewer rows.
+Tiling plan_for_compiler(const Chip& chip, const MatmulShape& shape, const TilingOptions& asked) {
+  for (TilingOptions wish = asked;;) {
+    const Tiling planned = plan_residency(chip, shape, wish);
+    const bool may_shrink = asked.rows == 0 && planned.rows > fractal;
+    const Index shallowest = asked.l1_depth != 0
+                                 ? asked.l1_depth
+                                 : std::max(depth_step, may_shrink ? planned.l1_depth / 2 : 0);
+    for (Tiling tiling = planned; tiling.l1_depth >= shallowest; tiling.l1_depth -= depth_step) {
+      if (objection_to(chip, shape, tiling).empty()) return tiling;
     }
-    TilingOptions streamed = options.tiling;
-    streamed.resident_a = false;
-    tiling = plan_tiling(chip, shape, streamed);
-  }
-  if (options.kind == KernelKind::swiglu && tiling.columns % (2 * panel_columns) != 0) {
-    fail("a tile has ", tiling.columns, " columns, and SwiGLU needs a multiple of 64");
-  }
-  for (;; tiling.l1_depth -= depth_step) {
-    const std::string objection = depth_objection(chip, shape, tiling);
-    if (objection.empty()) return tiling;
-    if (options.tiling.l1_depth != 0 || tiling.l1_depth == depth_step) {
-      fail("K is ", shape.k, ", and cannot be cut into slices of ", tiling.l1_depth, ": ",
-           objection);
+    if (!may_shrink) {
+      fail("K is ", shape.k, ", and cannot be done in tiles of ", planned.rows, "x",
+           planned.columns, "x", planned.l1_depth, ": ", objection_to(chip, shape, planned));
     }
+    wish.rows = round_up(planned.rows / 2, fractal);
+    wish.columns = planned.columns;
   }
 }
 
@@ -207,8 +209,8 @@ std::vector<EmittedFile> emit(const Chip& chip, const MatmulShape& shape,
   validate(chip, shape);
   check_request(shape, options);
   const Target& target = choose_target(chip, options.target);
-  KernelSource kernel{options.kind, shape, options.groups, plan_for_compiler(chip, shape, options),
-                      chip.cube_cores};
+  KernelSource kernel{options.kind, shape, options.groups,
+                      plan_for_compiler(chip, shape, options.tiling), chip.cube_cores};
   // The groups are not known yet, so this takes them to be equal.
   const Index blocks = std::min(shape.m, options.groups) *
                        divide_up(divide_up(shape.m, options.groups), kernel.tiling.rows);

@@ -132,6 +132,7 @@ TEST(Compiler, TakesEveryInt8KernelForEveryGeneration) {
 TEST(Compiler, TakesTheMxKernels) {
   for (const auto& [shape, call] :
        {std::pair{MatmulShape{Format::mxfp4, 8448, 4096, 4096}, "fp4x2_e2m1"},
+        {{Format::mxfp4, 700, 5000, 67 * 64}, "fp4x2_e2m1"},
         {{Format::mxfp8_e4m3, 100, 2900, 2880}, "@mmadmxL1_float8_e4m3_t"},
         {{Format::mxfp8_e5m2, 1, 33, 1024}, "@mmadmxL1_float8_e5m2_t"}}) {
     const Emitted kernel(find_chip("ascend950"), {matmul, shape});
