@@ -45,6 +45,9 @@ struct KernelFiles {
       const bool is_input = argument.role == host::Role::input;
       const std::string name = is_input ? argument.file() : argument.expected_file();
       keep_safe(name);
+      keep_safe(argument.file());
+      if (!is_input && exists(folder / argument.file()))
+        inputs.back() = read(argument, argument.file());
       // Integers of 32 bits or more steer a kernel, so zeros would make it another.
       const bool steers =
           is_input && argument.type.starts_with("int") && argument.element_bytes() >= 4;

@@ -26,6 +26,7 @@ struct Access {
   Rectangle area;
   Node node;
   bool writes;
+  bool atomic;
   bool found_unwritten = false;
 };
 
@@ -95,7 +96,8 @@ class Tracker {
     bands.resize(divide_up(allocation.height, step));
     for (Index band = area.rows.begin / step; band * step < area.rows.end; ++band) {
       const Rectangle part{area.rows.intersect(all.chunk(band, step)), area.columns};
-      add({part, node, writes}, buffer.allocation, bands[band], clock);
+      add({part, node, writes, writes && recording_.code[node].atomic}, buffer.allocation,
+          bands[band], clock);
     }
   }
 
@@ -106,9 +108,12 @@ class Tracker {
     std::erase_if(history, [&](const Access& earlier) {
       if (access.area.intersect(earlier.area).empty()) return false;
       const bool ordered = clock[graph_.lane(earlier.node)] >= earlier.node;
-      if (!ordered && (access.writes || earlier.writes)) note_race(earlier, access, allocation);
+      const bool conflicts =
+          (access.writes || earlier.writes) && !(access.atomic && earlier.atomic);
+      if (!ordered && conflicts) note_race(earlier, access, allocation);
       // Whatever would race with the earlier access now races with this one.
-      return access.area.covers(earlier.area) && (access.writes || (ordered && !earlier.writes));
+      return access.area.covers(earlier.area) &&
+             ((access.writes && !access.atomic) || (ordered && !conflicts));
     });
     history.push_back(access);
   }

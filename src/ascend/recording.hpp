@@ -106,6 +106,8 @@ struct Instruction {
   bool accumulate = false;
   bool unit_flag = false;
   bool bypass_l2 = false;
+  /// A store that combines with what is there, and needs no order with others like it.
+  bool atomic = false;
   Reach reach = Reach::cluster;
   /// The first `outputs` operands are written, and the rest are read. A compiled instruction has
   /// one for each rectangle that it touches.

@@ -225,7 +225,7 @@ class Simulator {
     if (instruction.pipe == Pipe::mmad) return instruction.work / chip_.multiply_adds_16bit;
     if (instruction.pipe == Pipe::vector) return instruction.work / chip_.vector_elements;
     if (instruction.pipe == Pipe::fixpipe) return instruction.work / chip_.fixpipe_elements;
-    if (instruction.pipe != Pipe::mte1) return 0;
+    if (instruction.pipe != Pipe::mte1 || instruction.outputs == 0) return 0;
     const Memory to = recording_[recording_.outputs_of(instruction).front()].memory;
     const double rate = to == Memory::l0a   ? chip_.l0a_bytes
                         : to == Memory::l0b ? chip_.l0b_bytes

@@ -98,6 +98,8 @@ struct Product {
   Index m, k, n;
   Index a_steps;
   bool accumulate;
+  /// What each column starts from instead, if anything.
+  const Word* biases;
 
   /// `count` rows of K values, as `Value`. The steps are in fractals.
   template <typename Value>
@@ -149,7 +151,10 @@ struct Product {
             sums +
             ((column / fractal * down * fractal + row) * fractal + column % fractal) * sum_bytes;
         Sum sum = 0;
-        if (accumulate) std::memcpy(&sum, place, sizeof sum);
+        if (accumulate) {
+          std::memcpy(&sum, biases != nullptr ? static_cast<const void*>(biases + column) : place,
+                      sizeof sum);
+        }
         sum = static_cast<Sum>(sum + total);
         std::memcpy(place, &sum, sizeof sum);
       }
@@ -160,19 +165,25 @@ struct Product {
 Decoder multiply(Element element) {
   return [=](const Word* x, Registers& registers) {
     const Word shape = x[3];
-    if (field(shape, 62, 1) != 0) fail("the runner does not know the bias table");
+    // The upper half of the sums' address is that of their biases.
+    const std::size_t first_bias = field(x[0], 32, 32) / sum_bytes;
+    const bool biased = field(shape, 62, 2) == 1;
+    if (biased && first_bias + field(shape, 24, 12) > registers.biases.size()) {
+      fail("the bias table overflows");
+    }
     if (field(registers.control, 46, 1) != 0) fail("the runner does not know HF32");
     const Index k = field(shape, 12, 12);
     const Index stored_k = field(shape, 58, 1) != 0 ? round_up(k, fractal) : k;
     const Product product{element,
-                          aligned(x[0], 2 * fractal_bytes),
+                          aligned(field(x[0], 0, 32), 2 * fractal_bytes),
                           aligned(x[1], fractal_bytes),
                           aligned(x[2], fractal_bytes),
                           field(shape, 0, 12),
                           k,
                           field(shape, 24, 12),
                           divide_up(stored_k * element.bytes, block_bytes),
-                          field(shape, 63, 1) == 0};
+                          field(shape, 63, 1) == 0,
+                          biased ? &registers.biases.at(first_bias) : nullptr};
     const auto effect = [product](Memories& memories) {
       product.element.is_integer()
           ? product.run<std::int16_t, std::int32_t, std::uint32_t>(memories)
@@ -185,6 +196,7 @@ Decoder multiply(Element element) {
                 effect,
                 multiply_work(format, product.m, product.n, element.bytes == 4 ? 4 * k : k),
                 field(shape, 55, 2) != no_unit_flag,
+                false,
                 double(product.m * product.n * k),
                 format};
   };
@@ -193,7 +205,7 @@ Decoder multiply(Element element) {
 /// `conversion` is the value of the field that goes with these types.
 Decoder store_sums(Element from, Element to, Index conversion) {
   return [=](const Word* x, Registers& registers) {
-    require_plain_stores(registers);
+    const GlobalStore store(registers);
     const Word target = x[0];
     const Word source = aligned(x[1], fractal * sum_bytes);
     const Word shape = x[2];
@@ -212,18 +224,20 @@ Decoder store_sums(Element from, Element to, Index conversion) {
                                        source + panel * field(mode, 0, 16) * fractal * sum_bytes,
                                        m * fractal * sum_bytes));
       }
+      std::vector<std::byte> out(n * to.bytes);
       for (Index row = 0; row < m; ++row) {
-        std::byte* out = memories.write(
-            Memory::global, target + row * field(shape, 32, 32) * to.bytes, n * to.bytes);
         for (Index column = 0; column < n; ++column) {
           Word bits =
               from.load(panels[column / fractal] + (row * fractal + column % fractal) * sum_bytes);
           if (relu != 0 && from.decode(bits) < 0) bits = 0;
-          to.store(out + column * to.bytes, conversion == 0 ? bits : to.encode(from.decode(bits)));
+          to.store(&out[column * to.bytes], conversion == 0 ? bits : to.encode(from.decode(bits)));
         }
+        store(memories, target + row * field(shape, 32, 32) * to.bytes, out);
       }
     };
-    return Work{Op::copy, Pipe::fixpipe, effect, double(m * n), field(mode, 32, 2) != no_unit_flag};
+    return Work{
+        Op::copy,         Pipe::fixpipe, effect, double(m * n), field(mode, 32, 2) != no_unit_flag,
+        store.is_atomic()};
   };
 }
 

@@ -28,7 +28,8 @@ struct Registers {
   std::array<Word, 2> features = {};  ///< The feature maps of 3D loads.
   std::array<Word, 64> addresses = {};
 
-  // Pipe V sets these as it runs.
+  // Other pipes set these as they run.
+  std::array<Word, 256> biases = {};  ///< The bias table, whose accesses the checker does not see.
   std::array<Word, 2> comparison = {};
   Word accumulator = 0;
   Word extreme = 0;  ///< Of the last reduction: the value, and its index in the upper half.
@@ -42,6 +43,7 @@ struct Work {
   std::function<void(Memories&)> effect;
   double amount = 0;  ///< As `Instruction::work`.
   bool unit_flag = false;
+  bool atomic = false;
   /// Of a multiplication.
   double multiply_adds = 0;
   Format format = Format::int8;
@@ -70,8 +72,16 @@ inline Word aligned(Word address, Index unit = block_bytes) {
   return address;
 }
 
-inline void require_plain_stores(const Registers& registers) {
-  if (field(registers.control, 6, 3) != 0) fail("the runner does not know atomic stores");
-}
+/// A store to global memory. CTRL can make it add to what is there, or keep the larger or smaller.
+class GlobalStore {
+ public:
+  explicit GlobalStore(const Registers& registers) : control_(registers.control) {}
+
+  bool is_atomic() const { return field(control_, 6, 3) != 0; }
+  void operator()(Memories& memories, Word address, std::span<const std::byte> bytes) const;
+
+ private:
+  Word control_;
+};
 
 }  // namespace tilefold::ascend::detail

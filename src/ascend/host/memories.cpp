@@ -30,7 +30,7 @@ Memories::Memories(Recording& recording, std::span<const Argument> arguments,
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const Argument& it = arguments[i];
     const Index bytes = it.scalar ? 0 : it.bytes();
-    if (it.role != Role::input) contents[i] = noise_of(bytes, noise_);
+    if (it.role != Role::input && contents[i].empty()) contents[i] = noise_of(bytes, noise_);
     contents[i].resize(bytes);
     const Index width = it.shape.size() > 1 ? it.shape.back() * it.element_bytes() : block_bytes;
     recording.allocations.push_back({it.name,

@@ -14,8 +14,8 @@ inline constexpr Index block_bytes = 32;
 
 class Memories {
  public:
-  /// Adds the allocations to `recording`. `contents` has the bytes of each argument. Only inputs
-  /// keep theirs: all else, and every core's memories, start as noise.
+  /// Adds the allocations to `recording`. `contents` has the bytes of each argument. An output or
+  /// a workspace without any starts as noise, as every core's memories do.
   Memories(Recording& recording, std::span<const Argument> arguments,
            std::vector<std::string>& contents, std::uint64_t seed);
 

@@ -244,6 +244,7 @@ class Launch {
         Work work = decode(x, unit().registers);
         Instruction instruction{work.op, work.pipe, core_, unit().line, id};
         instruction.unit_flag = work.unit_flag;
+        instruction.atomic = work.atomic;
         instruction.work = work.amount;
         result_.multiply_adds += work.multiply_adds;
         if (work.op == Op::mmad) result_.format = work.format;

@@ -25,8 +25,9 @@ struct HostRun {
   Format format = Format::float16;
 };
 
-/// `inputs` has the bytes of each argument. Any that are missing are zeros. Throws Error, naming
-/// the line, for an instruction that is unknown, misaligned or out of bounds.
+/// `inputs` has the bytes of each argument. An input without any is zeros, and any other argument
+/// noise. Throws Error, naming the line, for an instruction that is unknown, misaligned or out of
+/// bounds.
 HostRun run_on_host(const HostKernel& kernel, const Chip& chip, std::vector<std::string> inputs,
                     const RunOptions& options = {});
 

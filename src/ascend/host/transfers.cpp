@@ -58,20 +58,20 @@ Decoder load_padded(Element element) {
 }
 
 Work store_unpadded(const Word* x, Registers& registers) {
-  require_plain_stores(registers);
+  const GlobalStore store(registers);
   const Word target = x[0];
   const Word source = aligned(x[1]);
   const Index count = field(x[2], 4, 12);
   const Index bytes = field(x[2], 16, 21);
   const Index source_step = round_up(bytes, block_bytes) + field(x[3], 0, 32) * block_bytes;
   const Index target_step = bytes + field(x[3], 32, 32);
-  return {Op::copy, Pipe::mte3, [=](Memories& memories) {
-            for (Index i = 0; i < count && bytes > 0; ++i) {
-              const std::byte* burst = memories.read(Memory::ub, source + i * source_step, bytes);
-              std::memcpy(memories.write(Memory::global, target + i * target_step, bytes), burst,
-                          bytes);
-            }
-          }};
+  const auto effect = [=](Memories& memories) {
+    for (Index i = 0; i < count && bytes > 0; ++i) {
+      store(memories, target + i * target_step,
+            {memories.read(Memory::ub, source + i * source_step, bytes), std::size_t(bytes)});
+    }
+  };
+  return {.op = Op::copy, .pipe = Pipe::mte3, .effect = effect, .atomic = store.is_atomic()};
 }
 
 /// Rows are cut into blocks, the last padded with zeros, and laid out a column of blocks at a time.
@@ -124,9 +124,51 @@ Work fill_l1(const Word* x, Registers& /*registers*/) {
           }};
 }
 
+/// Into the bias table, as sums of 32 bits. It may widen float16 on the way.
+Work load_biases(const Word* x, Registers& registers) {
+  constexpr Element half{Element::Kind::ieee, 2};
+  constexpr Element single{Element::Kind::ieee, 4};
+  if (field(x[2], 4, 12) != 1) fail("the runner does not know several bursts of biases");
+  const Element element = field(x[2], 3, 1) != 0 ? half : single;
+  const Index bytes = field(x[2], 16, 16) * 2 * block_bytes;
+  return {Op::copy, Pipe::mte1,
+          [=, &registers, first = x[0] / single.bytes, source = aligned(x[1])](Memories& memories) {
+            if (first + bytes / element.bytes > registers.biases.size())
+              fail("the bias table overflows");
+            const std::byte* from = memories.read(Memory::l1, source, bytes);
+            for (Index i = 0; i < bytes / element.bytes; ++i) {
+              const Word bits = element.load(from + i * element.bytes);
+              registers.biases[first + i] =
+                  element.bytes == 2 ? single.encode(half.decode(bits)) : bits;
+            }
+          }};
+}
+
 }  // namespace
 
+void GlobalStore::operator()(Memories& memories, Word address,
+                             std::span<const std::byte> bytes) const {
+  std::byte* to = memories.write(Memory::global, address, std::ssize(bytes));
+  if (!is_atomic()) {
+    std::ranges::copy(bytes, to);
+    return;
+  }
+  constexpr std::array types = {"", "f32", "f16", "s16", "s32", "s8", "bf16", ""};
+  const std::optional<Element> element = Element::named(types.at(field(control_, 6, 3)));
+  const Index operation = field(control_, 9, 2);
+  if (!element || operation > 2) fail("the runner does not know this atomic operation");
+  for (Index at = 0; at + element->bytes <= std::ssize(bytes); at += element->bytes) {
+    const Word old = element->load(to + at);
+    const Word given = element->load(&bytes[at]);
+    const double a = element->decode(old);
+    const double b = element->decode(given);
+    const Word sum = element->is_integer() ? old + given : element->encode(a + b);
+    element->store(to + at, operation == 0 ? sum : (operation == 1) == (b > a) ? given : old);
+  }
+}
+
 Decoder transfer_decoder(Mnemonic name) {
+  if (name[0] == "MOV" && name.back() == "BT") return load_biases;
   if (name.size() < 5) return {};
   if (name[0] == "CREATE" && name[1] == "CBUF") return fill_l1;
   if (name[0] != "MOV") return {};

@@ -173,6 +173,95 @@ def test_missing_flags_are_reported_and_spoil_the_result(tmp_path, flag, mend):
     assert report["verification"]["wrong"] > 0
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int8])
+def test_a_matmul_with_a_transposed_a(tmp_path, dtype):
+    a, b = (RANDOM.integers(-128, 128, (BLOCKS, 96, n)).astype(dtype) for n in (64, 72))
+    out = a.astype(np.int32).transpose(0, 2, 1) @ b.astype(np.int32)
+    out = out if dtype == np.int8 else out.astype(np.float32)
+    rows, sums = f"tensor<{sizes(a.transpose(0, 2, 1))}>", f"tensor<{sizes(out)}>"
+    body = f"""
+    %room = tensor.empty() : {rows}
+    %rows = linalg.transpose ins(%a : tensor<{sizes(a)}>) outs(%room : {rows}) permutation = [1, 0]
+    %zeros = arith.constant dense<{out.dtype.type(0)}> : {sums}
+    %out = linalg.matmul ins(%rows, %b : {rows}, tensor<{sizes(b)}>) outs(%zeros : {sums})
+        -> {sums}"""
+    passes(tmp_path, body, out, a=a, b=b)
+
+
+def test_a_matmul_with_a_bias_stays_on_the_cube(tmp_path):
+    a, b, bias = normal(48, 80, dtype=np.float16), normal(80, 72, dtype=np.float16), normal(72)
+    out = a.astype(np.float64) @ b.astype(np.float64) + bias[:, None]
+    body = """
+    %start = linalg.broadcast ins(%bias : tensor<72xf32>) outs(%empty : tensor<48x72xf32>)
+        dimensions = [0]
+    %out = linalg.matmul ins(%a, %b : tensor<48x80xf16>, tensor<80x72xf16>)
+        outs(%start : tensor<48x72xf32>) -> tensor<48x72xf32>"""
+    report = passes(tmp_path, body, out.astype(np.float32), tolerance=1e-5, a=a, b=b, bias=bias)
+    assert report["idle_cores"]["vector"] == 48
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def test_scalar_arguments(tmp_path):
+    x = normal(50)
+    body = """
+    %shift = arith.sitofp %count : i32 to f32
+    %product = arith.mulf %shift, %factor : f32
+    %all = linalg.fill ins(%product : f32) outs(%empty : tensor<50xf32>) -> tensor<50xf32>
+    %out = arith.addf %x, %all : tensor<50xf32>"""
+    write_kernel(tmp_path, body, x - np.float32(17.5), x=x)
+    edit(tmp_path / "mine.mlir", "%gx: i32", "%count: i32, %factor: f32, %gx: i32")
+    scalars = '{"name": "count", "type": "int32", "value": -7}, '
+    scalars += '{"name": "factor", "type": "float32", "value": 2.5}'
+    edit(tmp_path / "manifest.json", "}]}", "}, " + scalars + "]}")
+    assert result("simulate", "--compiled", tmp_path, "--verify")["verification"]["wrong"] == 0
+
+
+@pytest.mark.parametrize(
+    ("operation", "combine"), [("add", np.sum), ("max", np.max), ("min", np.min), (None, np.sum)]
+)
+def test_blocks_may_share_an_output_only_atomically(tmp_path, operation, combine):
+    x, start = (RANDOM.integers(-99, 99, (n, 40), dtype=np.int32) for n in (BLOCKS, 1))
+    write_kernel(tmp_path, "%out = arith.addi %x, %x : tensor<40xi32>", x, x=x)
+    source = tmp_path / "mine.mlir"
+    edit(source, "offset: [%out_at]", "offset: [%zero]")
+    edit(source, "%block =", "%zero = arith.constant 0 : index\n%block =")
+    if operation:
+        text = source.read_text()
+        kind = window("out", x)[1]
+        store = f"hivm.hir.store ins(%out : tensor<40xi32>) outs(%out_global : {kind})"
+        plain = text[text.index("bufferization.materialize") : text.index("return")]
+        edit(source, plain, f"{store} atomic = <{operation}>\n")
+    np.repeat(start, BLOCKS, 0).tofile(tmp_path / "out.bin")
+    expected = combine(np.vstack([start, 2 * x]), 0).astype(np.int32)
+    np.vstack([expected, start, start]).tofile(tmp_path / "out.expected.bin")
+    arguments = ("simulate", "--compiled", tmp_path, "--check", "--verify")
+    report = result(*arguments, status=0 if operation else 1)
+    assert bool(report["faults"]) == bool(report["verification"]["wrong"]) == (not operation)
+
+
+def test_a_kernel_that_is_not_triton_s(tmp_path):
+    x = normal(64, blocks=1)
+    write_kernel(tmp_path, "", x + x, x=x)
+    (tmp_path / "mine.mlir").write_text("""
+    !global = memref<64xf32, #hivm.address_space<gm>>
+    !local = memref<64xf32, #hivm.address_space<ub>>
+    func.func @mine(%x: !global, %out: !global)
+        attributes {hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>} {
+      %values = memref.alloc() : !local
+      hivm.hir.load ins(%x : !global) outs(%values : !local)
+      %sums = memref.alloc() : !local
+      hivm.hir.vadd ins(%values, %values : !local, !local) outs(%sums : !local)
+      hivm.hir.store ins(%sums : !local) outs(%out : !global)
+      return
+    }""")
+    edit(tmp_path / "manifest.json", json.dumps(FLAGS), "[]")
+    assert result("simulate", "--compiled", tmp_path, "--verify")["verification"]["wrong"] == 0
+
+
 def test_a_hang_is_reported(tmp_path):
     x = normal(64)
     body = """hivm.hir.sync_block_wait[<VECTOR>, <PIPE_FIX>, <PIPE_S>] flag = 3
