@@ -11,7 +11,7 @@ namespace tilefold::ascend::detail {
 namespace {
 
 /// The float32 values that a vector core works on at a time.
-constexpr Index piece_values = 4096;
+constexpr Index worked_values = 4096;
 /// A transfer of 32 bytes.
 constexpr Index fewest_piece_rows = 8;
 constexpr Index most_maxima = 8192;
@@ -32,9 +32,9 @@ class Int8Kernel {
         writer_(kernel.writer),
         rows_(kernel.tiling.rows),
         columns_(kernel.tile_columns()),
-        piece_rows_(std::max(fewest_piece_rows,
-                             round_down(std::min(piece_values / columns_, rows_ / vectors_per_cube),
-                                        fewest_piece_rows))) {
+        piece_rows_(std::max(fewest_piece_rows, round_down(std::min(worked_values / columns_,
+                                                                    rows_ / vectors_per_cube),
+                                                           fewest_piece_rows))) {
     declare_arguments();
   }
 
@@ -266,7 +266,7 @@ class Int8Kernel {
         "divisors", "arith.maximumf", {scales, writer_.filled("tiny", scales, "1.17549435e-38")});
     const Index n = kernel_.out_columns();
     const Index width =
-        std::min(round_down(piece_values / rows, panel_columns), round_up(n, panel_columns));
+        std::min(round_down(worked_values / rows, panel_columns), round_up(n, panel_columns));
     writer_.loop("column", "0", concatenate(n), width, [&] {
       const std::vector<Extent> piece = {
           height, {width, writer_.least("width", concatenate(n, " - column, ", width))}};

@@ -114,7 +114,7 @@ struct Product {
                                  (row / fractal * row_step + first / side * k_step) * fractal_bytes;
         for (Index i = 0; i < std::min(side, k - first); ++i) {
           if constexpr (std::is_integral_v<Value>) {
-            values[row * padded + first + i] = std::to_integer<std::int8_t>(block[i]);
+            values[row * padded + first + i] = Value(std::to_integer<int>(block[i]) ^ 0x80) - 0x80;
           } else {
             values[row * padded + first + i] =
                 element.decode(element.load(block + i * element.bytes));

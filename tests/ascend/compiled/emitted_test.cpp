@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <fstream>
-#include <numeric>
+#include <map>
 #include <set>
 
 #include "ascend/host/run.hpp"
@@ -89,6 +89,7 @@ class Loaded {
  private:
   std::vector<std::string> files(std::string (Argument::*name)() const) {
     std::vector<std::string> all;
+    all.reserve(emitted_.manifest.arguments.size());
     for (const Argument& it : emitted_.manifest.arguments) all.push_back(file((it.*name)()));
     return all;
   }
