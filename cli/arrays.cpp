@@ -26,10 +26,11 @@ FloatArray read_array(const std::string& path) {
   });
 }
 
-void check_output(const std::string& path, const std::string& checkpoint) {
+void check_output(const std::string& path, const std::string& checkpoint,
+                  const std::string& input) {
   const detail::AtomicFile trial(path);
-  if (checkpoint.empty()) return;
-  for (const auto& file : detail::locate(checkpoint).files) detail::check_distinct(file, path);
+  if (!input.empty()) detail::check_distinct(input, path, "the input");
+  if (!checkpoint.empty()) detail::check_harmless(checkpoint, path);
 }
 
 void write_array(const std::string& path, const FloatArray& array) {

@@ -12,8 +12,8 @@ using detail::FloatArray;
 /// Tells the kind of file from its contents.
 FloatArray read_array(const std::string& path);
 
-/// Throws if `write_array` would, or if it would replace a file of the checkpoint, if one is named.
-void check_output(const std::string& path, const std::string& checkpoint);
+/// Throws if `write_array` would, or if it would harm the checkpoint or the input, where named.
+void check_output(const std::string& path, const std::string& checkpoint, const std::string& input);
 
 /// Writes safetensors if the name ends so, and otherwise .npy.
 void write_array(const std::string& path, const FloatArray& array);

@@ -87,6 +87,7 @@ class Bench : public Command {
     read_settings(common);
     // Opened first, so that a bad path does not cost a whole run.
     std::optional<detail::AtomicFile> trace_file;
+    for (const std::string& peer : peers_) detail::check_distinct(peer, trace_, "a plug-in");
     if (!trace_.empty()) trace_file.emplace(trace_);
     if (!svg_.empty()) std::filesystem::create_directories(svg_);
 

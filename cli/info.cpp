@@ -35,7 +35,9 @@ struct Finding {
   std::string text() const { return info ? summary(*info) : "cannot run: " + refusal; }
   /// Refusals name their own layer's tensors, so they all count as alike.
   bool is_like(const Finding& other) const {
-    return info && other.info ? text() == other.text() : !info && !other.info;
+    return info && other.info ? text() == other.text() && info->routing == other.info->routing &&
+                                    info->dtypes == other.info->dtypes
+                              : !info && !other.info;
   }
 };
 
@@ -65,17 +67,20 @@ Json to_json(const Finding& finding) {
                 {"intermediate_size", info.intermediate_size},
                 {"format", to_string(info.gate_up_format)},
                 {"down_format", to_string(info.down_format)},
+                {"dtypes", info.dtypes},
                 {"gated", to_string(info.gated)},
                 {"activation", to_string(info.activation.kind)},
                 {"bias", info.has_bias},
                 {"router", info.has_router},
+                {"routing", info.routing},
+                {"shared_expert", info.has_shared_expert},
                 {"bytes", info.size_bytes},
                 {"notes", info.notes}});
   return entry;
 }
 
 /// Neighbours that are alike share a line.
-void print_layers(const std::vector<Finding>& findings) {
+void print_layers(const std::vector<Finding>& findings, bool with_types) {
   for (auto first = findings.begin(); first != findings.end();) {
     auto last = first;
     while (last + 1 != findings.end() && last[1].layer == last->layer + 1 &&
@@ -87,6 +92,8 @@ void print_layers(const std::vector<Finding>& findings) {
         last == first ? "layer " + number : "layers " + number + '-' + std::to_string(last->layer),
         first->text());
     if (first->info) {
+      if (with_types) print_field("stored as", joined(first->info->dtypes));
+      if (!first->info->routing.empty()) print_field("router", first->info->routing);
       for (const std::string& note : first->info->notes) print_field("note", note);
     }
     first = last + 1;
@@ -117,7 +124,7 @@ class Report {
     if (checkpoint_.stacks().size() > 1) {
       print_field("stacks", joined(checkpoint_.stacks()) + " (the first is shown: see --stack)");
     }
-    print_layers(findings_);
+    print_layers(findings_, checkpoint_.container() == "gguf");
     print_field("can run", verdict());
     if (!with_tensors) return;
     for (const TensorInfo& tensor : tensors_) {

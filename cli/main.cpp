@@ -8,6 +8,7 @@
 #include <new>
 #include <type_traits>
 
+#include "checkpoint/atomic_file.hpp"
 #include "checkpoint/text.hpp"
 #include "command.hpp"
 #include "output.hpp"
@@ -140,6 +141,18 @@ int dispatch(int argc, char** argv) {
   return 0;
 }
 
+/// The process still ends by the signal, so that its parent learns why.
+void clean_up_on_signals() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
+    const auto before = std::signal(number, [](int caught) {
+      detail::remove_partial_files();
+      std::signal(caught, SIG_DFL);
+      std::raise(caught);
+    });
+    if (before == SIG_IGN) std::signal(number, SIG_IGN);  // as under nohup
+  }
+}
+
 int report(std::string_view message) {
   std::cerr << "tilefold: " << detail::printable(message) << '\n';
   return failure_status;
@@ -152,6 +165,7 @@ int main(int argc, char** argv) {
   using tilefold::cli::report;
   // A write beyond `ulimit -f` then fails as on a full disk, and the partial output is removed.
   std::signal(SIGXFSZ, SIG_IGN);
+  tilefold::cli::clean_up_on_signals();
   try {
     const int status = tilefold::cli::dispatch(argc, argv);
     if (!std::cout.flush() || std::fflush(stdout) != 0) return report("cannot write to stdout");

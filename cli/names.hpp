@@ -32,7 +32,8 @@ inline std::string summary(const LayerInfo& info) {
   text += to_string(info.gate_up_format);
   if (info.down_format != info.gate_up_format) text.append(" and ") += to_string(info.down_format);
   text.append(", ") += to_string(info.activation.kind);
-  return text + (info.has_bias ? ", biases" : "");
+  if (info.has_bias) text += ", biases";
+  return text + (info.has_shared_expert ? ", a shared expert" : "");
 }
 
 }  // namespace tilefold::cli

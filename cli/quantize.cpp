@@ -3,6 +3,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/atomic_file.hpp"
 #include "checkpoint/stored_tensor.hpp"
 #include "names.hpp"
 #include "output.hpp"
@@ -12,12 +13,17 @@ namespace {
 
 volatile std::sig_atomic_t interrupted = 0;
 
-/// Lets the work stop at its next step and remove what it has written. A second signal kills.
+/// Lets the work stop at its next step and remove what it has written. A second signal ends it at
+/// once.
 void catch_interruptions() {
   for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
     const auto before = std::signal(number, [](int caught) {
+      if (interrupted != 0 && caught != SIGPIPE) {
+        detail::remove_partial_files();
+        std::signal(caught, SIG_DFL);
+        std::raise(caught);
+      }
       interrupted = 1;
-      if (caught != SIGPIPE) std::signal(caught, SIG_DFL);
     });
     if (before == SIG_IGN) std::signal(number, SIG_IGN);  // as under nohup
   }
@@ -40,6 +46,8 @@ class Quantize : public Command {
         .one_of(names_of(ScaleRule::floor, ScaleRule::even));
     arguments.option("--keep", options_.keep, "Tensors whose names contain these stay floats")
         .shown_as("TEXT,...");
+    arguments.option("--tilefold-only", options_.tilefold_only,
+                     "Allow gpt-oss in another format than mxfp4");
     arguments.footer =
         "Quantizes the feed-forward and attention weights, in the layout of compressed-tensors.\n"
         "Embeddings, norms, routers and the output head are copied.\n\n"
@@ -93,6 +101,7 @@ class Quantize : public Command {
     return {{"output", output_},
             {"format", format_},
             {"layout", result.layout},
+            {"tilefold_only", result.tilefold_only},
             {"input_bytes", result.input_bytes},
             {"output_bytes", result.output_bytes},
             {"notes", result.notes},

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "support/arithmetic.hpp"
 #include "tilefold/experts.hpp"
@@ -14,8 +15,12 @@ namespace tilefold::cli {
 /// This class is the single process. mpi/job_ranks.cpp derives the rest.
 class Ranks {
  public:
-  /// Makes the experts in a rank's `share`.
-  using Loader = std::function<Experts()>;
+  /// The experts in a rank's `share`, and text that is the same wherever the whole layer is.
+  struct Loaded {
+    Experts experts;
+    std::string identity = {};
+  };
+  using Loader = std::function<Loaded()>;
 
   /// Joins the MPI job, if a launcher started this process as part of one.
   static std::unique_ptr<Ranks> join();
@@ -32,7 +37,9 @@ class Ranks {
 
   /// The rest is for rank 0.
   virtual void load(const Loader& loader) {
-    local_ = loader();
+    Loaded loaded = loader();
+    local_ = std::move(loaded.experts);
+    identity_ = std::move(loaded.identity);
     packed_bytes_ = std::int64_t(local_->gate_up().size_bytes() + local_->down().size_bytes());
   }
 
@@ -48,6 +55,7 @@ class Ranks {
   int index_ = 0;
   int count_ = 1;
   std::optional<Experts> local_;
+  std::string identity_;
   std::int64_t packed_bytes_ = 0;
 };
 

@@ -1,4 +1,5 @@
 // tilefold run: one expert layer, checked and timed.
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -8,6 +9,7 @@
 #include "names.hpp"
 #include "output.hpp"
 #include "run_check.hpp"
+#include "run_speed.hpp"
 
 namespace tilefold::cli {
 namespace {
@@ -36,35 +38,12 @@ struct LoadCost {
   }
 };
 
-struct Speed {
-  bench::Timing timing;
-  bench::Work work;
-  bench::Ceilings ceilings;
-  /// The probes see one process, so a layer on several ranks has a timing and nothing else.
-  bool has_floor = true;
-
-  double floor() const { return bench::floor_seconds(work, ceilings); }
-  bool memory_bound() const { return bench::is_memory_bound(work, ceilings); }
-};
-
-/// Each call renames the experts, so that with few tokens the weights still come from memory.
-Speed measure(const Subject& subject, Ranks& ranks, const View& x, const bench::Routes& routes,
-              double seconds) {
-  const std::vector<bench::Routes> rotations = bench::rotations(routes, subject.info.expert_count);
-  Tensor out(Format::float32, x.shape);
-  std::size_t turn = 0;
-  const auto call = [&] { ranks.run(x, rotations[turn++ % rotations.size()].routing(), out); };
-  if (ranks.count() > 1)
-    return {bench::race(std::vector<bench::Contender>{{call}}, seconds).front(), {}, {}, false};
-  const bench::Measurement measured = bench::Probes().race({{call}}, seconds);
-  return {measured.timings.front(), bench::experts_work(subject.experts, routes.routing()),
-          measured.ceilings};
-}
-
 void print_check(const Check& check) {
-  print_field("error", percent(check.error) + " against the float layer, on " +
-                           counted(check.tokens, "token") +
-                           (check.activation_error ? "" : " (the weights are exact)"));
+  if (check.tokens > 0) {
+    print_field("error", percent(check.error) + " against the float layer, on " +
+                             counted(check.tokens, "token") +
+                             (check.activation_error ? "" : " (the weights are exact)"));
+  }
   if (check.activation_error) {
     print_field("",
                 percent(*check.activation_error) + " against the same quantized weights in float");
@@ -74,25 +53,7 @@ void print_check(const Check& check) {
                                      "the same bits alone");
 }
 
-void print_speed(const Speed& speed, std::int64_t tokens) {
-  const double seconds = speed.timing.seconds;
-  const auto giga = [](double rate) { return fixed(rate / 1e9, 0); };
-  const std::string rate =
-      speed.has_floor ? ", " + giga(speed.work.operations / seconds) + " Gop/s" : "";
-  print_field("time", fixed(seconds * 1e3, 3) +
-                          " ms: " + fixed(static_cast<double>(tokens) / seconds, 0) + " tokens/s" +
-                          rate + " (best tenth of " + std::to_string(speed.timing.samples) +
-                          " calls; the median is " + percent(speed.timing.spread) + " slower)");
-  if (!speed.has_floor) return;
-  const std::string ceiling =
-      speed.memory_bound()
-          ? "memory at " + giga(speed.ceilings.bandwidth) + " GB/s"
-          : "a peak of " + giga(bench::peak_rate(speed.work.peak, speed.ceilings)) + " Gop/s";
-  print_field("floor", fixed(speed.floor() * 1e3, 3) + " ms, set by " + ceiling);
-  print_field("speed", percent(speed.floor() / seconds) + " of the floor");
-}
-
-Json to_json(const Subject& subject, const Ranks& ranks) {
+Json to_json(const Subject& subject, const Ranks& ranks, std::int64_t packed_bytes) {
   const LayerInfo& info = subject.info;
   return {{"source", subject.source},
           {"generated", !subject.layer},
@@ -106,7 +67,8 @@ Json to_json(const Subject& subject, const Ranks& ranks) {
           {"input_format", to_string(subject.experts.options().input_format)},
           {"activation", to_string(info.activation.kind)},
           {"router", subject.generated_router ? "generated" : "checkpoint"},
-          {"packed_bytes", ranks.packed_bytes()},
+          {"shared_expert", subject.shared.has_value()},
+          {"packed_bytes", packed_bytes},
           {"isa", to_string(isa())},
           {"threads", threads()},
           {"ranks", ranks.count()}};
@@ -117,19 +79,6 @@ Json to_json(const Check& check) {
           {"activation_error", check.activation_error.value_or(check.error)},
           {"checked_tokens", check.tokens},
           {"fault", check.fault ? Json(*check.fault) : Json()}};
-}
-
-Json to_json(const Speed& speed) {
-  Json document = {{"seconds", speed.timing.seconds},
-                   {"spread", speed.timing.spread},
-                   {"calls", speed.timing.samples}};
-  if (!speed.has_floor) return document;
-  document.update({{"floor_seconds", speed.floor()},
-                   {"share_of_floor", speed.floor() / speed.timing.seconds},
-                   {"bound", speed.memory_bound() ? "memory" : "compute"},
-                   {"peak_ops_per_second", bench::peak_rate(speed.work.peak, speed.ceilings)},
-                   {"bytes_per_second", speed.ceilings.bandwidth}});
-  return document;
 }
 
 class Run : public Command {
@@ -158,7 +107,7 @@ class Run : public Command {
   int run(const Common& common) override {
     ranks_ = Ranks::join();
     if (ranks_->index() > 0) {
-      ranks_->serve([&] { return prepare(choice_, {.quiet = true}, *ranks_).experts; });
+      ranks_->serve([&] { return prepare(choice_, {.quiet = true}, *ranks_).loaded(); });
       return 0;
     }
     return lead(common);
@@ -168,13 +117,14 @@ class Run : public Command {
   int lead(const Common& common) {
     if (!std::isfinite(seconds_)) fail("--seconds must be finite");
     if (tokens_ > max_tokens) fail("--tokens must be at most ", max_tokens);
-    if (!output_.empty()) check_output(output_, choice_.checkpoint);
+    if (!output_.empty()) check_output(output_, choice_.checkpoint, input_);
     std::optional<FloatArray> given;
     if (!input_.empty()) given = read_array(input_);
     const auto start = std::chrono::steady_clock::now();
     std::optional<Subject> prepared;
-    ranks_->load([&] { return prepared.emplace(prepare(choice_, common, *ranks_)).experts; });
+    ranks_->load([&] { return prepared.emplace(prepare(choice_, common, *ranks_)).loaded(); });
     const Subject& subject = *prepared;
+    if (subject.shared) alone_.load([&] { return Ranks::Loaded{subject.shared->experts}; });
     load_ = LoadCost::since(start);
     const std::int64_t hidden = subject.info.hidden_size;
     const FloatArray input =
@@ -183,22 +133,43 @@ class Run : public Command {
     if (!common.json) print_subject(subject, tokens);
 
     const View x(input.values.data(), {tokens, hidden});
-    const std::int64_t slots = tokens * subject.info.top_k;
-    bench::Routes routes{std::vector<std::int32_t>(slots), std::vector<float>(slots),
-                         subject.info.top_k};
-    const Routing routing = subject.router(x, routes.ids, routes.weights);
-    FloatArray output{input.shape, std::vector<float>(input.values.size())};
-    const MutableView y(output.values.data(), x.shape);
-    ranks_->run(x, routing, y);
+    std::vector<Pass> passes;
+    passes.push_back(run_part(subject, *ranks_, x));
+    if (subject.shared) passes.push_back(run_part(*subject.shared, alone_, x));
+    const FloatArray output = sum_of(passes, input.shape);
 
-    const Check checked = check(subject, *ranks_, x, routing, y);
+    const Check checked = check(passes, x, View(output.values.data(), x.shape));
     if (!common.json) print_check(checked);
     if (!output_.empty() && !checked.fault) write_array(output_, output);
     std::optional<Speed> speed;
-    if (seconds_ > 0) speed = measure(subject, *ranks_, x, routes, seconds_);
+    if (seconds_ > 0) speed = measure(passes, x, seconds_);
     report(subject, tokens, checked, speed, common);
     return checked.fault ? 1 : 0;
   }
+
+  static Pass run_part(const Part& part, Ranks& ranks, const View& x) {
+    const std::int64_t slots = x.shape.rows * part.info.top_k;
+    Pass pass{part,
+              ranks,
+              {std::vector<std::int32_t>(slots), std::vector<float>(slots), part.info.top_k},
+              Tensor(Format::float32, x.shape)};
+    ranks.run(x, part.router(x, pass.routes.ids, pass.routes.weights), pass.y);
+    return pass;
+  }
+
+  static FloatArray sum_of(std::span<const Pass> passes, const detail::Dimensions& shape) {
+    const auto values = [](const Pass& pass) {
+      return std::span(static_cast<const float*>(pass.y.view().data),
+                       pass.y.size_bytes() / sizeof(float));
+    };
+    FloatArray sum{shape, {values(passes.front()).begin(), values(passes.front()).end()}};
+    for (const Pass& pass : passes.subspan(1)) {
+      std::ranges::transform(sum.values, values(pass), sum.values.begin(), std::plus());
+    }
+    return sum;
+  }
+
+  std::int64_t packed_bytes() const { return ranks_->packed_bytes() + alone_.packed_bytes(); }
 
   FloatArray generate_tokens(std::int64_t hidden) const {
     const std::int64_t tokens = tokens_ > 0 ? tokens_ : default_tokens;
@@ -228,8 +199,10 @@ class Run : public Command {
                               ? "layer " + std::to_string(*subject.layer) + " of " + subject.source
                               : "generated weights in the shape of " + subject.source +
                                     " (name a CHECKPOINT to run real ones)");
-    print_field("layer",
-                summary(subject.info) + ", " + byte_size(ranks_->packed_bytes()) + " packed");
+    print_field("layer", summary(subject.info) + ", " + byte_size(packed_bytes()) + " packed");
+    if (!subject.generated_router && !subject.info.routing.empty()) {
+      print_field("router", subject.info.routing);
+    }
     print_field("loaded", "in " + fixed(load_.seconds, 2) + " s, with at most " +
                               byte_size(load_.peak_bytes) + " in memory");
     print_field("input", counted(tokens, "token") +
@@ -243,10 +216,11 @@ class Run : public Command {
   void report(const Subject& subject, std::int64_t tokens, const Check& checked,
               const std::optional<Speed>& speed, const Common& common) const {
     std::vector<std::string> notes = subject.info.notes;
-    if (speed && speed->has_floor && speed->memory_bound() &&
-        subject.experts.gate_up().size_bytes() < bench::beyond_cache_bytes(threads()) / 2) {
-      notes.emplace_back("a layer this small may stay in cache, and can then beat the floor");
+    if (checked.spoilt_tokens > 0) {
+      notes.push_back("the input holds Inf or NaN in " + counted(checked.spoilt_tokens, "token") +
+                      ", which the check leaves out");
     }
+    if (speed) notes.insert(notes.end(), speed->notes.begin(), speed->notes.end());
     const bool written = !output_.empty() && !checked.fault;
     if (!common.json) {
       if (speed) print_speed(*speed, tokens);
@@ -254,7 +228,7 @@ class Run : public Command {
       for (const std::string& note : notes) print_field("note", note);
       return;
     }
-    Json document = to_json(subject, *ranks_);
+    Json document = to_json(subject, *ranks_, packed_bytes());
     document["load_seconds"] = load_.seconds;
     document["load_peak_bytes"] = load_.peak_bytes;
     document["tokens"] = tokens;
@@ -272,6 +246,8 @@ class Run : public Command {
   double seconds_ = 1;
   LoadCost load_;
   std::unique_ptr<Ranks> ranks_;
+  /// Runs the shared expert, in this process.
+  Ranks alone_;
 };
 
 const Registration<Run> run_command("run", "Run an expert layer, check its result and time it");

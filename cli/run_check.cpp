@@ -22,7 +22,7 @@ constexpr std::int64_t sampled_tokens = 4;
 class Decoder {
  public:
   explicit Decoder(const View& matrix) : matrix_(matrix), row_(matrix.shape.columns) {
-    if (matrix.format == Format::float32) return;
+    if (matrix.format == Format::float32 || is_blocks(matrix.format)) return;
     std::vector<std::uint16_t> codes(element_size(matrix.format) == 2 ? 1 << 16 : 1 << 8);
     std::iota(codes.begin(), codes.end(), 0);
     for (const std::uint16_t& code : codes) {
@@ -35,6 +35,8 @@ class Decoder {
     const auto* bytes = static_cast<const std::uint8_t*>(row.data);
     if (row.format == Format::float32) {
       std::copy_n(static_cast<const float*>(row.data), row_.size(), row_.begin());
+    } else if (is_blocks(row.format)) {
+      decode_blocks(reference::ggml_type(row.format), bytes);
     } else if (row.format == Format::mxfp4) {
       decode(row, [&](std::int64_t k) { return bytes[k / 2] >> (k & 1) * 4 & 15; });
     } else if (is_float(row.format)) {
@@ -46,6 +48,15 @@ class Decoder {
   }
 
  private:
+  void decode_blocks(const reference::GgmlType& type, const std::uint8_t* block) {
+    for (auto value = row_.begin(); value != row_.end(); block += type.block_bytes) {
+      for (int i = 0; i < type.block_values; ++i) {
+        const reference::GgmlWeight weight = type.weight(block, i);
+        *value++ = weight.element * weight.scale + weight.minimum.value_or(0);
+      }
+    }
+  }
+
   template <typename Code>
   void decode(const View& row, const Code& code) {
     const std::int64_t size = row.shape.columns;
@@ -62,16 +73,23 @@ class Decoder {
   Vector row_;
 };
 
-Vectors linear(const Vectors& inputs, const Tensor& weights, const std::optional<Tensor>& bias) {
-  Decoder decoder(weights);
+/// The rows of `more`, if any, follow those of `weights`.
+Vectors linear(const Vectors& inputs, const Tensor& weights, const std::optional<Tensor>& bias,
+               const std::optional<Tensor>& more = {}) {
   Vectors outputs(inputs.size());
-  for (std::int64_t n = 0; n < weights.shape().rows; ++n) {
-    const Vector& row = decoder.row(n);
-    const double start = bias ? reference::value_at(*bias, 0, n) : 0;
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      outputs[i].push_back(std::transform_reduce(row.begin(), row.end(), inputs[i].begin(), start));
+  const auto append = [&](const Tensor& matrix) {
+    Decoder decoder(matrix);
+    for (std::int64_t n = 0; n < matrix.shape().rows; ++n) {
+      const Vector& row = decoder.row(n);
+      const double start = bias ? reference::value_at(*bias, 0, std::ssize(outputs.front())) : 0;
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        outputs[i].push_back(
+            std::transform_reduce(row.begin(), row.end(), inputs[i].begin(), start));
+      }
     }
-  }
+  };
+  append(weights);
+  if (more) append(*more);
   return outputs;
 }
 
@@ -91,24 +109,35 @@ struct Visit {
   double weight;
 };
 
-/// The layer in float64 on the sampled tokens, gathered an expert at a time.
-class FloatLayer {
- public:
-  FloatLayer(const Experts& layer, const Vectors& x)
-      : layer_(layer), x_(x), y_(x.size(), Vector(layer.hidden_size())) {}
-
-  void add(const ExpertWeights& expert, const std::vector<Visit>& visits) {
-    Vectors values;
-    values.reserve(visits.size());
-    for (const Visit& visit : visits) values.push_back(x_[visit.sample]);
-    values = linear(values, expert.gate_up, expert.gate_up_bias);
-    for (Vector& sums : values) {
-      sums = activate(sums, layer_.options().activation, layer_.gate_up().gated());
+/// What one expert adds to each visiting token's result, in float64.
+Vectors run_expert(const Experts& layer, const ExpertWeights& expert, const Vectors& x,
+                   const std::vector<Visit>& visits) {
+  const ExpertsOptions options = layer.options();
+  const auto weigh = [&](Vectors& values) {
+    for (std::size_t i = 0; i < visits.size(); ++i) {
+      for (double& value : values[i]) value *= visits[i].weight;
     }
-    values = linear(values, expert.down, expert.down_bias);
+  };
+  Vectors values;
+  values.reserve(visits.size());
+  for (const Visit& visit : visits) values.push_back(x[visit.sample]);
+  if (options.weigh_inputs) weigh(values);
+  values = linear(values, expert.gate_up, expert.gate_up_bias, expert.up);
+  for (Vector& sums : values) sums = activate(sums, options.activation, layer.gate_up().gated());
+  values = linear(values, expert.down, expert.down_bias);
+  if (!options.weigh_inputs) weigh(values);
+  return values;
+}
+
+/// The layer's result on the sampled tokens, gathered an expert at a time.
+class FloatSum {
+ public:
+  explicit FloatSum(const Vectors& x) : y_(x.size(), Vector(x.front().size())) {}
+
+  void add(const Vectors& results, const std::vector<Visit>& visits) {
     for (std::size_t i = 0; i < visits.size(); ++i) {
       Vector& sum = y_[visits[i].sample];
-      for (std::size_t n = 0; n < sum.size(); ++n) sum[n] += visits[i].weight * values[i][n];
+      std::ranges::transform(sum, results[i], sum.begin(), std::plus());
     }
   }
 
@@ -125,8 +154,6 @@ class FloatLayer {
   }
 
  private:
-  const Experts& layer_;
-  const Vectors& x_;
   Vectors y_;
 };
 
@@ -142,10 +169,10 @@ bool quantize_as(const Experts& layer, ExpertWeights& expert) {
   return convert(expert.down, layer.down()) || changed;
 }
 
-std::optional<std::string> differs_from_reference(const Subject& subject, Ranks& ranks,
-                                                  const View& token, std::int32_t id) {
-  const Experts& layer = subject.experts;
-  ExpertWeights expert = subject.original(id);
+std::optional<std::string> differs_from_reference(const Part& part, Ranks& ranks, const View& token,
+                                                  std::int32_t id) {
+  const Experts& layer = part.experts;
+  ExpertWeights expert = part.original(id);
   quantize_as(layer, expert);
   ExpertsOptions options = layer.options();
   if (expert.gate_up_bias) options.gate_up_bias = expert.gate_up_bias->view();
@@ -157,7 +184,8 @@ std::optional<std::string> differs_from_reference(const Subject& subject, Ranks&
   ranks.run(token, {{&id, 1}, {&weight, 1}, 1}, got);
   const auto why = reference::mismatch(
       reference::experts(token, expert.gate_up, expert.down, {{&only, 1}, {&weight, 1}, 1}, options,
-                         layer.gate_up().gated()),
+                         layer.gate_up().gated(),
+                         expert.up ? std::optional(expert.up->view()) : std::nullopt),
       got);
   if (!why) return std::nullopt;
   return "expert " + std::to_string(id) + " differs from the scalar reference: " + *why;
@@ -176,36 +204,89 @@ std::optional<std::string> differs_alone(Ranks& ranks, const View& x, const Rout
   return "token " + std::to_string(token) + " differs between the batch and alone: " + *why;
 }
 
+bool is_finite(const View& floats, std::int64_t row) {
+  const std::span values(static_cast<const float*>(floats.rows(row, 1).data), floats.shape.columns);
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
+/// Returns the tokens that are finite and stay so.
+std::vector<std::int64_t> check_finite(const View& x, const View& y, Check& result) {
+  std::vector<std::int64_t> tokens;
+  for (std::int64_t token = 0; token < x.shape.rows; ++token) {
+    if (!is_finite(x, token)) {
+      ++result.spoilt_tokens;
+    } else if (is_finite(y, token)) {
+      tokens.push_back(token);
+    } else if (!result.fault) {
+      result.fault =
+          "token " + std::to_string(token) +
+          " is finite and its result is not: float32 overflows, or a weight is Inf or NaN";
+    }
+  }
+  if (result.spoilt_tokens == x.shape.rows)
+    result.fault = "every token of the input holds Inf or NaN";
+  return tokens;
+}
+
+std::optional<std::string> find_fault(const Pass& pass, const View& x,
+                                      const std::vector<std::int64_t>& samples) {
+  const Routing routing = pass.routes.routing();
+  std::optional<std::string> fault =
+      differs_from_reference(pass.part, pass.ranks, x.rows(samples.front(), 1),
+                             routing.ids[samples.front() * routing.top_k]);
+  for (const std::int64_t token : samples) {
+    if (!fault) fault = differs_alone(pass.ranks, x, routing, pass.y, token);
+  }
+  return fault;
+}
+
+std::map<std::int32_t, std::vector<Visit>> visits_of(const Routing& routing,
+                                                     const std::vector<std::int64_t>& samples) {
+  std::map<std::int32_t, std::vector<Visit>> visits;
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    const std::int64_t first = samples[i] * routing.top_k;
+    for (std::int64_t slot = first; slot < first + routing.top_k; ++slot) {
+      visits[routing.ids[slot]].push_back({i, routing.weights[slot]});
+    }
+  }
+  return visits;
+}
+
 }  // namespace
 
-Check check(const Subject& subject, Ranks& ranks, const View& x, const Routing& routing,
-            const View& y) {
-  const Experts& layer = subject.experts;
+Check check(std::span<const Pass> passes, const View& x, const View& y) {
   Check result;
-  result.tokens = std::min(sampled_tokens, x.shape.rows);
-  result.fault = differs_from_reference(subject, ranks, x.rows(0, 1), routing.ids[0]);
-
+  const std::vector<std::int64_t> finite = check_finite(x, y, result);
+  result.tokens = std::min(sampled_tokens, std::ssize(finite));
+  if (result.tokens == 0) {
+    result.error = NAN;
+    return result;
+  }
+  std::vector<std::int64_t> samples;
   Vectors inputs;
   Vectors outputs;
-  std::map<std::int32_t, std::vector<Visit>> visits;
   for (std::int64_t i = 0; i < result.tokens; ++i) {
-    const std::int64_t token = i == 0 ? 0 : i * (x.shape.rows - 1) / (result.tokens - 1);
-    for (std::int64_t slot = token * routing.top_k; slot < (token + 1) * routing.top_k; ++slot) {
-      visits[routing.ids[slot]].push_back({inputs.size(), routing.weights[slot]});
-    }
-    inputs.push_back(reference::elements_of_row(x, token));
-    outputs.push_back(reference::elements_of_row(y, token));
-    if (!result.fault) result.fault = differs_alone(ranks, x, routing, y, token);
+    samples.push_back(finite[i == 0 ? 0 : i * (std::ssize(finite) - 1) / (result.tokens - 1)]);
+    inputs.push_back(reference::elements_of_row(x, samples.back()));
+    outputs.push_back(reference::elements_of_row(y, samples.back()));
   }
 
-  FloatLayer original(layer, inputs);
-  FloatLayer quantized(layer, inputs);
+  FloatSum original(inputs);
+  FloatSum quantized(inputs);
   bool was_quantized = false;
-  for (const auto& [id, its_visits] : visits) {
-    ExpertWeights expert = subject.original(id);
-    original.add(expert, its_visits);
-    was_quantized = quantize_as(layer, expert);
-    if (was_quantized) quantized.add(expert, its_visits);
+  for (const Pass& pass : passes) {
+    if (!result.fault) result.fault = find_fault(pass, x, samples);
+    const Experts& layer = pass.part.experts;
+    for (const auto& [id, visits] : visits_of(pass.routes.routing(), samples)) {
+      ExpertWeights expert = pass.part.original(id);
+      Vectors results = run_expert(layer, expert, inputs, visits);
+      original.add(results, visits);
+      if (quantize_as(layer, expert)) {
+        results = run_expert(layer, expert, inputs, visits);
+        was_quantized = true;
+      }
+      quantized.add(results, visits);
+    }
   }
   result.error = original.error_of(outputs);
   if (was_quantized) result.activation_error = quantized.error_of(outputs);

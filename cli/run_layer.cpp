@@ -1,6 +1,7 @@
 #include "run_layer.hpp"
 
 #include "bench/workloads.hpp"
+#include "checkpoint/fingerprint.hpp"
 #include "names.hpp"
 #include "output.hpp"
 #include "support/fail.hpp"
@@ -81,7 +82,11 @@ Subject generate(const LayerChoice& choice, const Common& common, const Ranks& r
     return ExpertWeights{
         floats(Projection::gate_up, expert), floats(Projection::down, expert), {}, {}};
   };
-  return {std::string(model.name), {}, info, std::move(experts), std::move(router), true, original};
+  return {{info, std::move(experts), std::move(router), original},
+          std::string(model.name),
+          {},
+          true,
+          "generated layer"};
 }
 
 /// Settles `info.top_k`. A layer whose router cannot run gets a generated one.
@@ -94,9 +99,26 @@ Router choose_router(const Checkpoint& checkpoint, std::int64_t layer, std::int6
     info.notes.emplace_back(
         "no config.json gives the experts per token, so 2 are chosen (--top-k)");
   }
-  if (info.has_router) return checkpoint.load_router(layer, info.top_k);
+  if (info.has_router) {
+    Router router = checkpoint.load_router(layer, info.top_k);
+    if (router.hidden_size() == info.hidden_size) return router;
+    info.has_router = false;
+    info.notes.emplace_back("the router takes tokens of another size than the experts do");
+  }
   info.notes.emplace_back("a generated router stands in, so the output is not the model's");
   return generate_router(info);
+}
+
+Part load_part(const Checkpoint& checkpoint, std::int64_t layer, std::int64_t top_k, LayerInfo info,
+               const LoadOptions& options) {
+  Router router = choose_router(checkpoint, layer, top_k, info);
+  Experts experts = checkpoint.load_experts(layer, options);
+  info.gate_up_format = experts.gate_up().format();
+  info.down_format = experts.down().format();
+  const auto original = [checkpoint, layer](std::int64_t expert) {
+    return checkpoint.read_expert(layer, expert);
+  };
+  return {info, std::move(experts), std::move(router), original};
 }
 
 Subject load_subject(const LayerChoice& choice, const Common& common, const Ranks& ranks) {
@@ -104,7 +126,7 @@ Subject load_subject(const LayerChoice& choice, const Common& common, const Rank
   const Checkpoint checkpoint(choice.checkpoint, choice.stack);
   const std::vector<std::int64_t> layers = checkpoint.layers();
   const std::int64_t layer = choice.layer >= 0 ? choice.layer : layers.empty() ? 0 : layers.front();
-  LayerInfo info = checkpoint.describe(layer);
+  const LayerInfo info = checkpoint.describe(layer);
   ProgressBar bar("loading", common);
   LoadOptions options = load_options(choice, Format::int8, bar);
   options.first_expert = ranks.share(info.expert_count).begin;
@@ -117,15 +139,23 @@ Subject load_subject(const LayerChoice& choice, const Common& common, const Rank
          " already, and is never rounded again");
   }
 
-  Router router = choose_router(checkpoint, layer, choice.top_k, info);
-  Experts experts = checkpoint.load_experts(layer, options);
-  info.gate_up_format = experts.gate_up().format();
-  info.down_format = experts.down().format();
-  const auto original = [checkpoint, layer](std::int64_t expert) {
-    return checkpoint.read_expert(layer, expert);
-  };
-  return {choice.checkpoint, layer,   info, std::move(experts), std::move(router),
-          !info.has_router,  original};
+  Subject subject{load_part(checkpoint, layer, choice.top_k, info, options), choice.checkpoint,
+                  layer};
+  subject.identity = detail::fingerprint(checkpoint, layer);
+  subject.generated_router = !subject.info.has_router;
+  if (!info.has_shared_expert || ranks.index() > 0) return subject;
+  const Checkpoint shared = checkpoint.shared_experts();
+  const LayerInfo shared_info = shared.describe(layer);
+  if (shared_info.hidden_size != info.hidden_size) {
+    subject.info.has_shared_expert = false;
+    subject.info.notes.emplace_back(
+        "the shared expert takes tokens of another size, and is left out");
+    return subject;
+  }
+  options.first_expert = 0;
+  options.expert_count = 1;
+  subject.shared = load_part(shared, layer, 0, shared_info, options);
+  return subject;
 }
 
 }  // namespace

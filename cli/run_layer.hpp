@@ -26,19 +26,29 @@ struct LayerChoice {
   void declare(Arguments& arguments);
 };
 
-struct Subject {
+/// The routed experts of a layer, or its shared expert.
+struct Part {
+  /// With the formats in which it runs.
+  LayerInfo info;
+  /// Of the routed experts, this rank's share. `Ranks::run` runs them all.
+  Experts experts;
+  Router router;
+  /// An expert's weights before any quantizing on load.
+  std::function<ExpertWeights(std::int64_t expert)> original;
+};
+
+struct Subject : Part {
   /// The checkpoint's path, or the name of the model whose shape was generated.
   std::string source;
   /// Absent if generated.
   std::optional<std::int64_t> layer;
-  /// With the formats in which it runs.
-  LayerInfo info;
-  /// This rank's share. `Ranks::run` runs the whole layer.
-  Experts experts;
-  Router router;
   bool generated_router = false;
-  /// An expert's weights before any quantizing on load.
-  std::function<ExpertWeights(std::int64_t expert)> original;
+  /// Tells the layer from any other.
+  std::string identity = {};
+  /// Rank 0 alone has it.
+  std::optional<Part> shared = {};
+
+  Ranks::Loaded loaded() const { return {experts, identity}; }
 };
 
 Subject prepare(const LayerChoice& choice, const Common& common, const Ranks& ranks);

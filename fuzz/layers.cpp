@@ -31,9 +31,15 @@ class Inventor {
 
   const detail::Store& invent() {
     store_.gguf = choose_.one_in(4);
-    store_.config.model_type = choose_.among({"", "gpt_oss", "mixtral"});
-    store_.config.top_k = choose_.below(4);
-    store_.config.expert_count = choose_.below(4);
+    detail::SettingMap& settings = store_.config.towers.front().all;
+    settings["model_type"] = store_.config.model_type = choose_.among(
+        {"", "gpt_oss", "mixtral", "glm4_moe", "gemma4", "qwen2_moe", "nemotron_h", "jetmoe"});
+    for (const char* key : {"num_experts_per_tok", "num_experts"}) {
+      settings[key] = static_cast<double>(choose_.below(4));
+    }
+    for (const char* key : {"n_group", "topk_group", "swiglu_limit", "routed_scaling_factor"}) {
+      if (choose_.one_in(8)) settings[key] = std::vector<double>(choose_.below(9), 2);
+    }
     store_.config.group_sizes = {1 + choose_.below(64)};
     add_layer();
     if (choose_.one_in(4)) add_layer();
@@ -72,14 +78,26 @@ class Inventor {
     }
     add_module(block + "gate", {experts}, hidden, scheme());
     if (biased) add(block + "gate.bias", "F32", {experts});
+    for (const char* name : {"expert_bias", "router.per_expert_scale"}) {
+      if (choose_.one_in(4)) add(block + name, "F32", {experts});
+    }
+    for (const char* name : {"bias", "router.scale", "shared_expert_gate.weight"}) {
+      if (choose_.one_in(8)) add(block + name, "F32", {hidden});
+    }
+    if (choose_.one_in(4)) {
+      add_module(block + "shared_expert.gate_up_proj", {2 * inner}, hidden, stored);
+      add_module(block + "shared_expert.down_proj", {hidden}, inner, stored);
+    }
   }
 
   std::int64_t size() { return choose_.among({32, 64, 1, 2, 16, 33, 96}); }
 
   Scheme scheme() {
     if (store_.gguf) {
-      return choose_.among<Scheme>(
-          {{".weight", "MXFP4", 1}, {".weight", "Q8_0", 1}, {".weight", "F16", 1}});
+      return choose_.among<Scheme>({{".weight", "MXFP4", 1},
+                                    {".weight", "Q8_0", 1},
+                                    {".weight", "Q4_0", 1},
+                                    {".weight", "F16", 1}});
     }
     return choose_.among<Scheme>(
         {{".weight", "BF16", 1},
@@ -132,9 +150,10 @@ class Inventor {
     if (choose_.one_in(64)) return;
     if (choose_.one_in(16)) distort(dtype, shape);
     std::int64_t bytes = 0;
-    if (dtype == "MXFP4" || dtype == "Q8_0") {
+    if (dtype == "MXFP4" || dtype == "Q8_0" || dtype == "Q4_0") {
       if (shape.empty() || shape.back() % mx_block != 0) return;
-      bytes = detail::count_elements(name, shape) / mx_block * (dtype == "MXFP4" ? 17 : 34);
+      const std::int64_t block_bytes = dtype == "MXFP4" ? 17 : dtype == "Q4_0" ? 18 : 34;
+      bytes = detail::count_elements(name, shape) / mx_block * block_bytes;
     } else {
       bytes = detail::TensorSpec{name, dtype, shape}.size_bytes();
     }

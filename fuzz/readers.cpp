@@ -32,11 +32,13 @@ void read_projection(const detail::Projection& projection) {
 void read_layer(const detail::Layer& layer) {
   // Once a layer has been described as able to run, nothing in it may be refused.
   require(succeeds([&] {
-            read_projection(layer.gate_up);
+            for (const auto& part : layer.gate_up.by_format()) read_projection(part);
             read_projection(layer.down);
             if (layer.router.weights) detail::read_all(*layer.router.weights);
           }),
           "a resolved layer can be read");
+  // A router's values may still be refused.
+  succeeds([&] { detail::read_router(layer.router, layer.info.hidden_size, 1); });
 }
 
 }  // namespace
@@ -49,7 +51,10 @@ void read_everything(const detail::Store& store) {
   set_threads(1);
   for (const detail::Stack& stack : detail::find_stacks(store)) {
     for (const auto& layer : stack.layers) {
-      succeeds([&] { read_layer(detail::resolve_layer(store, layer.second)); });
+      const detail::LayerBlocks& blocks = layer.second;
+      succeeds([&] { read_layer(detail::resolve_layer(store, blocks, blocks.main)); });
+      if (!blocks.shared) continue;
+      succeeds([&] { read_layer(detail::resolve_layer(store, blocks, *blocks.shared)); });
     }
   }
   detail::plan_conversion(store,
@@ -97,9 +102,13 @@ void config(Bytes input) {
   const detail::Config before = detail::parse_config(input);
   const std::string text = detail::with_quantization_config(detail::as_text(input), {}, {});
   detail::Config after;
+  const auto is_kept = [&](const auto& entry) {
+    return detail::is_one_of(entry.first, {"quantization_config", "transformers_weights"}) ||
+           after.towers.front().all[entry.first] == entry.second;
+  };
   require(succeeds([&] { after = detail::parse_config(std::as_bytes(std::span(text))); }) &&
-              after.quant_method == "compressed-tensors" && after.top_k == before.top_k &&
-              after.activation == before.activation,
+              after.quant_method == "compressed-tensors" && after.model_type == before.model_type &&
+              std::ranges::all_of(before.towers.front().all, is_kept),
           "quantizing keeps the settings and adds its own");
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "reference/activations.hpp"
 #include "reference/elements.hpp"
 #include "reference/matmul.hpp"
 #include "reference/sums.hpp"
@@ -77,6 +78,21 @@ MatmulOptions options_for(const ExpertsOptions& options, const std::optional<Vie
   return result;
 }
 
+Expected joined(const View& token, const View& gate, const View& up, const MatmulOptions& options) {
+  const std::int64_t width = gate.shape.rows;
+  const auto half = [&](const View& weights, std::int64_t first) {
+    MatmulOptions own{.input_format = options.input_format, .scale_rule = options.scale_rule};
+    if (options.bias) own.bias = options.bias->columns(first, width);
+    return reference::matmul(token, weights, own);
+  };
+  Expected result = half(gate, 0);
+  const Expected ups = half(up, width);
+  for (std::int64_t n = 0; n < width; ++n) {
+    result.at(0, n) = activate(options.activation, result.at(0, n), ups.at(0, n));
+  }
+  return result;
+}
+
 // From the largest to the smallest.
 std::vector<std::int32_t> ranking(const std::vector<double>& values) {
   std::vector<std::int32_t> order(values.size());
@@ -116,7 +132,7 @@ std::vector<std::int32_t> candidates(const std::vector<double>& keys, const Rout
 }  // namespace
 
 Expected experts(const View& x, const View& gate_up, const View& down, const Routing& routing,
-                 const ExpertsOptions& options, Gated gated) {
+                 const ExpertsOptions& options, Gated gated, const std::optional<View>& up) {
   Expected out({x.shape.rows, down.shape.rows});
   for (std::int64_t slot = 0; slot < std::ssize(routing.ids); ++slot) {
     const std::int64_t token = slot / routing.top_k;
@@ -135,7 +151,8 @@ Expected experts(const View& x, const View& gate_up, const View& down, const Rou
       input = View(weighted.data(), input.shape);
       weight = 1;
     }
-    const Expected hidden = reference::matmul(input, gate_up.matrix(e), first, gated);
+    const Expected hidden = up ? joined(input, gate_up.matrix(e), up->matrix(e), first)
+                               : reference::matmul(input, gate_up.matrix(e), first, gated);
     Expected result = reference::matmul(hidden.values(), down.matrix(e),
                                         options_for(options, options.down_bias, e));
     if (!hidden.exact()) widen(result, down.matrix(e), uncertainty(hidden, down.format, options));

@@ -79,6 +79,12 @@ class JobRanks : public Ranks {
  private:
   void load_share(const Loader& loader) {
     distributed::together(MPI_COMM_WORLD, [&] { Ranks::load(loader); });
+    const std::uint64_t own = std::hash<std::string>()(identity_);
+    std::uint64_t first = own;
+    MPI_Bcast(&first, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
+    distributed::together(MPI_COMM_WORLD, [&] {
+      if (own != first) detail::fail("the ranks have different layers: rank 0 has no ", identity_);
+    });
     layer_.emplace(*local_, MPI_COMM_WORLD);
     MPI_Allreduce(MPI_IN_PLACE, &packed_bytes_, 1, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
   }

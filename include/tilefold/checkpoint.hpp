@@ -2,7 +2,8 @@
 //
 // Opening a checkpoint maps its files and reads only their headers. A layer is then converted and
 // packed a matrix at a time, and the pages that were read are handed back as it goes. Quantized
-// weights are never re-rounded: a scheme that cannot be held exactly is refused by name.
+// weights are never re-rounded: a scheme that cannot be held exactly is refused by name, and so
+// is a layer with a tensor or a setting whose part in it is not known.
 // docs/checkpoints.md lists the layouts and the limits.
 #pragma once
 
@@ -39,6 +40,7 @@ struct LayerInfo {
   std::int64_t expert_count = 0;
   std::int64_t hidden_size = 0;
   std::int64_t intermediate_size = 0;
+  /// As `PackedWeights::format` gives them, if floats are kept.
   Format gate_up_format = Format::float32;
   Format down_format = Format::float32;
   Gated gated = Gated::none;
@@ -50,8 +52,16 @@ struct LayerInfo {
   std::int64_t top_k = 0;
   /// What the weights and their scales take in the files.
   std::int64_t size_bytes = 0;
-  /// What had to be assumed, and what the model has here besides, such as a shared expert.
+  /// What had to be assumed, and what the model has here besides.
   std::vector<std::string> notes;
+  /// Those of the notes that are guesses, on which the results depend.
+  std::vector<std::string> assumptions = {};
+  /// Whether `Checkpoint::shared_experts` has one for this layer, which the model adds to it.
+  bool has_shared_expert = false;
+  /// For people, as in "sigmoid, selection bias, normalized". Empty without a router's weights.
+  std::string routing = {};
+  /// In the file's own words: the type of gate and up, or of each if they differ, and that of down.
+  std::vector<std::string> dtypes = {};
 };
 
 /// One expert as it is stored: `[2I, H]` in the layer's Gated order, `[H, I]`, and float32 biases.
@@ -60,6 +70,8 @@ struct ExpertWeights {
   Tensor down;
   std::optional<Tensor> gate_up_bias;
   std::optional<Tensor> down_bias;
+  /// Only where gate and up differ in format. `gate_up` is then the gate alone.
+  std::optional<Tensor> up = {};
 };
 
 struct LoadOptions {
@@ -80,11 +92,21 @@ struct LoadOptions {
   Progress progress = {};
 };
 
+/// What a Router does besides `x @ weights.T + bias`.
+struct LogitOptions {
+  /// If given, each token is first divided by `sqrt(mean(x * x) + rms_epsilon)`.
+  std::optional<float> rms_epsilon = {};
+  /// Unless 0, the logits then become `softcap * tanh(logit / softcap)`.
+  float softcap = 0;
+};
+
 /// Chooses experts: `route` applied to the float32 logits `x @ weights.T + bias`.
 class Router {
  public:
-  /// `weights` is `[E, H]` in any format, and `bias` floats of `[E]`. The router keeps copies.
-  Router(const View& weights, const std::optional<View>& bias, const RouteOptions& options);
+  /// `weights` is `[E, H]` in any format, and `bias` floats of `[E]`. The router keeps copies,
+  /// also of the values that `options` refers to.
+  Router(const View& weights, const std::optional<View>& bias, const RouteOptions& options,
+         const LogitOptions& logits = {});
 
   /// `x` is floats of `[T, H]`. Fills `ids` and `weights`, each of `T * top_k`.
   Routing operator()(const View& x, std::span<std::int32_t> ids, std::span<float> weights,
@@ -99,6 +121,9 @@ class Router {
   PackedWeights weights_;
   std::optional<Tensor> bias_;
   RouteOptions options_;
+  LogitOptions logits_;
+  /// What `options_` refers to.
+  std::shared_ptr<const std::vector<float>> per_expert_;
 };
 
 namespace detail {
@@ -135,6 +160,10 @@ class Checkpoint {
   /// `top_k` replaces the checkpoint's. A dense layer's router gives its one expert the weight 1.
   Router load_router(std::int64_t layer, std::optional<std::int64_t> top_k = {}) const;
 
+  /// The same files, with each layer's shared expert in the layer's place: a dense layer, whose
+  /// router gives the weight with which the model adds it to the routed experts' result.
+  Checkpoint shared_experts() const;
+
   ExpertWeights read_expert(std::int64_t layer, std::int64_t expert) const;
   /// The weights of any linear module as they are stored, with their scales. `module` is the name
   /// without ".weight", such as "model.layers.0.self_attn.q_proj".
@@ -142,6 +171,7 @@ class Checkpoint {
 
  private:
   std::shared_ptr<const detail::Model> model_;
+  bool shared_ = false;
 };
 
 /// Short for `Checkpoint(path).load_experts(layer, options, context)`.
@@ -165,6 +195,8 @@ struct QuantizeCheckpointOptions {
   Progress progress = {};
   /// Called on the calling thread after each tensor.
   std::function<void(const TensorReport&)> report = {};
+  /// Allows gpt-oss in another format than mxfp4, which is the one that other tools load.
+  bool tilefold_only = false;
 };
 
 struct QuantizeCheckpointResult {
@@ -174,6 +206,8 @@ struct QuantizeCheckpointResult {
   std::int64_t input_bytes = 0;
   std::int64_t output_bytes = 0;
   std::vector<std::string> notes;
+  /// Whether transformers' own loader would misread the output. It then stops with a message.
+  bool tilefold_only = false;
 };
 
 /// Quantizes the feed-forward and attention weights of a float safetensors checkpoint and copies

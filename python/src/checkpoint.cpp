@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -9,6 +10,9 @@
 #include <memory>
 
 #include "binding.hpp"
+#include "checkpoint/fingerprint.hpp"
+#include "checkpoint/gather.hpp"
+#include "checkpoint/naming.hpp"
 
 namespace tilefold::python {
 namespace {
@@ -53,6 +57,10 @@ nb::dict describe_layer(const Checkpoint& checkpoint, std::int64_t layer) {
   fields["top_k"] = info.top_k > 0 ? std::optional(info.top_k) : std::nullopt;
   fields["nbytes"] = info.size_bytes;
   fields["notes"] = nb::tuple(texts_of(info.notes));
+  fields["assumptions"] = nb::tuple(texts_of(info.assumptions));
+  fields["has_shared_expert"] = info.has_shared_expert;
+  fields["dtypes"] = nb::tuple(texts_of(info.dtypes));
+  fields["routing"] = info.routing;
   return fields;
 }
 
@@ -101,24 +109,94 @@ nb::tuple read_module(const Checkpoint& checkpoint, std::string_view name) {
 
 nb::tuple quantize_files(const Path& input, const Path& output, std::string_view format,
                          std::int64_t group, std::string_view rule,
-                         const std::vector<std::string>& keep, nb::handle progress,
-                         const Context& context) {
-  const QuantizeCheckpointOptions options{parse_format(format), group, parse_scale_rule(rule), keep,
-                                          progress_to(progress)};
+                         const std::vector<std::string>& keep, bool tilefold_only,
+                         nb::handle progress, const Context& context) {
+  const QuantizeCheckpointOptions options{
+      parse_format(format),  group, parse_scale_rule(rule), keep,
+      progress_to(progress), {},    tilefold_only};
   const auto result =
       without_gil([&] { return quantize_checkpoint(input, output, options, context); });
   nb::dict errors;
   for (const TensorReport& it : result.tensors) errors[text_of(it.name)] = it.error;
   return nb::make_tuple(result.layout, errors, result.input_bytes, result.output_bytes,
-                        nb::tuple(texts_of(result.notes)));
+                        nb::tuple(texts_of(result.notes)), result.tilefold_only);
 }
+
+/// Safetensors files that another loader has chosen, as modules instead of layers.
+class Files {
+ public:
+  explicit Files(const std::vector<Path>& paths) {
+    if (paths.empty()) detail::fail("there are no files");
+    store_ = std::make_shared<detail::Store>(
+        detail::open_store({paths.front().parent_path(), paths, {}}));
+  }
+
+  nb::object config() const { return text_of(store_->config_text); }
+
+  /// The name, type, shape and module of each.
+  nb::list tensors() const {
+    nb::list list;
+    for (const auto& [name, it] : store_->tensors) {
+      list.append(nb::make_tuple(text_of(name), text_of(it.dtype), nb::tuple(nb::cast(it.shape)),
+                                 text_of(detail::module_of(name))));
+    }
+    return list;
+  }
+
+  /// The shape of a module's values, and the names of the tensors that hold them.
+  nb::tuple inspect(const std::string& module) const {
+    const detail::StoredWeights weights = detail::find_weights(*store_, module);
+    nb::list names;
+    for (const auto* it : detail::tensors_of(*store_, module, weights)) {
+      names.append(text_of(it->name));
+    }
+    return nb::make_tuple(tuple_of(weights.shape), names);
+  }
+
+  /// A source is a module and whether it is transposed. `runs` has three numbers for each RowRun.
+  PackedWeights pack(const std::vector<std::pair<std::string, bool>>& modules,
+                     const List<const std::int64_t>& runs, const std::vector<std::int64_t>& sizes,
+                     std::string_view gated, const std::optional<std::string>& format,
+                     std::int64_t group, std::string_view rule, const Context& context) const {
+    std::vector<detail::StoredWeights> sources;
+    for (const auto& [module, transposed] : modules) {
+      sources.push_back(detail::find_weights(*store_, module));
+      if (transposed && is_float(sources.back().format)) sources.back().transpose();
+    }
+    std::vector<detail::RowRun> rows;
+    for (auto rest = span_of(runs); rest.size() >= 3; rest = rest.subspan(3)) {
+      rows.push_back({static_cast<std::size_t>(rest[0]), rest[1], rest[2]});
+    }
+    const Shape shape =
+        sizes.size() == 3 ? Shape{sizes[0], sizes[1], sizes[2]} : Shape{sizes.at(0), sizes.at(1)};
+    const LoadOptions options{
+        .format = format ? std::optional(parse_format(*format)) : std::nullopt,
+        .group = group,
+        .scale_rule = parse_scale_rule(rule)};
+    return without_gil([&] {
+      return detail::pack_rows(sources, rows, shape, parse_gated(gated), options, context);
+    });
+  }
+
+ private:
+  std::shared_ptr<const detail::Store> store_;
+};
 
 }  // namespace
 
 void bind_checkpoint(nb::module_& module) {
+  nb::class_<Files>(module, "Files")
+      .def(nb::init<const std::vector<Path>&>())
+      .def_prop_ro("config", &Files::config)
+      .def("tensors", &Files::tensors)
+      .def("inspect", &Files::inspect)
+      .def("pack", &Files::pack, "modules"_a, "runs"_a, "shape"_a, "gated"_a, "format"_a.none(),
+           "group"_a, "scale_rule"_a, "context"_a);
+
   nb::class_<Router>(module, "Router")
       .def_prop_ro("expert_count", &Router::expert_count)
       .def_prop_ro("top_k", &Router::top_k)
+      .def_prop_ro("hidden_size", &Router::hidden_size)
       .def("__call__", [](const Router& router, const Operand& x, const List<std::int32_t>& ids,
                           const List<float>& weights, const Context& context) {
         without_gil([&] { return router(x.view(), span_of(ids), span_of(weights), context); });
@@ -138,6 +216,11 @@ void bind_checkpoint(nb::module_& module) {
            "scale_rule"_a.none(), "activation"_a.none(), "first_expert"_a, "expert_count"_a.none(),
            "progress"_a, "context"_a)
       .def("load_router", &Checkpoint::load_router, "layer"_a, "top_k"_a.none(), WithoutGil())
+      .def(
+          "fingerprint",
+          [](const Checkpoint& it, std::int64_t layer) { return detail::fingerprint(it, layer); },
+          WithoutGil())
+      .def("shared_experts", &Checkpoint::shared_experts)
       .def("read_weights", &read_module);
 
   module.def("quantize_checkpoint", &quantize_files);

@@ -1,6 +1,8 @@
 """Expert layers from safetensors and GGUF files."""
 
+import copy
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +12,7 @@ from tilefold._activation import Activation
 from tilefold._arrays import Array
 from tilefold._experts import Experts
 from tilefold._hub import Source, locate
-from tilefold._native import Context, Error
+from tilefold._native import BLOCKS, Context, Error
 from tilefold._operands import lower
 from tilefold._progress import Progress, reporting
 from tilefold._quantized import STORAGE, Quantized, native_group, storage_shapes
@@ -29,7 +31,9 @@ class TensorInfo(NamedTuple):
 class LayerInfo:
     """A feed-forward layer that can run. A dense MLP is one expert.
 
-    `notes` says what had to be assumed, and what the model has here besides.
+    `notes` says what had to be assumed, and what the model has here besides. `assumptions` are
+    those of the notes that are guesses. `routing` describes the router for people. `dtypes` are the
+    file's own words for the type of gate and up, or of each if they differ, and for that of down.
     """
 
     name: str
@@ -45,17 +49,25 @@ class LayerInfo:
     top_k: int | None
     nbytes: int
     notes: tuple[str, ...]
+    assumptions: tuple[str, ...] = ()
+    has_shared_expert: bool = False
+    routing: str = ""
+    dtypes: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class QuantizeReport:
-    """What `quantize_checkpoint` wrote. `errors` holds each quantized tensor's relative error."""
+    """What `quantize_checkpoint` wrote. `errors` holds each quantized tensor's relative error.
+
+    With `tilefold_only`, transformers' own loader would misread it, and so stops with a message.
+    """
 
     layout: str
     errors: dict[str, float]
     input_bytes: int
     output_bytes: int
     notes: tuple[str, ...]
+    tilefold_only: bool = False
 
 
 class Router:
@@ -68,6 +80,11 @@ class Router:
     def expert_count(self) -> int:
         """The experts that it chooses among."""
         return self._native.expert_count
+
+    @property
+    def hidden_size(self) -> int:
+        """The size of the tokens that it takes."""
+        return self._native.hidden_size
 
     @property
     def top_k(self) -> int:
@@ -186,11 +203,32 @@ class Checkpoint:
                 report,
                 Context(threads),
             )
+        self._warn_of_guesses(layer)
         return _experts.wrap_experts(loaded)
 
     def load_router(self, layer: int = 0, *, top_k: int | None = None) -> Router:
         """A layer's router. `top_k` replaces the checkpoint's."""
-        return Router(self._native.load_router(layer, top_k))
+        router = Router(self._native.load_router(layer, top_k))
+        self._warn_of_guesses(layer)
+        return router
+
+    def shared_experts(self) -> "Checkpoint":
+        """The same files, with each layer's shared expert in the layer's place.
+
+        It is a dense layer, whose router gives the weight with which the model adds it to the
+        result of the routed experts.
+        """
+        view = copy.copy(self)
+        view._native = self._native.shared_experts()
+        return view
+
+    def _warn_of_guesses(self, layer: int) -> None:
+        try:
+            guesses = self.describe(layer).assumptions
+        except Error:
+            return  # The caller has replaced an activation that is not supported.
+        if guesses:
+            warnings.warn(f"{self._path}: {'; '.join(guesses)}", stacklevel=3)
 
     def read_weights(self, module: str, *, like: Array | None = None) -> Quantized | Array:
         """The weights of a linear module, such as "model.layers.0.self_attn.q_proj", as stored.
@@ -198,6 +236,9 @@ class Checkpoint:
         They are in NumPy arrays, or in the same kind as `like`.
         """
         format, shape, group, data, scales = self._native.read_weights(module)
+        if format in BLOCKS:
+            blocks = _arrays.hand_back(data.reshape(*shape[:-1], -1), "uint8", like)
+            return Quantized(blocks, None, format)
         if format not in STORAGE:
             return _arrays.hand_back(
                 data.view(_arrays.held_as(format)).reshape(shape), format, like
@@ -241,19 +282,29 @@ def quantize_checkpoint(
     group: int | None = None,
     scale_rule: str = "floor",
     keep: Sequence[str] = (),
+    tilefold_only: bool = False,
     progress: Progress = None,
     threads: int = 0,
 ) -> QuantizeReport:
     """Quantizes a float model's feed-forward and attention weights, as `tilefold quantize` does.
 
     `output` is a new or empty folder, or a .safetensors file, and appears whole or not at all.
-    Tensors whose names contain any of `keep` stay floats.
+    Tensors whose names contain any of `keep` stay floats. `tilefold_only` allows gpt-oss in
+    another format than mxfp4, which is the one that other tools load.
     """
     size = native_group(format, group, "quantize_checkpoint: group")
     kept = [keep] if isinstance(keep, str) else list(keep)
     source = locate(path)
     with reporting(progress, "Quantizing") as report:
         fields = _native.quantize_checkpoint(
-            source, Path(output), format, size, scale_rule, kept, report, Context(threads)
+            source,
+            Path(output),
+            format,
+            size,
+            scale_rule,
+            kept,
+            tilefold_only,
+            report,
+            Context(threads),
         )
     return QuantizeReport(*fields)

@@ -157,9 +157,27 @@ def route_by(
 class Router:
     expert_count: int
     top_k: int
+    hidden_size: int
     def __call__(
         self, x: Operand, ids: NDArray[np.int32], weights: NDArray[np.float32], context: Context, /
     ) -> None: ...
+
+class Files:
+    config: str
+    def __init__(self, paths: Sequence[Path], /) -> None: ...
+    def tensors(self) -> list[tuple[str, str, tuple[int, ...], str]]: ...
+    def inspect(self, module: str, /) -> tuple[tuple[int, ...], list[str]]: ...
+    def pack(
+        self,
+        modules: Sequence[tuple[str, bool]],
+        runs: NDArray[np.int64],
+        shape: Sequence[int],
+        gated: str,
+        format: str | None,
+        group: int,
+        scale_rule: str,
+        context: Context,
+    ) -> PackedWeights: ...
 
 class Checkpoint:
     container: str
@@ -170,6 +188,8 @@ class Checkpoint:
     layers: list[int]
     def __init__(self, path: Path, stack: str, /) -> None: ...
     def tensors(self) -> list[tuple[str, str, tuple[int, ...], int]]: ...
+    def fingerprint(self, layer: int, /) -> str: ...
+    def shared_experts(self) -> Checkpoint: ...
     def describe(self, layer: int, /) -> dict[str, Any]: ...
     def load_experts(
         self,
@@ -196,10 +216,11 @@ def quantize_checkpoint(
     group: int,
     scale_rule: str,
     keep: Sequence[str],
+    tilefold_only: bool,
     progress: Callable[[int, int], object],
     context: Context,
     /,
-) -> tuple[str, dict[str, float], int, int, tuple[str, ...]]: ...
+) -> tuple[str, dict[str, float], int, int, tuple[str, ...], bool]: ...
 
 # These take NumPy arrays or DLPack capsules as they are.
 def attention(

@@ -224,4 +224,11 @@ def load_experts(
         if comm.rank > 0:
             options.setdefault("progress", False)
         local = checkpoint.load_experts(layer, experts=chosen[begin:end], **options)
-    return Experts(local, comm)
+        own = f"experts {chosen} of {checkpoint._native.fingerprint(layer)}"
+    # Only once that has passed is it certain that all the ranks are still here.
+    experts = Experts(local, comm)
+    asked = comm.allgather(own)
+    for rank, other in enumerate(asked):
+        if other != asked[0]:
+            raise Error(f"load_experts: rank 0 loads {asked[0]}, but rank {rank} loads {other}")
+    return experts

@@ -5,13 +5,14 @@ add_library(tilefold_checkpoint
   # File formats: bytes to StoredTensors
   stored_tensor.cpp safetensors.cpp gguf.cpp npy.cpp
   # A checkpoint: a path to a Store of tensors and settings
-  locate.cpp config.cpp store.cpp
+  locate.cpp settings.cpp config.cpp store.cpp
   # A model: tensors to modules, and modules to layers
-  weights_scheme.cpp weights.cpp naming.cpp projection.cpp layer.cpp
+  weights_scheme.cpp weights.cpp ledger.cpp naming.cpp projection.cpp gather.cpp
+  architectures.cpp layer_activation.cpp layer_router.cpp layer.cpp
   # What to write when quantizing
   conversion.cpp conversion_config.cpp
   # The public interface
-  router.cpp checkpoint.cpp quantize_checkpoint.cpp
+  router.cpp checkpoint.cpp fingerprint.cpp quantize_checkpoint.cpp
 )
 add_library(tilefold::checkpoint ALIAS tilefold_checkpoint)
 set_target_properties(tilefold_checkpoint PROPERTIES EXPORT_NAME checkpoint)

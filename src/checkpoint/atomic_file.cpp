@@ -1,10 +1,15 @@
 #include "checkpoint/atomic_file.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cerrno>
+#include <climits>
+#include <cstring>
 #include <random>
 #include <system_error>
 #include <utility>
@@ -31,6 +36,50 @@ fs::path temporary_beside(const fs::path& destination) {
   return destination.parent_path() / (stem + ".partial-" + std::to_string(std::random_device()()));
 }
 
+/// Static memory, which a signal handler may read at any moment.
+struct Partial {
+  std::atomic<bool> taken;
+  std::atomic<bool> ready;
+  std::array<char, PATH_MAX> path;
+};
+std::array<Partial, 8> partials;
+
+/// Returns -1 if the list is full, which no command brings about.
+int list_partial(const fs::path& path) {
+  for (int place = 0; place < std::ssize(partials); ++place) {
+    Partial& partial = partials.at(place);
+    if (partial.taken.exchange(true)) continue;
+    partial.path.at(path.native().copy(partial.path.data(), PATH_MAX - 1)) = 0;
+    partial.ready = true;
+    return place;
+  }
+  return -1;
+}
+
+void unlist_partial(int place) {
+  if (place < 0) return;
+  partials.at(place).ready = false;
+  partials.at(place).taken = false;
+}
+
+/// With system calls alone, which are safe in a signal handler.
+void remove_flat_folder(const char* path) {
+  const int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (folder < 0) return;
+  alignas(dirent64) std::array<char, 4096> entries{};
+  for (ssize_t size = 0; (size = getdents64(folder, entries.data(), entries.size())) > 0;) {
+    for (ssize_t at = 0; at < size;) {
+      const char* entry = entries.data() + at;
+      unsigned short length = 0;
+      std::memcpy(&length, entry + offsetof(dirent64, d_reclen), sizeof length);
+      unlinkat(folder, entry + offsetof(dirent64, d_name), 0);
+      at += length;
+    }
+  }
+  close(folder);
+  rmdir(path);
+}
+
 bool is_mount_point(const fs::path& folder) {
   struct stat inner = {};
   struct stat outer = {};
@@ -46,13 +95,18 @@ AtomicFile::AtomicFile(fs::path destination)
   const bool replaces = stat(destination_.c_str(), &old) == 0;
   if (replaces && !S_ISREG(old.st_mode)) cannot_write(destination_, "it is not a regular file");
   const mode_t mode = replaces ? old.st_mode & 0777 : 0666;
+  listed_ = list_partial(temporary_);
   descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  if (descriptor_ < 0) cannot_write(destination_);
+  if (descriptor_ < 0) {
+    unlist_partial(listed_);
+    cannot_write(destination_);
+  }
 }
 
 AtomicFile::~AtomicFile() {
   if (descriptor_ >= 0) close(descriptor_);
   if (!temporary_.empty()) unlink(temporary_.c_str());
+  unlist_partial(listed_);
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) { write_at(end_, bytes); }
@@ -82,10 +136,16 @@ void write_file(const fs::path& destination, std::string_view text) {
   file.commit();
 }
 
-void check_distinct(const fs::path& input, const fs::path& destination) {
+void check_distinct(const fs::path& input, const fs::path& destination, std::string_view what) {
   std::error_code ignored;
   if (fs::equivalent(input, destination, ignored)) {
-    cannot_write(destination, "it would replace the checkpoint that is being read");
+    cannot_write(destination, "it would replace " + std::string(what) + " that is being read");
+  }
+}
+
+void remove_partial_files() {
+  for (const Partial& partial : partials) {
+    if (partial.ready && unlink(partial.path.data()) != 0) remove_flat_folder(partial.path.data());
   }
 }
 
@@ -102,12 +162,17 @@ AtomicFolder::AtomicFolder(const fs::path& destination) {
     cannot_write(destination, "it is a mount point, which cannot be replaced: name a folder in it");
   }
   temporary_ = temporary_beside(destination_);
-  if (!fs::create_directories(temporary_, error)) cannot_write(destination, error.message());
+  listed_ = list_partial(temporary_);
+  if (!fs::create_directories(temporary_, error)) {
+    unlist_partial(listed_);
+    cannot_write(destination, error.message());
+  }
 }
 
 AtomicFolder::~AtomicFolder() {
   std::error_code ignored;
   if (!temporary_.empty()) fs::remove_all(temporary_, ignored);
+  unlist_partial(listed_);
 }
 
 void AtomicFolder::commit() {

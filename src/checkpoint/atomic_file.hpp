@@ -29,15 +29,22 @@ class AtomicFile {
   std::filesystem::path destination_;
   std::filesystem::path temporary_;
   int descriptor_ = -1;
+  /// Its place in the list of `remove_partial_files`, or -1.
+  int listed_ = -1;
   std::int64_t end_ = 0;
 };
 
 void write_file(const std::filesystem::path& destination, std::string_view text);
 
-/// Throws if writing `destination` would replace `input`.
-void check_distinct(const std::filesystem::path& input, const std::filesystem::path& destination);
+/// Throws if writing `destination` would replace `input`, which is `what`.
+void check_distinct(const std::filesystem::path& input, const std::filesystem::path& destination,
+                    std::string_view what = "a file");
 
-/// Like AtomicFile, for a folder of files, whose destination must be absent or empty.
+/// Removes what is not yet committed of every AtomicFile and AtomicFolder, for a process that is
+/// about to end. A signal handler may call it.
+void remove_partial_files();
+
+/// Like AtomicFile, for a flat folder of files, whose destination must be absent or empty.
 class AtomicFolder {
  public:
   explicit AtomicFolder(const std::filesystem::path& destination);
@@ -52,6 +59,7 @@ class AtomicFolder {
  private:
   std::filesystem::path destination_;
   std::filesystem::path temporary_;
+  int listed_ = -1;
 };
 
 }  // namespace tilefold::detail

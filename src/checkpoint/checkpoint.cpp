@@ -14,7 +14,14 @@ struct Model {
   Store store;
   std::vector<Stack> stacks;
 
-  Layer layer(std::int64_t number, const std::optional<Activation>& activation = {}) const {
+  Layer layer(std::int64_t number, bool shared,
+              const std::optional<Activation>& activation = {}) const {
+    const Architecture* known = find_architecture(store.config.model_type, store.gguf);
+    const bool has_layer = !stacks.empty() && stacks.front().layers.contains(number);
+    if (!has_layer && known != nullptr && !known->other_experts.empty()) {
+      fail(quote(path.string()), " has no layer ", number, " that can run: the model ",
+           known->other_experts);
+    }
     if (stacks.empty()) {
       fail(quote(path.string()), " holds no feed-forward layer under a known name, such as ",
            "'model.layers.0.mlp.gate_proj.weight'");
@@ -25,7 +32,9 @@ struct Model {
       fail(quote(path.string()), " has no feed-forward layer ", number, "; it has ", layers.size(),
            ", numbered from ", layers.begin()->first, " to ", layers.rbegin()->first);
     }
-    return resolve_layer(store, found->second, activation);
+    const LayerBlocks& blocks = found->second;
+    if (shared && !blocks.shared) fail(quote(blocks.main.name()), " has no shared expert");
+    return resolve_layer(store, blocks, shared ? *blocks.shared : blocks.main, activation);
   }
 };
 
@@ -55,20 +64,11 @@ Range expert_range(const LayerInfo& info, std::int64_t first, std::optional<std:
 }
 
 void check_options(const LoadOptions& options, const LayerInfo& info) {
-  if (options.format == Format::int32) fail("load_experts: weights cannot be int32");
-  check_group_option("load_experts", options.format, options.group);
+  check_format_options("load_experts", options.format, options.group);
   if (is_gated(info.activation.kind) != (info.gated != Gated::none)) {
     fail("load_experts: the activation ", info.activation.kind, " does not suit ", quote(info.name),
          ", which has ", info.gated == Gated::none ? "no gate" : "a gate");
   }
-}
-
-/// Room for one expert's matrix, in the format that it is to have.
-Tensor matrix_for(const Projection& projection, std::optional<Format> format, std::int64_t group) {
-  const StoredWeights& stored = projection.first();
-  const Shape shape = {projection.shape().rows, projection.shape().columns};
-  if (format && is_float(stored.format)) return {*format, shape, group};
-  return {stored.format, shape, stored.group};
 }
 
 std::optional<View> view_of(const std::optional<Tensor>& tensor) {
@@ -79,7 +79,7 @@ std::optional<View> view_of(const std::optional<Tensor>& tensor) {
 }  // namespace detail
 
 Checkpoint::Checkpoint(const std::filesystem::path& path, std::string_view stack) {
-  detail::Model model{path, detail::open_store(path), {}};
+  detail::Model model{path, detail::open_store(detail::locate(path)), {}};
   model.stacks = detail::find_stacks(model.store);
   if (!stack.empty()) detail::choose_stack(model.stacks, stack);
   model_ = std::make_shared<const detail::Model>(std::move(model));
@@ -116,15 +116,19 @@ std::vector<std::string> Checkpoint::stacks() const {
 std::vector<std::int64_t> Checkpoint::layers() const {
   std::vector<std::int64_t> numbers;
   if (model_->stacks.empty()) return numbers;
-  for (const auto& layer : model_->stacks.front().layers) numbers.push_back(layer.first);
+  for (const auto& [number, blocks] : model_->stacks.front().layers) {
+    if (!shared_ || blocks.shared) numbers.push_back(number);
+  }
   return numbers;
 }
 
-LayerInfo Checkpoint::describe(std::int64_t layer) const { return model_->layer(layer).info; }
+LayerInfo Checkpoint::describe(std::int64_t layer) const {
+  return model_->layer(layer, shared_).info;
+}
 
 Experts Checkpoint::load_experts(std::int64_t layer, const LoadOptions& options,
                                  const Context& context) const {
-  const detail::Layer stored = model_->layer(layer, options.activation);
+  const detail::Layer stored = model_->layer(layer, shared_, options.activation);
   const LayerInfo& info = stored.info;
   detail::check_options(options, info);
   const auto range = detail::expert_range(info, options.first_expert, options.expert_count);
@@ -137,7 +141,8 @@ Experts Checkpoint::load_experts(std::int64_t layer, const LoadOptions& options,
 
   const auto load = [&](const detail::Projection& projection, Gated gated) {
     const std::int64_t step = bytes_per_expert(projection);
-    Tensor matrix = detail::matrix_for(projection, options.format, options.group);
+    Tensor matrix =
+        detail::matrix_for(projection.first(), projection.shape(), options.format, options.group);
     if (range.empty()) {
       const Shape none = {0, matrix.shape().rows, matrix.shape().columns};
       return pack(Tensor(matrix.format(), none, matrix.group()), {gated}, context);
@@ -150,48 +155,54 @@ Experts Checkpoint::load_experts(std::int64_t layer, const LoadOptions& options,
     return pack(range.size(), next, {gated}, context);
   };
   // The larger matrix is staged while less is packed.
-  PackedWeights gate_up = load(stored.gate_up, info.gated);
+  const std::vector<detail::Projection> parts = stored.gate_up.by_format();
+  PackedWeights gate_up = load(parts.front(), parts.size() == 1 ? info.gated : Gated::none);
+  if (parts.size() > 1) gate_up = join(gate_up, load(parts.back(), Gated::none));
   PackedWeights down = load(stored.down, Gated::none);
   const std::optional<Tensor> gate_up_bias = stored.gate_up.read_bias(range.begin, range.size());
   const std::optional<Tensor> down_bias = stored.down.read_bias(range.begin, range.size());
   return {std::move(gate_up),
           std::move(down),
           {info.activation, detail::view_of(gate_up_bias), detail::view_of(down_bias),
-           options.input_format, rule}};
+           options.input_format, rule, stored.weigh_inputs}};
 }
 
 Router Checkpoint::load_router(std::int64_t layer, std::optional<std::int64_t> top_k) const {
   // Routing does not depend on the activation, so one that is not supported must not stop it.
-  const detail::Layer stored = model_->layer(layer, ActivationKind::none);
+  const detail::Layer stored = model_->layer(layer, shared_, ActivationKind::none);
   const detail::StoredRouter& router = stored.router;
   const LayerInfo& info = stored.info;
   if (!info.has_router) detail::fail(detail::quote(info.name), ": ", router.refusal);
   if (!top_k && info.top_k == 0) {
     detail::fail("load_router: no config.json gives num_experts_per_tok, so top_k must be given");
   }
-  const RouteOptions options{top_k.value_or(info.top_k), model_->store.config.normalize};
-  if (!router.weights) return {Tensor(Format::float32, {1, info.hidden_size}), {}, options};
+  return detail::read_router(router, info.hidden_size, top_k.value_or(info.top_k));
+}
 
-  std::vector<float> bias(info.expert_count);
-  if (router.bias != nullptr) router.bias->read_floats(0, bias);
-  return {detail::read_all(*router.weights), View(bias.data(), {info.expert_count}), options};
+Checkpoint Checkpoint::shared_experts() const {
+  Checkpoint view = *this;
+  view.shared_ = true;
+  return view;
 }
 
 ExpertWeights Checkpoint::read_expert(std::int64_t layer, std::int64_t expert) const {
-  const detail::Layer stored = model_->layer(layer, ActivationKind::none);
+  const detail::Layer stored = model_->layer(layer, shared_, ActivationKind::none);
   detail::expert_range(stored.info, expert, 1);
   const auto read = [&](const detail::Projection& projection) {
-    Tensor matrix = detail::matrix_for(projection, std::nullopt, 0);
+    const Shape shape = {projection.shape().rows, projection.shape().columns};
+    Tensor matrix = detail::unpacked_tensor(projection.first(), shape);
     projection.read(expert, matrix, ScaleRule::floor, {});
     return matrix;
   };
-  return {read(stored.gate_up), read(stored.down), stored.gate_up.read_bias(expert, 1),
-          stored.down.read_bias(expert, 1)};
+  const std::vector<detail::Projection> parts = stored.gate_up.by_format();
+  return {read(parts.front()), read(stored.down), stored.gate_up.read_bias(expert, 1),
+          stored.down.read_bias(expert, 1),
+          parts.size() > 1 ? std::optional(read(parts.back())) : std::nullopt};
 }
 
 Tensor Checkpoint::read_weights(std::string_view module) const {
   const std::string name(detail::module_of(module));
-  return detail::read_all(detail::find_weights(model_->store, name));
+  return detail::read_all(detail::find_weights_alone(model_->store, name));
 }
 
 Experts load_experts(const std::filesystem::path& path, std::int64_t layer,

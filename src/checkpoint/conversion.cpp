@@ -13,7 +13,7 @@ void check_options(const QuantizeCheckpointOptions& options) {
   if (!is_quantized(options.format)) {
     fail("quantize: the format must be int8 or an MX format, not ", options.format);
   }
-  check_group_option("quantize", options.format, options.group);
+  check_format_options("quantize", options.format, options.group);
 }
 
 bool is_kept(const StoredTensor& tensor, const QuantizeCheckpointOptions& options) {
@@ -38,61 +38,117 @@ struct Unstacking {
 
 /// What only whole layers can tell about their tensors.
 struct Survey {
-  std::set<const StoredTensor*> transposed;
+  /// The stacks of experts that fit each other. It is not known which way any other stack lies.
+  std::map<const StoredTensor*, StoredWeights> stacks;
   std::map<const StoredTensor*, Unstacking> unstacked;
   bool gpt_oss = false;
-  bool stacked_experts = false;
-  bool numbered_experts = false;
+  bool routed = false;
+  /// Whether any expert with modules of its own is to be something else than 4-bit.
+  bool unpacked_experts = false;
 };
 
 /// compressed-tensors unpacks 4-bit matrices, but no stack of them.
-bool needs_unstacking(const Layer& layer, const Block& block,
+bool needs_unstacking(const Matrices& layer, const Block& block,
                       const QuantizeCheckpointOptions& options) {
   const auto is_quantized_stack = [&](const StoredWeights& weights) {
     return weights.shape.rank == 3 && !is_kept(*weights.data, options) &&
            has_whole_groups(weights, options);
   };
   return options.format == Format::mxfp4 && block.naming->gate.empty() &&
-         layer.info.gated == Gated::halves && !layer.info.has_bias &&
+         layer.gated == Gated::halves && !layer.gate_up.has_bias() && !layer.down.has_bias() &&
          is_quantized_stack(layer.gate_up.first()) && is_quantized_stack(layer.down.first());
+}
+
+/// What runs as one matrix must have one format.
+void check_kept_together(const Projection& projection, const QuantizeCheckpointOptions& options) {
+  const StoredTensor& first = *projection.first().data;
+  for (const StoredWeights& weights : projection.all()) {
+    if (is_kept(*weights.data, options) != is_kept(first, options)) {
+      fail("quantize: only one of ", quote(first.name), " and ", quote(weights.data->name),
+           " is to be kept, but they run as one matrix: keep both or neither");
+    }
+  }
+}
+
+void survey_experts(const Store& store, const LayerBlocks& blocks,
+                    const QuantizeCheckpointOptions& options, Survey& survey) {
+  survey.routed = true;
+  Site site(store, blocks, blocks.main);
+  std::optional<Matrices> found;
+  if (site.architecture.other_experts.empty()) {
+    const Layer checked = resolve_layer(store, blocks, blocks.main, ActivationKind::none);
+    found = {checked.gate_up, checked.down, checked.gated};
+  } else {
+    // tilefold.transformers runs such experts with the model's own steps between the matrices.
+    try {
+      found = resolve_matrices(site);
+    } catch (const Error&) {
+      return;
+    }
+  }
+  const Matrices& layer = *found;
+  for (const Projection* projection : {&layer.gate_up, &layer.down}) {
+    check_kept_together(*projection, options);
+    for (const StoredWeights& weights : projection->all()) {
+      if (weights.shape.rank == 3) survey.stacks.emplace(weights.data, weights);
+      survey.unpacked_experts |= weights.shape.rank == 2 && (options.format != Format::mxfp4 ||
+                                                             is_kept(*weights.data, options) ||
+                                                             !has_whole_groups(weights, options));
+    }
+  }
+  if (needs_unstacking(layer, blocks.main, options)) {
+    const std::string prefix = blocks.main.prefix + "experts.";
+    survey.unstacked[layer.gate_up.first().data] = {prefix, {"gate_proj", "up_proj"}};
+    survey.unstacked[layer.down.first().data] = {prefix, {"down_proj"}};
+  }
+  survey.gpt_oss |= site.architecture.interleaved && layer.down.first().shape.rank == 3;
 }
 
 Survey survey_layers(const Store& store, const QuantizeCheckpointOptions& options) {
   Survey survey;
   for (const Stack& stack : find_stacks(store)) {
-    for (const auto& [number, block] : stack.layers) {
-      const Layer layer = resolve_layer(store, block, ActivationKind::none);
-      for (const StoredWeights& weights : {layer.gate_up.first(), layer.down.first()}) {
-        if (weights.transposed) survey.transposed.insert(weights.data);
-        if (!is_float(weights.format)) {
-          fail("quantize: ", quote(weights.data->name), " is ", weights.format,
-               " already, and quantized weights are never rounded again");
-        }
+    for (const auto& [number, blocks] : stack.layers) {
+      if (blocks.main.routed) {
+        survey_experts(store, blocks, options, survey);
+      } else if (Site site(store, blocks, blocks.main);
+                 site.known && site.architecture.other_experts.empty()) {
+        resolve_matrices(site);  // throws if the checkpoint is not whole
       }
-      const bool unstack = needs_unstacking(layer, block, options);
-      if (unstack) {
-        const std::string prefix = block.prefix + "experts.";
-        survey.unstacked[layer.gate_up.first().data] = {prefix, {"gate_proj", "up_proj"}};
-        survey.unstacked[layer.down.first().data] = {prefix, {"down_proj"}};
-      }
-      const bool stacked = layer.down.first().shape.rank == 3;
-      survey.gpt_oss |= stacked && layer.info.gated == Gated::interleaved;
-      survey.stacked_experts |= stacked;
-      survey.numbered_experts |= block.numbered_experts > 0;
     }
   }
   return survey;
 }
 
 /// Embeddings, routers and the output head are left alone, as is whatever has an unknown name.
-bool is_linear(const StoredTensor& tensor, bool only_experts) {
-  const std::string_view module = module_of(tensor.name);
+bool has_linear_name(std::string_view module) {
   const std::string_view leaf = leaf_of(module);
-  if (tensor.shape.size() == 3) return is_feed_forward_leaf(leaf);
-  if (only_experts || tensor.shape.size() != 2 || module == tensor.name) return false;
-  return is_feed_forward_leaf(leaf) ||
+  if (contains_any(module, {".gate.", ".router."})) return false;
+  return is_feed_forward(module) ||
          is_one_of(leaf, {"q_proj", "k_proj", "v_proj", "o_proj", "qkv_proj"}) ||
          (contains(module, "Attention.") && is_one_of(leaf, {"q", "k", "v", "o"}));
+}
+
+void refuse_quantized(const Store& store) {
+  for (const auto& [name, tensor] : store.tensors) {
+    const std::string module(module_of(name));
+    if (tensor.shape.size() < 2 || float_format(tensor.dtype) || !has_linear_name(module)) continue;
+    fail("quantize: ", quote(name), " is ", find_weights(store, module).format,
+         " already, and quantized weights are never rounded again");
+  }
+}
+
+/// Absent if the tensor is to be copied.
+std::optional<StoredWeights> linear_weights(const Store& store, const StoredTensor& tensor,
+                                            const Survey& survey, bool only_experts) {
+  if (const auto stack = survey.stacks.find(&tensor); stack != survey.stacks.end()) {
+    return stack->second;
+  }
+  const std::string module(module_of(tensor.name));
+  if (only_experts || tensor.shape.size() != 2 || module == tensor.name ||
+      !float_format(tensor.dtype) || !has_linear_name(module)) {
+    return std::nullopt;
+  }
+  return find_weights_alone(store, module);
 }
 
 std::string dtype_of(Format format) {
@@ -151,18 +207,36 @@ void note_unused_keeps(const Store& store, const QuantizeCheckpointOptions& opti
   }
 }
 
-void note_loaders(const Survey& survey, Format format, ConversionPlan& plan) {
-  if (format == Format::mxfp8_e5m2) {
-    plan.notes.emplace_back(
-        "compressed-tensors defines MXFP8 with E4M3 elements only, so other "
-        "tools may misread mxfp8_e5m2");
+void note_float_experts(const QuantizeCheckpointOptions& options, ConversionPlan& plan) {
+  for (const Conversion& conversion : plan.tensors) {
+    const StoredTensor& tensor = *conversion.source;
+    const std::string_view module = module_of(tensor.name);
+    const bool experts = contains(module, "experts.") || is_feed_forward(module);
+    const bool several =
+        tensor.shape.size() == 3 || (tensor.shape.size() == 2 && !has_linear_name(module));
+    if (!conversion.weights && experts && several && !is_kept(tensor, options) &&
+        !contains_any(module, {"bias", "norm", ".gate.", ".router."})) {
+      plan.notes.push_back("experts such as " + quote(tensor.name) + " stay floats");
+      return;
+    }
   }
-  if (!plan.gpt_oss &&
-      (survey.stacked_experts || (survey.numbered_experts && format != Format::mxfp4))) {
-    plan.notes.emplace_back(
-        "these experts are for Tilefold and compressed-tensors: transformers' own loader may "
-        "ignore their scales or their names");
-  }
+}
+
+/// Why transformers' own loader would misread the output. Empty if it would not.
+std::string trouble_in_transformers(const Store& store, const Survey& survey,
+                                    const ConversionPlan& plan, Format format) {
+  if (plan.gpt_oss) return "";
+  if (format == Format::mxfp8_e5m2) return "compressed-tensors defines MXFP8 with E4M3 only";
+  const auto is_stack = [](const Conversion& it) {
+    return it.weights && it.weights->shape.rank == 3;
+  };
+  if (std::ranges::any_of(plan.tensors, is_stack))
+    return "it has no quantized form of stacked experts";
+  if (survey.unpacked_experts) return "in a quantized model it takes only mxfp4 experts";
+  const std::string& type = store.config.outer_model_type;
+  if (type.empty() || transformers_finds_quantized(type, !survey.routed && !plan.has_towers))
+    return "";
+  return "it is not known to find the quantized weights of the model type " + quote(type);
 }
 
 }  // namespace
@@ -170,29 +244,30 @@ void note_loaders(const Survey& survey, Format format, ConversionPlan& plan) {
 ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptions& options) {
   check_options(options);
   if (store.gguf) fail("quantize: the input must be safetensors, not GGUF");
+  refuse_quantized(store);
   const Survey survey = survey_layers(store, options);
   ConversionPlan plan;
   plan.gpt_oss = survey.gpt_oss && options.format == Format::mxfp4;
+  plan.has_towers = store.config.outer_model_type != store.config.model_type ||
+                    !store.config.towers[1].all.empty() || !store.config.towers[2].all.empty();
 
   std::int64_t ragged = 0;
   std::int64_t chosen = 0;
   for (const auto& entry : store.tensors) {
     const StoredTensor& tensor = entry.second;
     const std::string module(module_of(tensor.name));
-    const bool linear = is_linear(tensor, plan.gpt_oss) && float_format(tensor.dtype);
-    if (linear && !is_kept(tensor, options)) {
-      StoredWeights weights = find_weights(store, module);
-      if (survey.transposed.contains(&tensor)) weights.transpose();
-      if (has_whole_groups(weights, options)) {
-        plan.tensors.push_back(
-            {&tensor, weights, quantized_modules(weights, survey, options, plan.gpt_oss)});
-        ++chosen;
-        continue;
-      }
-      ++ragged;
+    const std::optional<StoredWeights> weights =
+        is_kept(tensor, options) ? std::nullopt
+                                 : linear_weights(store, tensor, survey, plan.gpt_oss);
+    if (weights && has_whole_groups(*weights, options)) {
+      plan.tensors.push_back(
+          {&tensor, weights, quantized_modules(*weights, survey, options, plan.gpt_oss)});
+      ++chosen;
+      continue;
     }
+    if (weights) ++ragged;
     plan.tensors.push_back({&tensor});
-    if (linear || (tensor.shape.size() == 2 && module != tensor.name)) {
+    if (survey.stacks.contains(&tensor) || (tensor.shape.size() == 2 && module != tensor.name)) {
       plan.float_modules.push_back(module);
     }
   }
@@ -206,7 +281,19 @@ ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptio
   }
   if (ragged > 0) plan.notes.push_back(ragged_note);
   note_unused_keeps(store, options, plan);
-  note_loaders(survey, options.format, plan);
+  note_float_experts(options, plan);
+  const std::string trouble = trouble_in_transformers(store, survey, plan, options.format);
+  plan.tilefold_only = !trouble.empty();
+  if (plan.tilefold_only) {
+    // gpt-oss alone has a layout of its own to offer instead.
+    if (survey.gpt_oss && !options.tilefold_only) {
+      fail("quantize: transformers can load gpt-oss's experts as mxfp4, but not as ",
+           options.format,
+           ": choose mxfp4, or ask for a checkpoint for Tilefold alone (--tilefold-only)");
+    }
+    plan.notes.push_back(
+        "the output is for Tilefold alone, and makes transformers' own loader stop: " + trouble);
+  }
   return plan;
 }
 

@@ -24,6 +24,10 @@ struct Conversion {
 struct ConversionPlan {
   /// Whether the output has gpt-oss's own MXFP4 layout instead of compressed-tensors'.
   bool gpt_oss = false;
+  /// Whether the model also sees or hears. transformers renames the modules of most such models.
+  bool has_towers = false;
+  /// Whether transformers' own loader would misread the output, and must be stopped.
+  bool tilefold_only = false;
   std::vector<Conversion> tensors;
   /// The modules that keep their floats, which a loader must be told.
   std::vector<std::string> float_modules;

@@ -100,14 +100,15 @@ class Cursor {
     }
   }
 
-  /// Returns the largest of its numbers, if it has any.
-  std::optional<double> read_array(std::int64_t depth) {
+  /// Returns its numbers, unless there are too many.
+  std::vector<double> read_array(std::int64_t depth) {
+    constexpr std::uint64_t most_kept = 1024;
     if (depth > limits::nesting) {
       fail("GGUF arrays are nested deeper than the limit of ", limits::nesting);
     }
     const auto type = read<ValueType>();
     const std::uint64_t count = read_count("array elements", limits::header_bytes);
-    std::optional<double> largest;
+    std::vector<double> numbers;
     for (std::uint64_t i = 0; i < count; ++i) {
       if (type == ValueType::string) {
         read_string();
@@ -115,10 +116,10 @@ class Cursor {
         read_array(depth + 1);
       } else {
         const double number = read_number(type);
-        largest = std::max(largest.value_or(number), number);
+        if (count <= most_kept) numbers.push_back(number);
       }
     }
-    return largest;
+    return numbers;
   }
 
   template <typename T = std::uint64_t>
@@ -159,8 +160,8 @@ GgufMetadata read_metadata(Cursor& cursor, std::uint64_t count) {
       entry->second = std::string(cursor.read_string());
     } else if (type != ValueType::array) {
       entry->second = cursor.read_number(type);
-    } else if (const std::optional<double> largest = cursor.read_array(1)) {
-      entry->second = *largest;
+    } else if (std::vector<double> numbers = cursor.read_array(1); !numbers.empty()) {
+      entry->second = std::move(numbers);
     }
   }
   return metadata;

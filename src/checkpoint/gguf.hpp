@@ -8,9 +8,10 @@
 
 namespace tilefold::detail {
 
-/// Numbers and booleans as doubles, and strings. An array of numbers stands as its largest, and
-/// other arrays as nothing.
-using GgufMetadata = std::map<std::string, std::variant<std::monostate, double, std::string>>;
+/// Numbers and booleans as doubles, and strings. An array is kept if it is numbers, and short
+/// enough to have one for each layer. Other arrays stand as nothing.
+using GgufMetadata =
+    std::map<std::string, std::variant<std::monostate, double, std::string, std::vector<double>>>;
 
 struct Gguf {
   GgufMetadata metadata;

@@ -3,7 +3,17 @@
 namespace tilefold::detail {
 namespace {
 
-constexpr std::int64_t gpt_oss_top_k = 4;
+constexpr std::string_view expert_count_keys[] = {
+    "num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts", "expert_count"};
+constexpr std::string_view shared_count_keys[] = {"n_shared_experts", "num_shared_experts",
+                                                  "moe_num_shared_experts", "expert_shared_count"};
+/// What comes before or after the whole feed-forward step, though its name is among the block's.
+constexpr std::string_view outside_prefixes[] = {"ffn_norm", "ffn_pre_norm",  "ffn_post_norm",
+                                                 "ffn_res",  "ffn_post_conv", "ffn_conv_"};
+constexpr std::string_view shared_prefixes[] = {"shared_expert", "shared_mlp.",
+                                                "ffn_gate_inp_shexp."};
+
+constexpr Architecture plain_architecture = {.types = "", .normalizes = Normalizes::by_default};
 
 /// Whether `[E, 2I, H]` and `[E, H, I]` belong together.
 bool fit(const Shape& gate_up, const Shape& down, bool gated) {
@@ -15,12 +25,11 @@ Shape transposed(const Shape& shape) { return {shape.matrices, shape.columns, sh
 
 /// Stacked floats may be `[E, H, 2I]` and `[E, I, H]`. Either may be square, but the two together
 /// fit in one way only.
-void orient(Projection& gate_up, Projection& down, const Naming& naming) {
-  if (fit(gate_up.shape(), down.shape(), naming.gated)) return;
-  const bool may_be_transposed = naming.gate.empty() && gate_up.first().shape.rank == 3 &&
+void orient(Projection& gate_up, Projection& down, bool fused, bool gated) {
+  if (fit(gate_up.shape(), down.shape(), gated)) return;
+  const bool may_be_transposed = fused && gate_up.first().shape.rank == 3 &&
                                  is_float(gate_up.first().format) && is_float(down.first().format);
-  if (!may_be_transposed ||
-      !fit(transposed(gate_up.shape()), transposed(down.shape()), naming.gated)) {
+  if (!may_be_transposed || !fit(transposed(gate_up.shape()), transposed(down.shape()), gated)) {
     fail("the checkpoint is inconsistent: the shapes of ", gate_up.first().data->label(), " and ",
          down.first().data->label(), " do not make a feed-forward layer");
   }
@@ -37,134 +46,195 @@ void check_sizes(const LayerInfo& info) {
   }
 }
 
-bool is_gpt_oss(const Store& store, const Block& block) {
+std::string type_of(const Store& store, const LayerBlocks& blocks) {
+  std::string type = store.config.type_of(blocks.tower);
+  if (!type.empty()) return type;
+  // OpenAI's own files have no type, but names that no other model has.
   constexpr std::string_view marks[] = {"gate_up_proj_bias", "gate_up_proj_blocks"};
-  const std::string& type = store.config.model_type;
-  if (!type.empty()) return is_one_of(type, {"gpt_oss", "gpt-oss"});
-  return block.naming->up == "mlp1_weight" || store.find(block.modules, marks) != nullptr;
+  const Block& block = blocks.main;
+  const bool gpt_oss =
+      block.naming->up == "mlp1_weight" || store.find(block.modules, marks) != nullptr;
+  return gpt_oss && !store.gguf ? "gpt_oss" : "";
 }
 
-Activation gpt_oss_activation(const Config& config) {
-  Activation activation = ActivationKind::swiglu_clamped;
-  if (config.swiglu_alpha > 0) activation.alpha = static_cast<float>(config.swiglu_alpha);
-  if (config.swiglu_limit > 0) activation.limit = static_cast<float>(config.swiglu_limit);
-  return activation;
-}
-
-Activation named_activation(const Config& config, bool gated, std::vector<std::string>& notes) {
-  using enum ActivationKind;
-  std::string name = config.activation;
-  if (name.empty()) {
-    name = gated ? "silu" : "relu";
-    notes.push_back("no setting names the activation, so it is taken to be " + name);
-  }
-  if (config.swiglu_limit > 0) {
-    // Models differ in what they clamp, and only their type tells.
-    if (config.model_type != "deepseek_v4" || name != "silu" || !gated) {
-      fail("the clamped SwiGLU (swiglu_limit) of the model type ", quote(config.model_type),
-           " is not supported, only those of gpt_oss and deepseek_v4");
-    }
-    return {swiglu_clamped, /*its_alpha=*/1, static_cast<float>(config.swiglu_limit),
-            /*its_shift=*/0};
-  }
-  if (is_one_of(name, {"silu", "swish", "swiglu"})) return gated ? swiglu : silu;
-  if (is_one_of(name, {"gelu", "gelu_python"})) return gated ? geglu : gelu;
-  if (is_one_of(name, {"gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_tanh"})) {
-    return gated ? geglu_tanh : gelu_tanh;
-  }
-  if (name == "relu" && !gated) return relu;
-  fail("the ", gated ? "gated " : "", "activation ", quote(name), " is not supported");
-}
-
-/// Throws if the model's routing is not a top-k softmax of one linear module.
-StoredRouter find_router(const Store& store, const Block& block, const LayerInfo& info) {
-  constexpr std::string_view weights[] = {"gate.weight", "router.weight", "router.layer.weight",
-                                          "ffn_gate_inp.weight"};
-  constexpr std::string_view corrections[] = {"gate.e_score_correction_bias",
-                                              "e_score_correction_bias", "expert_bias",
-                                              "exp_probs_b.bias", "gate.tid2eid"};
-  if (!store.config.unsupported_routing.empty()) fail("it ", store.config.unsupported_routing);
-  if (const StoredTensor* correction = store.find(block.prefix, corrections)) {
-    fail("it chooses with ", quote(correction->name));
-  }
-  const StoredTensor* tensor = store.find(block.prefix, weights);
-  if (tensor == nullptr) fail("its weights are missing");
-  const std::string module(module_of(tensor->name));
-  const StoredWeights stored = find_weights(store, module);
-  if (stored.shape != Shape{info.expert_count, info.hidden_size}) {
-    fail(tensor->label(), " does not fit ", info.expert_count, " experts of hidden size ",
-         info.hidden_size);
-  }
-  const StoredTensor* bias = find_bias(store, module);
-  if (bias != nullptr) check_bias(*bias, stored);
-  return {stored, bias, ""};
-}
-
-void resolve_routing(const Store& store, const Block& block, Layer& layer) {
-  LayerInfo& info = layer.info;
-  info.has_router = true;
-  if (info.expert_count == 1) {
-    info.top_k = 1;
+void take_block(Ledger& ledger, const Block& block, const std::string& main_prefix) {
+  if (!main_prefix.starts_with(block.prefix)) {
+    ledger.take_under(block.prefix);
     return;
   }
-  info.top_k = store.config.top_k;
-  if (info.top_k == 0 && is_gpt_oss(store, block)) {
-    info.top_k = std::min(gpt_oss_top_k, info.expert_count);
+  for (const std::string_view leaf : {block.naming->gate, block.naming->up, block.naming->down}) {
+    if (!leaf.empty()) ledger.take_under(block.module(leaf, 0) + '.');
   }
-  if (info.top_k > info.expert_count) {
-    fail("the checkpoint is inconsistent: its settings choose ", info.top_k,
-         " experts per token, and ", quote(info.name), " has ", info.expert_count);
+}
+
+/// Takes what the model has beside the block and around it, and says so.
+void take_neighbours(Site& site, LayerInfo& info) {
+  Ledger& ledger = site.ledger;
+  const Block& block = site.block;
+  for (const std::string_view prefix : outside_prefixes) {
+    if (ledger.store().gguf) ledger.take_under(block.prefix + std::string(prefix));
   }
-  try {
-    layer.router = find_router(store, block, info);
-    if (!is_gpt_oss(store, block) && !store.config.known_routing) {
-      info.notes.emplace_back("the routing is taken to be a top-k softmax, as in most models");
+  if (block.naming->up == "mlp1_weight") ledger.take_under(block.prefix + "norm.");
+  for (const Block& other : site.blocks.others) {
+    take_block(ledger, other, block.prefix);
+    info.notes.push_back("the model also runs " + quote(other.module(other.naming->up, 0)) +
+                         ", in another MLP, which is not part of this layer");
+  }
+  if (site.role != Role::routed) return;
+
+  std::string steps;
+  for (const std::string_view name : words_of(site.architecture.around)) {
+    const std::string module = std::string(name) + '.';
+    if (ledger.take_under(block.prefix + module) != nullptr ||
+        ledger.take_under(site.blocks.prefix + module) != nullptr) {
+      steps += (steps.empty() ? "" : " and ") + quote(name);
     }
+  }
+  if (!steps.empty()) {
+    info.notes.push_back("around these experts the model also runs " + steps +
+                         ", which this layer and its router leave out");
+  }
+}
+
+void resolve_shared(Site& site, LayerInfo& info) {
+  const std::string cannot = "the shared expert cannot run: ";
+  const StoredTensor* sign = nullptr;
+  for (const std::string_view prefix : shared_prefixes) {
+    const StoredTensor* first = site.ledger.take_under(site.block.prefix + std::string(prefix));
+    if (sign == nullptr) sign = first;
+  }
+  if (!site.blocks.shared) {
+    if (sign != nullptr) {
+      info.notes.push_back(cannot + "the part of " + sign->label() + " in it is not known");
+    } else if (site.settings.count(shared_count_keys).value_or(0) > 0 &&
+               site.blocks.others.empty()) {
+      info.notes.push_back(cannot + site.settings.quoted(shared_count_keys) +
+                           ", but its weights are missing");
+    }
+    return;
+  }
+  take_block(site.ledger, *site.blocks.shared, site.block.prefix);
+  try {
+    const Layer shared = resolve_layer(site.ledger.store(), site.blocks, *site.blocks.shared);
+    if (!shared.info.has_router) fail(shared.router.refusal);
+    info.has_shared_expert = true;
   } catch (const Error& error) {
-    layer.router.refusal = std::string("the router cannot run: ") + error.what();
-    info.has_router = false;
-    info.notes.push_back(layer.router.refusal);
+    info.notes.push_back(cannot + error.what());
+  }
+}
+
+/// What the names of the block's tensors start with. Some models have no module around them.
+std::vector<std::string> scopes_of(const Site& site) {
+  const Block& block = site.block;
+  if (block.prefix != site.blocks.prefix) return {block.prefix};
+  if (block.modules != block.prefix) return {block.modules};
+  if (site.ledger.store().gguf && site.role != Role::shared) return {block.prefix + "ffn_"};
+  std::vector<std::string> scopes;
+  for (const std::string_view leaf : {block.naming->gate, block.naming->up, block.naming->down}) {
+    if (!leaf.empty()) scopes.push_back(block.module(leaf, 0));
+  }
+  return scopes;
+}
+
+void refuse_leftovers(const Site& site) {
+  for (const std::string& scope : scopes_of(site)) {
+    for (const StoredTensor* tensor : site.ledger.left_under(scope)) {
+      fail(quote(site.block.name()), " cannot run: the part of ", tensor->label(),
+           " in it is not known");
+    }
   }
 }
 
 }  // namespace
 
-Layer resolve_layer(const Store& store, const Block& block,
-                    const std::optional<Activation>& activation) {
+Site::Site(const Store& store, const LayerBlocks& its_blocks, const Block& its_block)
+    : blocks(its_blocks),
+      block(its_block),
+      role(&block != &blocks.main ? Role::shared
+           : block.routed         ? Role::routed
+                                  : Role::dense),
+      type(type_of(store, blocks)),
+      known(find_architecture(type, store.gguf) != nullptr),
+      architecture(known ? *find_architecture(type, store.gguf) : plain_architecture),
+      settings(store.config.settings(blocks.tower, blocks.number)),
+      ledger(store) {}
+
+std::string Site::model() const {
+  return type.empty() ? "a model of no stated type" : "the model type " + quote(type);
+}
+
+Matrices resolve_matrices(Site& site) {
+  const Block& block = site.block;
   const Naming& naming = *block.naming;
+  const bool gated = naming.gated && site.architecture.gated;
+  const std::string_view gate = gated ? naming.gate : "";
+  if (!site.known && !gate.empty() &&
+      site.ledger.store().find(block.module(gate, 0), weight_suffixes) == nullptr) {
+    fail("the weights of ", quote(block.module(gate, 0)), " are missing from the checkpoint, and ",
+         site.model(), " is not known to do without a gate");
+  }
   // The settings know of experts whose tensors are all missing.
   const std::int64_t numbered =
-      block.numbered_experts == 0 ? 0 : std::max(block.numbered_experts, store.config.expert_count);
-  Layer layer{Projection(store, block, {naming.gate, naming.up}, numbered),
-              Projection(store, block, {naming.down}, numbered),
-              {},
-              {}};
-  orient(layer.gate_up, layer.down, naming);
-  layer.gate_up.check_biases();
-  layer.down.check_biases();
+      block.numbered_experts == 0
+          ? 0
+          : std::max(block.numbered_experts, site.settings.count(expert_count_keys).value_or(0));
+  const bool interleaved = gate.empty() && (naming.interleaved || site.architecture.interleaved);
+  Matrices matrices{Projection(site.ledger, block, {gate, naming.up}, numbered),
+                    Projection(site.ledger, block, {naming.down}, numbered),
+                    !gated        ? Gated::none
+                    : interleaved ? Gated::interleaved
+                                  : Gated::halves};
+  orient(matrices.gate_up, matrices.down, gate.empty(), gated);
+  matrices.gate_up.check_biases();
+  matrices.down.check_biases();
+  if (const std::string_view name = site.architecture.output_bias; !name.empty()) {
+    const StoredTensor* bias = site.ledger.store().find(block.prefix + std::string(name));
+    if (bias == nullptr)
+      fail("the bias of ", quote(block.name()), " is missing from the checkpoint");
+    matrices.down.share_bias(*site.ledger.take(bias));
+  }
+  return matrices;
+}
 
+Layer resolve_layer(const Store& store, const LayerBlocks& blocks, const Block& block,
+                    const std::optional<Activation>& activation) {
+  Site site(store, blocks, block);
+  if (site.role == Role::routed && !site.architecture.other_experts.empty()) {
+    fail(quote(block.name()), " cannot run: the model ", site.architecture.other_experts);
+  }
+  Layer layer{
+      resolve_matrices(site), {}, site.role == Role::routed && site.architecture.weighs_inputs, {}};
   LayerInfo& info = layer.info;
-  info.name = block.prefix.substr(0, block.prefix.rfind('.'));
+  info.name = block.name();
   info.expert_count = layer.down.shape().matrices;
   info.hidden_size = layer.down.shape().rows;
   info.intermediate_size = layer.down.shape().columns;
-  info.gate_up_format = layer.gate_up.first().format;
-  info.down_format = layer.down.first().format;
+  info.gate_up_format = traits(layer.gate_up.first().format).packs_to;
+  info.down_format = traits(layer.down.first().format).packs_to;
+  for (const Projection& part : layer.gate_up.by_format())
+    info.dtypes.push_back(part.first().data->dtype);
+  info.dtypes.push_back(layer.down.first().data->dtype);
+  info.gated = layer.gated;
   info.has_bias = layer.gate_up.has_bias() || layer.down.has_bias();
   info.size_bytes = layer.gate_up.size_bytes() + layer.down.size_bytes();
   check_sizes(info);
-
-  const bool gpt_oss = naming.gated && is_gpt_oss(store, block);
-  const bool interleaved = gpt_oss && naming.gate.empty() && !store.gguf;
-  if (naming.gated) info.gated = interleaved ? Gated::interleaved : Gated::halves;
-  info.activation = activation ? *activation
-                    : gpt_oss  ? gpt_oss_activation(store.config)
-                               : named_activation(store.config, naming.gated, info.notes);
-  resolve_routing(store, block, layer);
-  if (!block.beside.empty()) {
-    info.notes.push_back("the model also adds " + quote(block.beside) +
-                         ", a shared expert or another MLP, which is not part of this layer");
+  if (site.role == Role::shared && layer.down.first().shape.rank != 2) {
+    fail(layer.down.first().data->label(), " is a stack, whose weights are not known");
   }
+
+  info.activation = activation ? *activation : resolve_activation(site, layer.gated != Gated::none);
+  layer.router = resolve_router(site, info);
+  if (site.role != Role::shared) take_neighbours(site, info);
+  if (site.role == Role::routed) resolve_shared(site, info);
+  refuse_leftovers(site);
+
+  if (!site.known) {
+    site.assumptions.push_back(
+        (site.type.empty() ? "no setting names the model's type" : site.model() + " is not known") +
+        ", so the layer is taken to be what its tensors and settings suggest");
+  }
+  info.assumptions = site.assumptions;
+  info.notes.insert(info.notes.end(), info.assumptions.begin(), info.assumptions.end());
   return layer;
 }
 

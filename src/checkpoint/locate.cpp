@@ -53,7 +53,7 @@ void require_shards(const Paths& shards) {
 }
 
 Location from_index(const fs::path& path) {
-  Location location{path.parent_path(), {}, MappedFile(path).parse(parse_shard_index)};
+  Location location{path.parent_path(), {}, MappedFile(path).parse(parse_shard_index), path};
   std::set<std::string> names;
   for (const auto& entry : location.index) names.insert(entry.second);
   check_file_count(std::ssize(names), path);
@@ -162,6 +162,37 @@ Location locate(const fs::path& path) {
     return from_folder(path.has_parent_path() ? path.parent_path() : ".");
   }
   return path.extension() == ".json" ? from_index(path) : from_file(path);
+}
+
+void check_harmless(const fs::path& checkpoint, const fs::path& destination) {
+  const Location location = locate(checkpoint);
+  const fs::path folder = location.folder.empty() ? "." : location.folder;
+  Paths read = location.files;
+  read.insert(read.end(), {location.index_file, folder / "config.json",
+                           folder / "quant_model_description.json"});
+  for (const fs::path& file : read) check_distinct(file, destination, "the checkpoint");
+
+  std::error_code ignored;
+  fs::path place = fs::absolute(destination, ignored).lexically_normal();
+  if (!place.has_filename()) place = place.parent_path();
+  // In a Hugging Face cache, the folder that is named is not the one that holds the files.
+  if (!fs::equivalent(place.parent_path(), folder, ignored) &&
+      !fs::equivalent(place.parent_path(), checkpoint, ignored)) {
+    return;
+  }
+  const std::string name = place.filename();
+  const bool settings = is_one_of(name, {"config.json", "quant_model_description.json"});
+  const bool one_file = location.files.size() == 1 && location.files.front() == checkpoint;
+  const bool pinned = fs::equivalent(place.parent_path(), folder, ignored) &&
+                      (is_present(folder / "model.safetensors") ||
+                       is_present(folder / "model.safetensors.index.json"));
+  const bool weights = name == "model.safetensors" ||
+                       (!pinned && (name.ends_with(".safetensors") || name.ends_with(".gguf") ||
+                                    name.ends_with(".safetensors.index.json")));
+  if (settings || (weights && !one_file)) {
+    fail("cannot write ", quote(destination.string()), ": it would become part of the checkpoint ",
+         "that is being read, or hide it; choose another folder");
+  }
 }
 
 Paths list_folder(const fs::path& folder) {

@@ -14,9 +14,15 @@ struct Location {
   std::vector<std::filesystem::path> files;
   /// Empty unless the files came from an index.
   ShardIndex index;
+  std::filesystem::path index_file = {};
 };
 
 Location locate(const std::filesystem::path& path);
+
+/// Throws if writing `destination` would replace a file that opening `checkpoint` reads, or add one
+/// that it would read instead or besides.
+void check_harmless(const std::filesystem::path& checkpoint,
+                    const std::filesystem::path& destination);
 
 /// The entries of a folder, sorted, without the hidden ones.
 std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);

@@ -11,10 +11,12 @@ namespace {
 
 constexpr Naming namings[] = {
     {"gate_proj", "up_proj", "down_proj"},              // Llama, Qwen, OLMoE
+    {"linear_gate", "up_proj", "down_proj"},            // Hunyuan 4
     {"", "gate_up_proj", "down_proj"},                  // gpt-oss, Phi-3, stacked by transformers
     {"w1", "w3", "w2"},                                 // Mixtral, DeepSeek-V4
     {"", "input_linear", "output_linear"},              // Granite MoE
     {"", "mlp1_weight", "mlp2_weight"},                 // gpt-oss as OpenAI names it
+    {"", "w13_weight", "w2_weight", true, true},        // Inkling
     {"wi_0", "wi_1", "wo"},                             // T5 1.1, Flan-T5
     {"", "wi", "wo", false},                            // T5
     {"ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"},  // GGUF
@@ -23,6 +25,9 @@ constexpr Naming namings[] = {
     {"ffn_gate", "ffn_up", "ffn_down"},                    //
 };
 
+/// Aria's. Outside "experts", these names are those of many MLPs without a gate.
+constexpr Naming stacked_fc = {"", "fc1", "fc2"};
+
 std::optional<std::int64_t> parse_number(std::string_view text) {
   std::uint32_t number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -30,12 +35,22 @@ std::optional<std::int64_t> parse_number(std::string_view text) {
   return number;
 }
 
-/// The naming of which this leaf is the gate or the up projection. The down projection tells too
+/// The naming of which this module is the gate or the up projection. The down projection tells too
 /// little: "wo" is a part of attention too.
-const Naming* naming_of(std::string_view leaf) {
-  const auto* found = std::ranges::find_if(
-      namings, [&](const Naming& naming) { return leaf == naming.gate || leaf == naming.up; });
-  return leaf.empty() || found == std::end(namings) ? nullptr : found;
+const Naming* naming_of(const Store& store, std::string_view module) {
+  if (module.ends_with("experts.fc1")) return &stacked_fc;
+  const std::string_view leaf = leaf_of(module);
+  const std::string_view parent = module.substr(0, module.size() - leaf.size());
+  const Naming* first = nullptr;
+  for (const Naming& naming : namings) {
+    if (leaf.empty() || (leaf != naming.gate && leaf != naming.up)) continue;
+    if (leaf == naming.gate || naming.gate.empty() ||
+        store.find(std::string(parent).append(naming.gate), weight_suffixes) != nullptr) {
+      return &naming;
+    }
+    if (first == nullptr) first = &naming;
+  }
+  return first;
 }
 
 /// Takes the last part off `path`, which is empty or ends in a dot.
@@ -82,28 +97,40 @@ Block block_of(const Store& store, std::string_view module, const Naming& naming
   return {std::string(parent), std::string(parent), &naming, 0, stacked};
 }
 
-/// A shared expert, or one of experts that are numbered in some other way: never the whole layer.
-bool is_side_mlp(const Block& block, const Place& place) {
-  return contains(place.inside, "shared") || contains(place.inside, "shexp") ||
-         (!block.routed && contains(place.inside, "expert"));
+bool is_shared(const Block& block) {
+  return block.naming->up.ends_with("_shexp") ||
+         is_one_of(leaf_of(block.name()),
+                   {"shared_expert", "shared_experts", "shared_mlp", "share_expert"});
 }
 
-void merge(Block& kept, Block found) {
-  if (kept.naming == found.naming && kept.modules == found.modules) {
-    kept.numbered_experts = std::max(kept.numbered_experts, found.numbered_experts);
+void add_block(Block found, const Place& place, LayerBlocks& layer) {
+  const auto is_same = [&](const Block& block) {
+    return block.modules == found.modules && block.naming != nullptr &&
+           block.naming->up == found.naming->up;
+  };
+  if (is_same(layer.main)) {
+    layer.main.numbered_experts = std::max(layer.main.numbered_experts, found.numbered_experts);
     return;
   }
-  if (kept.naming == nullptr || (found.routed && !kept.routed)) {
-    found.beside = kept.beside;
-    std::swap(kept, found);
+  if (layer.shared ? is_same(*layer.shared) : is_shared(found)) {
+    layer.shared = std::move(found);
+    return;
   }
-  if (found.naming != nullptr) kept.beside = found.module(found.naming->up, 0);
+  // One of experts that are shared or numbered in some other way is never the whole layer.
+  const bool side =
+      contains(place.inside, "shared") || (!found.routed && contains(place.inside, "expert"));
+  if (!side && (layer.main.naming == nullptr || (found.routed && !layer.main.routed))) {
+    std::swap(layer.main, found);
+  }
+  // The names come in order, so the tensors of a block nearly always follow each other.
+  if (found.naming != nullptr && (layer.others.empty() || !is_same(layer.others.back()))) {
+    layer.others.push_back(std::move(found));
+  }
 }
 
 auto preference(const Stack& stack) {
-  const std::string& name = stack.name;
-  const bool language = !contains(name, "vis") && !contains(name, "audio") && name != "v.blk";
-  return std::tuple(language, stack.routed, contains(name, "enc"), stack.layers.size());
+  return std::tuple(tower_of(stack.name) == Tower::language, stack.routed,
+                    contains(stack.name, "enc"), stack.layers.size());
 }
 
 }  // namespace
@@ -113,26 +140,25 @@ std::string Block::module(std::string_view leaf, std::int64_t expert) const {
 }
 
 std::vector<Stack> find_stacks(const Store& store) {
-  std::map<std::string_view, std::map<std::int64_t, Block>> found;
+  std::map<std::string_view, std::map<std::int64_t, LayerBlocks>> found;
   for (const auto& entry : store.tensors) {
     const std::string_view module = module_of(entry.first);
-    const Naming* naming = naming_of(leaf_of(module));
+    const Naming* naming = naming_of(store, module);
     if (naming == nullptr) continue;
     const Place place = place_of(module);
-    Block block = block_of(store, module, *naming);
-    Block& kept = found[place.stack][place.layer];
-    if (is_side_mlp(block, place)) {
-      kept.beside = module;
-    } else {
-      merge(kept, std::move(block));
-    }
+    if (!place.stack.empty() && is_in_attention(place.inside)) continue;
+    LayerBlocks& layer = found[place.stack][place.layer];
+    layer.prefix = module.substr(0, module.size() - place.inside.size());
+    layer.number = place.layer;
+    layer.tower = tower_of(place.stack);
+    add_block(block_of(store, module, *naming), place, layer);
   }
 
   std::vector<Stack> stacks;
   for (auto& [name, layers] : found) {
-    std::erase_if(layers, [](const auto& layer) { return layer.second.naming == nullptr; });
+    std::erase_if(layers, [](const auto& layer) { return layer.second.main.naming == nullptr; });
     const bool routed =
-        std::ranges::any_of(layers, [](const auto& layer) { return layer.second.routed; });
+        std::ranges::any_of(layers, [](const auto& layer) { return layer.second.main.routed; });
     if (!layers.empty()) stacks.push_back({std::string(name), std::move(layers), routed});
   }
   std::ranges::stable_sort(stacks, std::greater(), preference);
@@ -147,9 +173,21 @@ std::string_view module_of(std::string_view name) {
 
 std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
-bool is_feed_forward_leaf(std::string_view leaf) {
-  return naming_of(leaf) != nullptr ||
-         std::ranges::find(namings, leaf, &Naming::down) != std::end(namings);
+bool is_feed_forward(std::string_view module) {
+  const std::string_view leaf = leaf_of(module);
+  return module.ends_with("experts.fc1") || module.ends_with("experts.fc2") ||
+         std::ranges::any_of(namings, [&](const Naming& naming) {
+           return !leaf.empty() && is_one_of(leaf, {naming.gate, naming.up, naming.down});
+         });
+}
+
+Tower tower_of(std::string_view name) {
+  if (contains(name, "vis") || name == "v.blk") return Tower::vision;
+  return contains(name, "audio") ? Tower::audio : Tower::language;
+}
+
+bool is_in_attention(std::string_view inside) {
+  return contains_any(inside, {"attn.", "attention.", "Attention."});
 }
 
 }  // namespace tilefold::detail

@@ -22,6 +22,8 @@ struct Naming {
   std::string_view up;
   std::string_view down;
   bool gated = true;
+  /// Whether `up` holds gate and up in alternate rows in every model.
+  bool interleaved = false;
 };
 
 /// The modules of one feed-forward layer.
@@ -35,15 +37,26 @@ struct Block {
   std::int64_t numbered_experts = 0;
   /// Whether its names speak of experts, so that it wins over a dense MLP in the same layer.
   bool routed = false;
-  /// Another MLP in the same layer, such as a shared expert. Empty if there is none.
-  std::string beside = {};
 
+  /// The prefix without its dot.
+  std::string name() const { return prefix.substr(0, prefix.rfind('.')); }
   std::string module(std::string_view leaf, std::int64_t expert) const;
+};
+
+/// The feed-forward blocks of one of the model's layers.
+struct LayerBlocks {
+  /// As in "model.layers.7.". Empty if the names have no layer number.
+  std::string prefix;
+  std::int64_t number = 0;
+  Tower tower = Tower::language;
+  Block main;
+  std::optional<Block> shared;
+  std::vector<Block> others;
 };
 
 struct Stack {
   std::string name;
-  std::map<std::int64_t, Block> layers;
+  std::map<std::int64_t, LayerBlocks> layers;
   /// Whether any of its layers is.
   bool routed = false;
 };
@@ -55,6 +68,10 @@ std::vector<Stack> find_stacks(const Store& store);
 std::string_view module_of(std::string_view name);
 /// The last part of a name.
 std::string_view leaf_of(std::string_view name);
-bool is_feed_forward_leaf(std::string_view leaf);
+bool is_feed_forward(std::string_view module);
+/// By the name of a stack or a module.
+Tower tower_of(std::string_view name);
+/// Whether a name, from after the number of its layer on, is that of a part of attention.
+bool is_in_attention(std::string_view inside);
 
 }  // namespace tilefold::detail

@@ -1,8 +1,8 @@
 // One of a layer's two multiplications as `[E, N, K]`, however many tensors hold it.
 #pragma once
 
+#include "checkpoint/ledger.hpp"
 #include "checkpoint/naming.hpp"
-#include "checkpoint/weights.hpp"
 
 namespace tilefold::detail {
 
@@ -10,20 +10,26 @@ class Projection {
  public:
   /// The rows of the `leaves` follow each other; an empty leaf is left out. `numbered_experts` is 0
   /// if one module holds all the experts.
-  Projection(const Store& store, const Block& block, std::initializer_list<std::string_view> leaves,
+  Projection(Ledger& ledger, const Block& block, std::initializer_list<std::string_view> leaves,
              std::int64_t numbered_experts);
 
-  /// The first of its tensors, whose format and group they all have.
+  /// Itself, or the gate and the up if their formats differ.
+  std::vector<Projection> by_format() const;
+  /// The first of its tensors.
   const StoredWeights& first() const { return parts_.front().front().weights; }
+  std::vector<StoredWeights> all() const;
   Shape shape() const;
   std::int64_t size_bytes() const;
   bool has_bias() const;
 
   void transpose();
+  /// Gives every expert the same bias, of `[N]`.
+  void share_bias(const StoredTensor& bias);
   /// Throws unless each bias has a value for each row.
   void check_biases() const;
 
-  /// Fills `out`, which is contiguous `[N, K]`, as StoredWeights::read does.
+  /// Fills `out`, which is contiguous `[N, K]`, as StoredWeights::read does. It must have one
+  /// format.
   void read(std::int64_t expert, const MutableView& out, ScaleRule rule,
             const Context& context) const;
   /// Float32 `[count, N]`, if there is a bias.
@@ -38,6 +44,7 @@ class Projection {
   using Part = std::vector<Module>;
 
   std::vector<Part> parts_;
+  const StoredTensor* common_bias_ = nullptr;
 };
 
 /// Null if the module has none.

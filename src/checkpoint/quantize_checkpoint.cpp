@@ -63,10 +63,11 @@ class Converter {
         context_(context),
         plan_(plan_conversion(store, options)),
         result_{plan_.gpt_oss ? "mxfp4" : "compressed-tensors", {}, input_bytes(), 0, plan_.notes},
-        meter_(options.progress, result_.input_bytes) {}
+        meter_(options.progress, result_.input_bytes) {
+    result_.tilefold_only = plan_.tilefold_only;
+  }
 
   QuantizeCheckpointResult to_file(const fs::path& path) {
-    for (const MappedFile& file : store_.files) check_distinct(file.path(), path);
     Shard all;
     for (const Conversion& conversion : plan_.tensors) all.push_back(&conversion);
     write_shard(all, path, config_text());
@@ -216,7 +217,8 @@ QuantizeCheckpointResult quantize_checkpoint(const std::filesystem::path& input,
                                              const QuantizeCheckpointOptions& options,
                                              const Context& context) {
   if (output.extension() == ".gguf") detail::fail("quantize: writes safetensors, not GGUF");
-  const detail::Store store = detail::open_store(input);
+  detail::check_harmless(input, output);
+  const detail::Store store = detail::open_store(detail::locate(input));
   detail::Converter converter(store, options, context);
   if (output.extension() == ".safetensors") return converter.to_file(output);
   std::error_code ignored;

@@ -1,7 +1,6 @@
 #include "checkpoint/store.hpp"
 
 #include "checkpoint/limits.hpp"
-#include "checkpoint/locate.hpp"
 
 namespace tilefold::detail {
 namespace {
@@ -15,18 +14,24 @@ std::vector<StoredTensor> read_gguf(Bytes bytes, std::size_t file_count, Store& 
     fail("this is one shard of ", *parts, ", and the others are missing: they are found by names ",
          "such as 'model-00001-of-00002.gguf'");
   }
-  if (store.files.size() == 1) store.config = config_from_gguf(gguf.metadata);
+  if (store.files.size() == 1) {
+    store.config = config_from_gguf(gguf.metadata);
+    store.config.source = store.files.back().path();
+  }
   return std::move(gguf.tensors);
 }
 
-void read_config(Bytes bytes, Store& store) {
+void read_config(Bytes bytes, const fs::path& source, Store& store) {
   store.config = parse_config(bytes);
+  store.config.source = source;
   store.config_text = as_text(bytes);
 }
 
 std::vector<StoredTensor> read_safetensors(Bytes bytes, Store& store) {
   Safetensors contents = parse_safetensors(bytes);
-  if (!contents.config.empty()) read_config(std::as_bytes(std::span(contents.config)), store);
+  if (!contents.config.empty()) {
+    read_config(std::as_bytes(std::span(contents.config)), store.files.back().path(), store);
+  }
   return std::move(contents.tensors);
 }
 
@@ -51,7 +56,7 @@ void add_file(const fs::path& path, const Location& location, Store& store) {
 void read_settings(Store& store) {
   const fs::path config = store.folder / "config.json";
   if (store.config_text.empty() && is_present(config)) {
-    MappedFile(config).parse([&](Bytes bytes) { read_config(bytes, store); });
+    MappedFile(config).parse([&](Bytes bytes) { read_config(bytes, config, store); });
   }
   const fs::path description = store.folder / "quant_model_description.json";
   if (is_present(description)) {
@@ -90,8 +95,14 @@ const StoredTensor* Store::find(const std::string& stem,
   return nullptr;
 }
 
-Store open_store(const fs::path& path) {
-  const Location location = locate(path);
+Store::Range Store::under(std::string_view prefix) const {
+  auto end = tensors.lower_bound(prefix);
+  const auto begin = end;
+  while (end != tensors.end() && end->first.starts_with(prefix)) ++end;
+  return {begin, end};
+}
+
+Store open_store(const Location& location) {
   Store store;
   store.folder = location.folder;
   for (const fs::path& file : location.files) add_file(file, location, store);

@@ -5,18 +5,27 @@
 #include <map>
 
 #include "checkpoint/config.hpp"
+#include "checkpoint/locate.hpp"
 #include "checkpoint/stored_tensor.hpp"
 
 namespace tilefold::detail {
 
 struct Store {
+  using Tensors = std::map<std::string, StoredTensor, std::less<>>;
+  struct Range {
+    Tensors::const_iterator first;
+    Tensors::const_iterator last;
+    auto begin() const { return first; }
+    auto end() const { return last; }
+  };
+
   std::filesystem::path folder;
   bool gguf = false;
   Config config;
   /// What `config` was parsed from. Empty for GGUF, and if there is no config.json.
   std::string config_text;
   std::list<MappedFile> files;
-  std::map<std::string, StoredTensor, std::less<>> tensors;
+  Tensors tensors;
 
   void add(StoredTensor tensor);
   /// Null if there is none.
@@ -24,8 +33,10 @@ struct Store {
   /// The first that exists of `stem` with each of the suffixes.
   const StoredTensor* find(const std::string& stem,
                            std::span<const std::string_view> suffixes) const;
+  /// Those whose names start with `prefix`.
+  Range under(std::string_view prefix) const;
 };
 
-Store open_store(const std::filesystem::path& path);
+Store open_store(const Location& location);
 
 }  // namespace tilefold::detail

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tilefold::detail {
 
@@ -23,5 +24,12 @@ inline bool is_one_of(std::string_view text, std::initializer_list<std::string_v
 inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
+
+inline bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return contains(text, part); });
+}
+
+/// The parts of `text` between single spaces.
+std::vector<std::string_view> words_of(std::string_view text);
 
 }  // namespace tilefold::detail

@@ -88,10 +88,10 @@ void read_chunk(const StoredWeights& weights, std::int64_t matrix, std::int64_t 
                               matrix * shape.rows + first, out.shape.rows);
   if (is_float(weights.format)) {
     quantize(View(weights.format, out.shape, bytes.data()), out, {.scale_rule = rule}, context);
-  } else if (weights.scales != nullptr) {
+  } else if (weights.format == out.format) {
     std::memcpy(out.data, bytes.data(), bytes.size());
-    read_scales(weights, matrix, first, out);
-  } else if (weights.format == Format::mxfp4) {
+    if (weights.scales != nullptr) read_scales(weights, matrix, first, out);
+  } else if (weights.format == Format::ggml_mxfp4) {
     unpack_gguf_mxfp4(bytes, out);
   } else {
     unpack_gguf_q8(bytes, out, context);
@@ -127,14 +127,38 @@ void StoredWeights::read(std::int64_t matrix, std::int64_t first, const MutableV
   }
 }
 
-void check_group_option(std::string_view caller, std::optional<Format> format, std::int64_t group) {
+void check_format_options(std::string_view caller, std::optional<Format> format,
+                          std::int64_t group) {
+  if (format && (*format == Format::int32 || is_blocks(*format))) {
+    fail(caller, ": floats cannot become ", *format);
+  }
   if (group < 0 || (group > 0 && format != Format::int8)) {
     fail(caller, ": group is ", group, ", but it must be positive and goes with int8");
   }
 }
 
+void check_same_format(const StoredWeights& one, const StoredWeights& other) {
+  if (one.format != other.format || one.group != other.group) {
+    fail(one.data->label(), " and ", other.data->label(),
+         " run as one matrix, so they must have one format and group size");
+  }
+}
+
+Tensor matrix_for(const StoredWeights& stored, const Shape& shape, std::optional<Format> format,
+                  std::int64_t group) {
+  const Shape one = {shape.rows, shape.columns};
+  if (format && is_float(stored.format)) return {*format, one, group};
+  return {stored.format, one, stored.group};
+}
+
+Tensor unpacked_tensor(const StoredWeights& stored, const Shape& shape) {
+  const bool q8_0 = stored.format == Format::q8_0;
+  return {traits(stored.format).packs_to, shape,
+          q8_0 ? traits(Format::q8_0).block_values : stored.group};
+}
+
 Tensor read_all(const StoredWeights& weights) {
-  Tensor tensor(weights.format, weights.shape, weights.group);
+  Tensor tensor = unpacked_tensor(weights, weights.shape);
   for (std::int64_t matrix = 0; matrix < weights.shape.matrices; ++matrix) {
     weights.read(matrix, 0, tensor.view().matrix(matrix), ScaleRule::floor, {});
   }

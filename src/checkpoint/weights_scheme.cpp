@@ -10,6 +10,9 @@ namespace {
 constexpr std::string_view scale_suffixes[] = {
     ".weight_scale", ".weight_scale_inv", ".scale", ".scales", "_scales", "_scale", "_scale_inv"};
 constexpr std::string_view zero_point_suffixes[] = {".weight_zero_point", ".weight_offset"};
+/// The unpacked shape, and the scales of an attention cache that is quantized after the module.
+constexpr std::string_view harmless_suffixes[] = {".weight_shape", ".k_scale", ".v_scale",
+                                                  ".output_scale"};
 
 /// A tensor beside the weights that gives their scheme away.
 struct Telltale {
@@ -27,6 +30,7 @@ constexpr Telltale telltales[] = {
     {".biases", "MLX affine quantization"},
     {".bitmask", "a sparse bitmask"},
     {".weight_g_idx", "reordered groups (weight_g_idx)"},
+    {".input_rotation", "rotated inputs (input_rotation)"},
     {".pre_quant_scale", "smoothed inputs (pre_quant_scale)"},
 };
 
@@ -158,8 +162,20 @@ StoredWeights scaled_weights(const Store& store, const std::string& module,
     return mxfp8_weights(module, data, scales, mx_scales);
   }
   if (scales.dtype == "F8_E4M3") refuse(module, "NVFP4");
-  if (data.dtype == "I32") refuse(module, "integers packed in int32 (pack-quantized, as W4A16)");
+  if (data.dtype == "I32") {
+    std::string name = "integers packed in int32 (pack-quantized";
+    for (const std::string& scheme : store.config.integer_schemes) name += ", " + scheme;
+    refuse(module, name + ')');
+  }
   refuse(module, data.dtype + " weights with " + scales.dtype + " scales");
+}
+
+std::string gguf_name(Format format) {
+  std::string name(to_string(format == Format::ggml_mxfp4 ? Format::mxfp4 : format));
+  for (char& letter : name) {
+    if (letter >= 'a' && letter <= 'z') letter = static_cast<char>(letter - 'a' + 'A');
+  }
+  return name;
 }
 
 StoredWeights unscaled_weights(const Store& store, const std::string& module,
@@ -171,9 +187,14 @@ StoredWeights unscaled_weights(const Store& store, const std::string& module,
     if (data.dtype == "F64") fail(data.label(), " is float64, which is not supported");
     fail(data.label(), " is quantized, but its scales are missing");
   }
-  if (data.dtype == "MXFP4") return {&data, nullptr, Format::mxfp4, shape_of(data, data.shape)};
-  if (data.dtype == "Q8_0") return {&data, nullptr, Format::int8, shape_of(data, data.shape), 32};
-  refuse(module, "GGUF's " + data.dtype + "; MXFP4, Q8_0, BF16, F16 and F32 are supported");
+  std::string supported;
+  for (const Format format : formats()) {
+    if (!is_blocks(format)) continue;
+    if (data.dtype == gguf_name(format))
+      return {&data, nullptr, format, shape_of(data, data.shape)};
+    supported += gguf_name(format) + ", ";
+  }
+  refuse(module, "GGUF's " + data.dtype + "; " + supported + "BF16, F16 and F32 are supported");
 }
 
 }  // namespace
@@ -183,11 +204,37 @@ StoredWeights find_weights(const Store& store, const std::string& module) {
   if (data == nullptr) fail("the weights of ", quote(module), " are missing from the checkpoint");
   refuse_by_settings(store.config, module, *data);
   refuse_by_companions(store, module);
-  const StoredTensor* scales = store.find(module, scale_suffixes);
+  // GGUF's blocks hold their scales, so a tensor of such a name is something else there.
+  const StoredTensor* scales = store.gguf ? nullptr : store.find(module, scale_suffixes);
   const StoredWeights weights = scales == nullptr ? unscaled_weights(store, module, *data)
                                                   : scaled_weights(store, module, *data, *scales);
   if (store.find(module + ".input_scale") != nullptr) {
     refuse(module, "static activation scales (input_scale)");
+  }
+  return weights;
+}
+
+std::vector<const StoredTensor*> tensors_of(const Store& store, const std::string& module,
+                                            const StoredWeights& weights) {
+  std::vector<const StoredTensor*> tensors = {weights.data, weights.scales,
+                                              store.find(module, zero_point_suffixes)};
+  for (const auto& [name, tensor] : store.under(module + '.')) {
+    const std::string_view suffix = std::string_view(name).substr(module.size());
+    if (std::ranges::count(harmless_suffixes, suffix) > 0) tensors.push_back(&tensor);
+  }
+  std::erase(tensors, nullptr);
+  return tensors;
+}
+
+StoredWeights find_weights_alone(const Store& store, const std::string& module) {
+  const StoredWeights weights = find_weights(store, module);
+  const std::vector<const StoredTensor*> known = tensors_of(store, module, weights);
+  for (const auto& [name, tensor] : store.under(module + '.')) {
+    const std::string_view leaf = std::string_view(name).substr(module.size() + 1);
+    // A name with more parts belongs to a module inside this one.
+    if (leaf != "bias" && !contains(leaf, ".") && std::ranges::count(known, &tensor) == 0) {
+      fail(quote(module), " has the tensor ", tensor.label(), ", whose part in it is not known");
+    }
   }
   return weights;
 }

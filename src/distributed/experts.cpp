@@ -9,6 +9,7 @@
 #include <optional>
 #include <sstream>
 
+#include "checkpoint/fingerprint.hpp"
 #include "distributed/chunks.hpp"
 #include "distributed/exchange.hpp"
 #include "distributed/token_pool.hpp"
@@ -350,7 +351,7 @@ Experts load_experts(const std::filesystem::path& path, std::int64_t layer, MPI_
     own.expert_count = share.size();
     local = checkpoint.load_experts(layer, own, context);
     return Terms{" on " + std::to_string(count) + " experts from " + std::to_string(first) +
-                 " on of layer " + std::to_string(layer)};
+                 " on of " + fingerprint(checkpoint, layer)};
   });
   return {std::move(*local), comm};
 }

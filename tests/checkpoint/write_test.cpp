@@ -1,5 +1,6 @@
 // Whatever interrupts a write, the destination is the old one or the new one.
 #include <sys/resource.h>
+#include <fstream>
 
 #include <csignal>
 
@@ -80,6 +81,15 @@ TEST_F(Write, ALinkIsReplacedAndItsTargetKept) {
   quantize_checkpoint(write_model(), folder / "link.safetensors");
   EXPECT_EQ(read(blob), "shared");
   EXPECT_EQ(Checkpoint(folder / "link.safetensors").layers().size(), 1);
+}
+
+TEST_F(Write, PartialFilesAndFoldersCanBeRemovedAtAnyMoment) {
+  write("whole", "kept");
+  const detail::AtomicFile file(folder / "file");
+  const detail::AtomicFolder tree(folder / "tree");
+  for (int i = 0; i < 200; ++i) std::ofstream(tree.path() / std::to_string(i)) << i;
+  detail::remove_partial_files();
+  EXPECT_EQ(listing(), "whole");
 }
 
 }  // namespace

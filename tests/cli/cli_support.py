@@ -89,10 +89,13 @@ def swiglu(gate, up):
     return torch.nn.functional.silu(gate) * up
 
 
-def layer(gate, up, down, biases=(0, 0, 0), router=ROUTER, router_bias=0, activation=swiglu):
+def layer(
+    gate, up, down, biases=(0, 0, 0), router=ROUTER, router_bias=0, activation=swiglu, shares=None
+):
     """The definition, with every expert applied to every token."""
     top = (X @ router.T + router_bias).topk(TOP_K)
-    shares = torch.zeros(len(X), E).scatter(1, top.indices, top.values.softmax(1))
+    if shares is None:
+        shares = torch.zeros(len(X), E).scatter(1, top.indices, top.values.softmax(1))
     gates = torch.einsum("th,enh->ten", X, gate) + biases[0]
     ups = torch.einsum("th,enh->ten", X, up) + biases[1]
     results = torch.einsum("ten,ehn->teh", activation(gates, ups), down) + biases[2]
@@ -134,5 +137,8 @@ def tiny_model(model_type, **settings):
 
 def feed_forward(model):
     block = model.model.layers[0]
-    result = (block.mlp if hasattr(block, "mlp") else block.block_sparse_moe)(X[None])
+    name = next(
+        each for each in ("mlp", "block_sparse_moe", "feed_forward") if hasattr(block, each)
+    )
+    result = getattr(block, name)(X[None])
     return (result[0] if isinstance(result, tuple) else result).reshape(X.shape)

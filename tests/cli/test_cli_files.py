@@ -138,7 +138,7 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1234
         (SHARD, lambda data: data + b"more", "inconsistent"),
         ("config.json", lambda data: data[:-3], "not valid JSON"),
         ("config.json", lambda data: data.decode().encode("utf-16"), "UTF-16"),
-        ("config.json", lambda data: data.replace(b"2", b'"two"'), "num_experts_per_tok"),
+        ("config.json", lambda data: data.replace(b'"mixtral"', b"7"), "model_type"),
         (
             "model.safetensors.index.json",
             lambda data: data.replace(b'"model-', b'"../model-'),

@@ -111,6 +111,7 @@ def test_kept_tensors_side_files_and_settings_survive(tmp_path):
     assert (tmp_path / "out" / "tokenizer.json").read_text() == "{}"
     config = json.loads((tmp_path / "out" / "config.json").read_text())
     assert f"{BLOCK}experts.0.down_proj" in config.pop("quantization_config")["ignore"]
+    assert "Tilefold alone" in config.pop("transformers_weights")
     assert config == CONFIG
     assert "never rounded again" in refusal("quantize", tmp_path / "out", tmp_path / "again")
     report("quantize", model, tmp_path / "all")

@@ -40,7 +40,8 @@ def test_the_reported_error_is_the_true_one(model, tmp_path, weights, activation
 def test_the_time_and_the_floor(model):
     facts = report("run", model, "--seconds", 0.01)
     assert facts["share_of_floor"] == pytest.approx(facts["floor_seconds"] / facts["seconds"])
-    assert facts["floor_seconds"] > 0
+    assert 0 < facts["share_of_floor"] <= 1
+    assert facts["bound"] == "compute"  # A layer this small stays in cache.
 
 
 def test_the_default_is_a_generated_mxfp4_layer_of_gpt_oss():
@@ -74,10 +75,10 @@ def test_any_float_array_is_read(model, tmp_path, dtype, order):
 
 def test_arrays_as_safetensors(model, tmp_path):
     expected, _ = run(model, tmp_path)
-    path = tmp_path / "x.safetensors"
+    path, output = tmp_path / "x.safetensors", tmp_path / "y.safetensors"
     save_file({"x": X.bfloat16()}, path)
-    report("run", model, "--input", path, "--output", path, "--seconds", 0)
-    assert torch.equal(load_file(path)["output"], expected)
+    report("run", model, "--input", path, "--output", output, "--seconds", 0)
+    assert torch.equal(load_file(output)["output"], expected)
 
 
 @pytest.mark.parametrize("token", [0, 4])
@@ -91,6 +92,21 @@ def test_a_token_with_nan_spoils_only_itself(model, tmp_path, token):
     )
     expected[token] = float("nan")
     assert np.array_equal(np.load(tmp_path / "y.npy"), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "factor", "cause"),
+    [(slice(None), 1e30, "token 0 is"), (5, 1e30, "token 5 is"), (slice(None), np.nan, "every")],
+)
+def test_results_that_are_not_finite_fail_the_check(model, tmp_path, rows, factor, cause):
+    x = X.numpy().copy()
+    x[rows] *= factor
+    np.save(tmp_path / "x.npy", x)
+    files = ["--input", tmp_path / "x.npy", "--output", tmp_path / "y.npy"]
+    result = call("run", model, *files, "--seconds", 0)
+    assert result.returncode == 1
+    assert f"FAILED: {cause}" in result.stdout
+    assert not (tmp_path / "y.npy").exists()
 
 
 @pytest.mark.parametrize(

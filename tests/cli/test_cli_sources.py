@@ -36,12 +36,17 @@ from transformers import T5Config, T5ForConditionalGeneration
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 MOE = {"num_experts_per_tok": TOP_K}
+SMALL = {"moe_intermediate_size": N}
+GROUPS = {"n_routed_experts": E, "n_group": 2, "topk_group": 1, "routed_scaling_factor": 2.5}
 MODELS = {
     "qwen3_moe": MOE | {"num_experts": E, "moe_intermediate_size": N},
     "mixtral": MOE | {"num_local_experts": E},
     "olmoe": MOE | {"num_experts": E},
     "granitemoe": MOE | {"num_local_experts": E},
     "gpt_oss": MOE | {"num_local_experts": E, "intermediate_size": H, "swiglu_limit": 1.5},
+    "qwen2_moe": MOE | SMALL | {"num_experts": E, "shared_expert_intermediate_size": 32},
+    "glm4_moe": MOE | SMALL | GROUPS | {"first_k_dense_replace": 0},
+    "llama4_text": {"num_experts_per_tok": 1, "num_local_experts": E},
     "llama": {"mlp_bias": True},
     "gemma": {},
     "phi3": {},
@@ -55,6 +60,7 @@ def test_float_models_of_transformers(tmp_path, model_type, original):
     model.save_pretrained(tmp_path / "model", save_original_format=original, max_shard_size="90KB")
     facts = assert_runs_as(feed_forward(model), tmp_path / "model", tmp_path, "float32")
     assert facts["notes"] == []
+    assert facts["error"] < 1e-5
 
 
 @pytest.mark.parametrize("activation", ["relu", "gated-gelu"])
@@ -65,15 +71,6 @@ def test_t5_has_two_stacks(tmp_path, activation):
     for stack, choice in ((model.encoder, []), (model.decoder, ["--stack", "decoder"])):
         y, _ = run(tmp_path / "model", tmp_path, "--format", "float32", *choice)
         assert error(y, stack.block[0].layer[-1].DenseReluDense(X)) < 1e-5
-
-
-def test_a_shared_expert_is_left_out_with_a_note(tmp_path):
-    sizes = {"moe_intermediate_size": N, "shared_expert_intermediate_size": 32}
-    model = tiny_model("qwen2_moe", num_experts=E, **MOE, **sizes)
-    model.save_pretrained(tmp_path / "model")
-    model.model.layers[0].mlp.shared_expert.down_proj.weight.zero_()
-    facts = assert_runs_as(feed_forward(model), tmp_path / "model", tmp_path, "float32")
-    assert "mlp.shared_expert." in facts["notes"][0]
 
 
 def random_mxfp4(*shape, seed):
@@ -176,6 +173,7 @@ def test_compressed_tensors(tmp_path, preset, changes, stored_format):
         ("NVFP4A16", {}, "NVFP4"),
         ("MXFP6A16", {}, "MXFP6"),
         ("W4A16", {"group_size": 32}, "W4A16"),
+        ("W8A16", {"group_size": 32}, "W8A16"),
         ("FP8_DYNAMIC", {}, "FP8 with float scales"),
     ],
 )
@@ -207,13 +205,22 @@ def test_deepseek_v4(tmp_path):
     tensors["layers.0.ffn.gate.weight"] = ROUTER
     config = CONFIG | {"model_type": "deepseek_v4", "expert_dtype": "fp4", "swiglu_limit": 1.5}
     config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}
-    expected = layer(*values, activation=lambda g, u: swiglu(g.clamp(max=1.5), u.clamp(-1.5, 1.5)))
-    assert_runs_as(expected, save(tmp_path, tensors, config), tmp_path, "mxfp4")
+    config |= {"scoring_func": "sqrtsoftplus", "routed_scaling_factor": 1.5}
 
-    # Its own routing is not a softmax, which the report must own up to.
-    _, facts = run(save(tmp_path, tensors, config | {"scoring_func": "sqrtsoftplus"}), tmp_path)
+    # Its router needs a selection bias, and the report must own up to the stand-in.
+    _, facts = run(save(tmp_path, tensors, config), tmp_path)
     assert facts["router"] == "generated"
-    assert "sqrtsoftplus" in facts["notes"][0]
+    assert "selection bias is missing" in facts["notes"][0]
+
+    tensors["layers.0.ffn.gate.bias"] = bias = randn(E)
+    scores = torch.nn.functional.softplus(X @ ROUTER.T).sqrt()
+    shares = scores * torch.zeros(len(X), E).scatter(1, (scores + bias).topk(TOP_K).indices, 1)
+    expected = layer(
+        *values,
+        activation=lambda g, u: swiglu(g.clamp(max=1.5), u.clamp(-1.5, 1.5)),
+        shares=1.5 * shares / shares.sum(1, keepdim=True),
+    )
+    assert_runs_as(expected, save(tmp_path, tensors, config), tmp_path, "mxfp4")
 
 
 def save_modelslim(folder, scheme="W8A8_DYNAMIC", offset=0.0):
@@ -318,9 +325,7 @@ def test_split_gguf(tmp_path):
     assert f"{shards[1]}' is missing" in refusal("run", shards[0])
 
 
-def test_other_gguf_is_named(tmp_path):
-    save_gguf(tmp_path / "m.gguf", "Q4_0")
-    assert "Q4_0" in refusal("run", tmp_path)
+def test_big_endian_gguf_is_named(tmp_path):
     save_gguf(tmp_path / "m.gguf", "F32", endianess=gguf.GGUFEndian.BIG)
     assert "big-endian" in refusal("run", tmp_path)
 

@@ -68,6 +68,14 @@ def check_experts(path):
     assert_shared_error(
         "missing", lambda: distributed.load_experts(path + last * "missing", 0, comm)
     )
+    if ranks > 1:
+        assert_shared_error(
+            "layer 0.*layer 1", lambda: distributed.load_experts(path, int(last), comm)
+        )
+        other = f"{path}/other" if last else path
+        assert_shared_error("hash to", lambda: distributed.load_experts(other, 0, comm))
+        some = range(int(last), whole.expert_count)
+        assert_shared_error("range", lambda: distributed.load_experts(path, 0, comm, experts=some))
 
 
 def check_errors():

@@ -32,20 +32,27 @@ def needs_mpi():
         pytest.skip("built without MPI")
 
 
+def write_model(folder, seed):
+    """Two routed experts, so that a third rank has none, and a shared one."""
+    shapes = {}
+    for prefix in ("model.layers.0.mlp", "model.layers.1.mlp"):
+        shapes |= {f"{prefix}.gate.weight": (2, 64), f"{prefix}.gate.e_score_correction_bias": (2,)}
+        for expert in ("experts.0", "experts.1", "shared_experts"):
+            for name, shape in (("w1", (48, 64)), ("w3", (48, 64)), ("w2", (64, 48))):
+                shapes[f"{prefix}.{expert}.{name}.weight"] = shape
+    random = np.random.default_rng(seed)
+    tensors = {name: random.standard_normal(shape, "f4") / 8 for name, shape in shapes.items()}
+    folder.mkdir(exist_ok=True)
+    save_file(tensors, folder / "model.safetensors")
+    config = {"model_type": "glm4_moe", "num_experts_per_tok": 2, "routed_scaling_factor": 2.5}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """Two experts, so that a third rank has none."""
     folder = tmp_path_factory.mktemp("model")
-    prefix = "model.layers.0.block_sparse_moe"
-    shapes = {f"{prefix}.gate.weight": (2, 64)}
-    for expert in range(2):
-        for name, shape in (("w1", (48, 64)), ("w3", (48, 64)), ("w2", (64, 48))):
-            shapes[f"{prefix}.experts.{expert}.{name}.weight"] = shape
-    random = np.random.default_rng(0)
-    tensors = {name: random.standard_normal(shape, "f4") / 8 for name, shape in shapes.items()}
-    save_file(tensors, folder / "model.safetensors")
-    config = {"model_type": "mixtral", "hidden_act": "silu", "num_experts_per_tok": 2}
-    (folder / "config.json").write_text(json.dumps(config))
+    write_model(folder, seed=0)
+    write_model(folder / "other", seed=1)
     return folder
 
 
@@ -66,6 +73,7 @@ def test_run_writes_what_one_process_does(model, tmp_path, ranks):
     assert result.returncode == 0, result.stderr
     spread = json.loads(result.stdout)
     assert (spread["ranks"], spread["fault"], spread["error"]) == (ranks, None, alone["error"])
+    assert (spread["router"], spread["shared_expert"]) == ("checkpoint", True)
     assert spread["seconds"] > 0
     assert (tmp_path / "spread.npy").read_bytes() == (tmp_path / "alone.npy").read_bytes()
 
@@ -80,6 +88,13 @@ def test_run_reports_any_ranks_error_once(model, tmp_path):
         assert result.returncode == 2
         (message,) = [line for line in result.stderr.splitlines() if line.startswith("tilefold:")]
         assert "missing" in message
+
+
+def test_run_refuses_different_layers_on_different_ranks(model):
+    for other in ([model, "--layer", 1], [model / "other"]):
+        result = mpirun(1, COMMAND, "run", model, ":", "-n", 1, COMMAND, "run", *other)
+        assert result.returncode == 2
+        assert "different layers" in result.stderr
 
 
 def test_a_killed_rank_fails_the_run_and_leaves_the_output_alone(tmp_path):

@@ -174,16 +174,19 @@ def test_a_clamped_gate_is_found_by_its_values():
     assert ours.layer.activation == tilefold.Activation("swiglu_clamped", 1, 3, shift=0)
 
 
-def clamp_the_gate(model):
+def test_an_activation_that_tilefold_lacks_runs_between_the_matrices():
+    model = build("mixtral")
     experts = model.model.layers[1].mlp.experts
     original = experts._apply_gate
-    experts._apply_gate = lambda gate_up: original(gate_up.clamp(max=100))
+    experts._apply_gate = lambda gate_up: original(gate_up.clamp(max=0.5))
+    wanted = logits(model)
+    torch.testing.assert_close(logits(convert(model, None)), wanted, atol=2e-5, rtol=0)
+    assert not list(model.model.layers[1].mlp.experts.parameters())
 
 
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (clamp_the_gate, {}, r"activation of model\.layers\.1\.mlp\.experts"),
         (lambda model: model.model.layers[1].to("meta"), {}, "meta device"),
         (lambda model: model.model.layers[1].double(), {}, "does not hold float32"),
         (id, {"linear_format": "int4"}, "int4"),

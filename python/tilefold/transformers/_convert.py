@@ -2,20 +2,24 @@
 
 import dataclasses
 import fnmatch
+import functools
 import warnings
-from collections.abc import Sequence
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import torch
-from torch import Tensor, nn
+import transformers
+from torch import nn
 
 import tilefold
-import tilefold.torch
 from tilefold._progress import Progress, Report, reporting
 from tilefold.torch._modules import packed_as
 from tilefold.transformers import _layers
 from tilefold.transformers._invariance import make_invariant
+from tilefold.transformers._layers import Layer
 
+#: Packs a matrix that is in a checkpoint's files, given format, group, scale rule and gated layout.
+Packer: TypeAlias = Callable[[str | None, int | None, str, str | None], tilefold.PackedWeights]
 Model = TypeVar("Model", bound=nn.Module)
 
 
@@ -43,42 +47,39 @@ class Recipe:
     def group_for(self, format: str | None) -> int | None:
         return self.group if format == "int8" else None
 
-    def chosen(self, model: nn.Module) -> list[str]:
+    @property
+    def skipped(self) -> Sequence[str]:
+        return [self.skip] if isinstance(self.skip, str) else self.skip
+
+    def chosen(self, model: nn.Module, layers: Mapping[str, Layer]) -> list[str]:
         """The names of the layers to swap."""
-        head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
-        skip = [self.skip] if isinstance(self.skip, str) else list(self.skip)
+        head = _head_of(model)
         # transformers' own quantizers leave the layers that a model wants in full precision.
-        skip += getattr(model, "_keep_in_fp32_modules", None) or ()
+        kept = getattr(model, "_keep_in_fp32_modules", None) or ()
         return [
             name
-            for name, module in model.named_modules()
-            if name
-            and (_layers.is_experts(module) or _layers.is_linear(module))
-            and (self.output_head or module is not head)
+            for name in layers
+            if (self.output_head or model.get_submodule(name) is not head)
             and not _layers.is_router(name)
-            and not any(fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*") for pattern in skip)
+            and not _matches(name, [*self.skipped, *kept])
         ]
 
-    def linear(
-        self, weights: Tensor | tilefold.Quantized, bias: Tensor | None, dtype: torch.dtype
-    ) -> tilefold.torch.Linear:
-        format = self.linear_format or self.format
-        packed = packed_as(weights, format, self.group_for(format), self.scale_rule)
-        return tilefold.torch.Linear(
-            packed, bias, input_format=self.input_format, scale_rule=self.scale_rule, dtype=dtype
-        )
 
-    def experts(self, layer: _layers.ExpertLayer) -> tilefold.torch.Experts:
-        return tilefold.torch.Experts.from_float(
-            **layer._asdict(),
-            format=self.format,
-            group=self.group_for(self.format),
-            scale_rule=self.scale_rule,
-            input_format=self.input_format,
-        )
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*") for pattern in patterns)
 
 
-def _check_layer(name: str, module: nn.Module) -> None:
+def _head_of(model: Any) -> Any:
+    return model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
+
+
+def find_layers(model: nn.Module) -> dict[str, Layer]:
+    """All that could be swapped, by name."""
+    found = {name: _layers.recognize(module) for name, module in model.named_modules() if name}
+    return {name: layer for name, layer in found.items() if layer is not None}
+
+
+def _check_floats(name: str, module: nn.Module) -> None:
     if hasattr(module, "weight_scale") or not all(
         each.dtype in (torch.float32, torch.bfloat16, torch.float16) for each in module.parameters()
     ):
@@ -90,42 +91,97 @@ def _check_layer(name: str, module: nn.Module) -> None:
         raise tilefold.Error(
             f"the weights of {name} are not in memory: they are on the meta device"
         )
-    if _layers.is_experts(module):
-        _layers.read_experts(name, module)
 
 
-def _refuse_to_save(*args: Any, **kwargs: Any) -> NoReturn:
-    raise tilefold.Error(
-        "packed weights cannot be saved: tilefold.quantize_checkpoint writes a quantized model"
+def _replacement(
+    name: str, layer: Layer, recipe: Recipe, stored: Mapping[str, Packer]
+) -> nn.Module:
+    format = recipe.format if layer.has_experts else recipe.linear_format or recipe.format
+    options = (format, recipe.group_for(format), recipe.scale_rule)
+    packed = [
+        stored[key](*options, matrix.gated)
+        if (key := f"{name}.{matrix.parameter}") in stored
+        else packed_as(matrix.floats(), *options, matrix.gated)
+        for matrix in layer.matrices
+    ]
+    return layer.build(
+        packed, {"input_format": recipe.input_format, "scale_rule": recipe.scale_rule}
     )
 
 
-def swap_layers(model: nn.Module, recipe: Recipe, report: Report) -> None:
-    """Checks every layer first. Each one's floats are then let go as soon as it is packed."""
-    names = recipe.chosen(model)
-    for name in names:
-        _check_layer(name, model.get_submodule(name))
-    for done, name in enumerate(names):
-        report(done, len(names))
-        module: Any = model.get_submodule(name)
-        if _layers.is_experts(module):
-            model.set_submodule(name, recipe.experts(_layers.read_experts(name, module)))
-        else:
-            weights = _layers.linear_weights(module)
-            model.set_submodule(name, recipe.linear(weights, module.bias, weights.dtype))
-    report(len(names), len(names))
+def _holds_float_experts(name: str, module: nn.Module) -> bool:
+    """Only names tell experts from other weights, such as those of a convolution."""
+    kind = type(module).__name__.lower()
+    own = [each for leaf, each in module.named_parameters(recurse=False) if "bias" not in leaf]
+    if kind.endswith("moe"):
+        own += [each.weight for each in module.children() if isinstance(each, nn.Embedding)]
+    named = "expert" in kind or kind.endswith("moe") or name.endswith("experts")
+    return named and "norm" not in kind and any(each.ndim > 1 for each in own)
 
-    unknown = {
+
+def _warn_of_float_experts(model: nn.Module, recipe: Recipe) -> None:
+    left = {
         type(module).__name__
         for name, module in model.named_modules()
-        if name.endswith(".experts")
-        and not _layers.is_experts(module)
-        and any(each.ndim == 3 for each in module.parameters())
+        if _holds_float_experts(name, module)
+        and not _layers.is_router(name)
+        and not _matches(name, recipe.skipped)
     }
-    if unknown:
-        warnings.warn(f"Tilefold left {', '.join(sorted(unknown))} as it is", stacklevel=3)
-    if hasattr(model, "save_pretrained"):
-        model.__dict__["save_pretrained"] = _refuse_to_save
+    if left:
+        warnings.warn(f"Tilefold left {', '.join(sorted(left))} as it is", stacklevel=4)
+
+
+def _refuse(message: str, *args: Any, **kwargs: Any) -> NoReturn:
+    raise tilefold.Error(message)
+
+
+def _forbid_methods(model: Any, names: Sequence[str], head: Any) -> None:
+    """Replaces those that need the floats of a swapped layer, which would fail halfway."""
+    if not hasattr(model, "save_pretrained"):
+        return
+    reasons = {
+        "save_pretrained": "packed weights cannot be saved: "
+        "tilefold.quantize_checkpoint writes a quantized model",
+        "dequantize": "packed weights cannot become parameters again",
+    }
+    tied = getattr(model, "all_tied_weights_keys", {})
+    if not {key.rpartition(".")[0] for pair in tied.items() for key in pair}.isdisjoint(names):
+        for method in ("tie_weights", "init_weights", "post_init"):
+            reasons[method] = f"{method} cannot tie packed weights"
+        reasons["resize_token_embeddings"] = "resize_token_embeddings cannot tie packed weights"
+    if head is not _head_of(model):
+        reasons["resize_token_embeddings"] = (
+            "the output head is packed, and cannot be resized: resize before converting, or leave "
+            "out output_head=True"
+        )
+    for method, reason in reasons.items():
+        vars(model)[method] = functools.partial(_refuse, reason)
+
+
+def swap_layers(
+    model: nn.Module,
+    recipe: Recipe,
+    report: Report,
+    layers: dict[str, Layer],
+    stored: Mapping[str, Packer],
+) -> None:
+    """Checks all `layers` first. Each then leaves that dictionary, and its floats are let go.
+
+    `stored` has the parameters that have not been loaded, by their full names.
+    """
+    names, head = list(layers), _head_of(model)
+    for name in names:
+        _check_floats(name, model.get_submodule(name))
+    for done, name in enumerate(names):
+        report(done, len(names))
+        model.set_submodule(name, _replacement(name, layers.pop(name), recipe, stored))
+    report(len(names), len(names))
+    for module in model.modules():
+        # Some models then call their linear layers where they would have used the weights.
+        if isinstance(module, transformers.PreTrainedModel):
+            module.config._is_quantized = True
+    _forbid_methods(model, names, head)
+    _warn_of_float_experts(model, recipe)
 
 
 def convert(
@@ -159,7 +215,9 @@ def convert(
             another than transformers' default keeps it.
     """
     recipe = Recipe(format, linear_format, group, scale_rule, input_format, skip, output_head)
+    layers = find_layers(model)
+    layers = {name: layers[name] for name in recipe.chosen(model, layers)}
     with reporting(progress, "Packing") as report:
-        swap_layers(model, recipe, report)
+        swap_layers(model, recipe, report, layers, {})
     make_invariant(model, attn_implementation)
     return model

@@ -1,135 +1,68 @@
 """Loads a model whose large layers go straight from the files into packed weights.
 
 transformers builds the model without weights and lets a quantizer change it. Ours takes out the
-layers that Tilefold can read by itself, lets transformers load the rest, and then fills the gaps.
+parameters that Tilefold can read by itself, lets transformers load the rest, and swaps the layers.
 """
 
 import copy
-import re
-from collections.abc import Callable, Sequence
+import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from torch import nn
-from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightRenaming
 from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 import tilefold
-import tilefold.torch
+from tilefold import _native
 from tilefold._hub import Source
 from tilefold._progress import Progress, reporting
-from tilefold.transformers import _layers
-from tilefold.transformers._convert import Recipe, swap_layers
+from tilefold.transformers._convert import Recipe, find_layers, swap_layers
 from tilefold.transformers._invariance import make_invariant
+from tilefold.transformers._stored import StoredModel
 
-_HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
-# What the names of a quantized tensor's companions end in.
-_SCALES = re.compile(r"(weight_scale\w*|_scales|\.scales?|\.qweight)$")
+# The configuration needs these too, and would not hand them on.
+_SHARED_OPTIONS = (
+    "cache_dir",
+    "code_revision",
+    "force_download",
+    "local_files_only",
+    "proxies",
+    "revision",
+    "subfolder",
+    "token",
+    "trust_remote_code",
+)
+_NOWHERE = "tilefold_reads_this"
 
 
-class _Gap(nn.Module):
-    """Holds a layer's place, and the bias that transformers loads for it."""
+class _Diversion(WeightRenaming):  # type: ignore[misc]
+    """Keeps some tensors of the checkpoint from transformers, by giving them all one new name."""
 
-    def __init__(self, fill: Callable[[Any], nn.Module], linear: nn.Linear | None = None) -> None:
-        super().__init__()
-        self.fill = fill
-        if linear is not None:
-            self.bias = linear.bias
-            # A parent's `_init_weights` may reach for it. It is no parameter, so it is not loaded.
-            self.weight = torch.empty_like(linear.weight, device="meta")
+    def __init__(self, names: set[str]) -> None:
+        super().__init__(_NOWHERE, _NOWHERE)
+        self.names = names
 
-
-class _Reader:
-    """Finds a model's layers in its checkpoint."""
-
-    def __init__(self, path: Path, recipe: Recipe) -> None:
-        self._recipe = recipe
-        self._checkpoint = tilefold.Checkpoint(path)
-        self._stacks = [tilefold.Checkpoint(path, stack=each) for each in self._checkpoint.stacks]
-        self._tensors = {each.name: each for each in self._checkpoint.tensors()}
-        #: The scales that no layer has taken. transformers would misread their weights.
-        self.unclaimed = {
-            name for name in self._tensors if self._checkpoint.quantization and _SCALES.search(name)
-        }
-
-    def linear(self, name: str, module: Any, wanted: bool) -> _Gap | None:
-        """Quantized weights can only be read here, so they are taken even if not `wanted`."""
-        scales = {each for each in self.unclaimed if each.startswith(f"{name}.")}
-        stored = self._tensors.get(f"{name}.weight")
-        shape, dtype = tuple(module.weight.shape), module.weight.dtype
-        if type(module) is not nn.Linear or not (scales or (wanted and stored is not None)):
-            return None
-        self.unclaimed -= scales
-
-        def fill(gap: Any) -> nn.Module:
-            weights = self._checkpoint.read_weights(name, like=torch.empty(0))
-            if tuple(weights.shape) != shape:
-                raise tilefold.Error(
-                    f"{name} is {tuple(weights.shape)} in the checkpoint, but {shape} in the model"
-                )
-            return self._recipe.linear(weights, gap.bias, dtype)
-
-        return _Gap(fill, module)
-
-    def experts(self, name: str, module: Any, wanted: bool) -> _Gap | None:
-        """The same for an expert layer, which is found by its number and its sizes."""
-        numbers = re.findall(r"\.(\d+)\.", name)
-        if not numbers or not (wanted or self.unclaimed):
-            return None
-        number, layer, recipe = int(numbers[-1]), _layers.read_experts(name, module), self._recipe
-        found = [
-            (stack, info)
-            for stack in self._stacks
-            if (info := self._describe(stack, number)) is not None
-            and (info.expert_count, info.hidden_size, info.intermediate_size) == layer.down.shape
-            and info.gated == (layer.gated if layer.activation.is_gated else None)
-            and info.has_bias == module.has_bias
-        ]
-        if len(found) != 1:
-            return None
-        ((stack, info),) = found
-        scales = {
-            each
-            for each in self.unclaimed
-            if each.startswith(f"{info.name}.") and not re.search("shared|router|gate\\.", each)
-        }
-        if not (wanted or scales):
-            return None
-        self.unclaimed -= scales
-        return _Gap(
-            lambda _: tilefold.torch.Experts(
-                stack.load_experts(
-                    number,
-                    format=recipe.format,
-                    group=recipe.group_for(recipe.format),
-                    input_format=recipe.input_format,
-                    scale_rule=recipe.scale_rule,
-                    activation=layer.activation,
-                    progress=False,
-                    threads=torch.get_num_threads(),
-                )
-            )
-        )
-
-    def _describe(self, stack: tilefold.Checkpoint, number: int) -> tilefold.LayerInfo | None:
-        try:
-            return stack.describe(number) if number in stack.layers else None
-        except tilefold.Error:
-            if self.unclaimed:
-                raise
-            return None  # transformers can load floats in a layout that Tilefold does not know.
+    def rename_source_key(self, source_key: str) -> tuple[str, None]:
+        return _NOWHERE if source_key in self.names else source_key, None
 
 
 @register_quantization_config("tilefold")
 class _Config(QuantizationConfigMixin):  # type: ignore[misc]
     quant_method = "tilefold"
 
-    def __init__(self, recipe: Recipe, progress: Progress) -> None:
+    def __init__(
+        self, recipe: Recipe, progress: Progress, key_mapping: Any, quantized: bool
+    ) -> None:
         self.recipe = recipe
         self.progress = progress
+        self.key_mapping = key_mapping
+        #: Whether the checkpoint's own settings say that it is.
+        self.quantized = quantized
 
     def __deepcopy__(self, memo: object) -> "_Config":
         return self
@@ -148,48 +81,82 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
     def _process_model_before_weight_loading(
         self, model: Any, checkpoint_files: Sequence[str], **kwargs: Any
     ) -> None:
-        first = Path(checkpoint_files[0])
-        if first.suffix != ".safetensors":
-            return
-        recipe = self.quantization_config.recipe
-        reader = _Reader(first.parent, recipe)
-        chosen = set(recipe.chosen(model))
-        # Tensors that transformers renames, rearranges or ties as it loads them are left to it.
-        changed = [
-            re.compile(pattern)
-            for each in get_model_conversion_mapping(model)
-            for pattern in each.source_patterns
-        ]
-        tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
+        config = self.quantization_config
+        layers = find_layers(model)
+        chosen = set(config.recipe.chosen(model, layers))
+        files = [Path(each) for each in checkpoint_files]
+        stored = StoredModel(model, files, config.key_mapping, config.quantized)
+        with torch.device("cpu"):  # in place of the meta device, on which the model is built
+            self._packers, self._taken = stored.take(layers, chosen)
+        # Quantized weights can only be read here, so their layers are swapped even if not chosen.
+        chosen |= {key.rpartition(".")[0] for key in self._packers}
+        self._layers = {name: layer for name, layer in layers.items() if name in chosen}
 
-        ignored = set(model._keys_to_ignore_on_load_unexpected or ())
-        for name, module in list(model.named_modules()):
-            gap, key = None, f"{name}.weight"
-            if _layers.is_experts(module):
-                gap = reader.experts(name, module, name in chosen)
-            elif _layers.is_linear(module):
-                plain = key not in tied and not any(each.search(key) for each in changed)
-                gap = reader.linear(name, module, name in chosen and plain)
-            if gap is not None:
-                model.set_submodule(name, gap)
-                ignored.add(rf"^{re.escape(name)}\.")
-        model._keys_to_ignore_on_load_unexpected = ignored
-        if reader.unclaimed:
-            raise tilefold.Error(
-                f"the checkpoint's {min(reader.unclaimed)} belongs to no linear or expert layer "
-                f"that Tilefold finds in {type(model).__name__}"
-            )
+        for key in self._packers:
+            name, _, parameter = key.rpartition(".")
+            module = model.get_submodule(name)
+            # What is no parameter is not loaded, but `_init_weights` may still reach for it.
+            vars(module)[parameter] = module._parameters.pop(parameter).detach()
+        self._tied = model.all_tied_weights_keys
+        model.all_tied_weights_keys = {
+            target: source
+            for target, source in self._tied.items()
+            if target not in self._packers and source not in self._packers
+        }
+        ignored = model._keys_to_ignore_on_load_unexpected or ()
+        model._keys_to_ignore_on_load_unexpected = {*ignored, _NOWHERE}
+
+    def update_weight_conversions(self, conversions: list[Any], *args: Any) -> list[Any]:
+        return [_Diversion(self._taken), *conversions]
 
     def _process_model_after_weight_loading(self, model: Any, **kwargs: Any) -> None:
         config = self.quantization_config
-        gaps = [(name, each) for name, each in model.named_modules() if isinstance(each, _Gap)]
+        model.all_tied_weights_keys = self._tied
         with reporting(config.progress, "Packing") as report:
-            total = len(gaps) + len(config.recipe.chosen(model))
-            for done, (name, gap) in enumerate(gaps):
-                report(done, total)
-                model.set_submodule(name, gap.fill(gap))
-            swap_layers(model, config.recipe, lambda done, _: report(len(gaps) + done, total))
+            swap_layers(model, config.recipe, report, self._layers, self._packers)
+        del self._packers, self._taken  # They hold the files open.
         model.eval()
+
+
+def _find_config(path: Source, options: dict[str, Any]) -> tuple[Source, Any, dict[str, Any]]:
+    """The model's folder or name, its configuration, and the options that are no settings of it."""
+    if os.fspath(path).endswith(".gguf") or "gguf_file" in options:
+        raise tilefold.Error(
+            f"{options.get('gguf_file', path)} is GGUF, and from_pretrained loads safetensors and "
+            "PyTorch files. tilefold.load_experts reads the layers of GGUF files"
+        )
+    config, file = options.pop("config", None), None
+    if os.fspath(path).endswith(".safetensors"):
+        file, path = Path(path), Path(path).parent
+        if not (text := _native.Files([file]).config) and config is None:
+            raise tilefold.Error(f"{file} holds no settings, and there is no config.json beside it")
+    if not isinstance(config, transformers.PreTrainedConfig):
+        kept = {name: options[name] for name in _SHARED_OPTIONS if name in options}
+        types = {name: options.pop(name) for name in ("dtype", "torch_dtype") if name in options}
+        if file is not None and config is None:
+            settings = json.loads(text.removeprefix("\ufeff"))
+            if settings.get("model_type") not in transformers.CONFIG_MAPPING:
+                raise tilefold.Error(f"the settings of {file} name no model type of transformers")
+            config_class = transformers.CONFIG_MAPPING[settings["model_type"]]
+            config, options = config_class.from_dict(settings, return_unused_kwargs=True, **options)
+            options.setdefault(
+                "generation_config", transformers.GenerationConfig.from_model_config(config)
+            )
+        else:
+            config, options = transformers.AutoConfig.from_pretrained(
+                config or path, return_unused_kwargs=True, **options
+            )
+        options = {**options, **kept, **types}
+        options.pop("name_or_path", None)
+
+    config = copy.deepcopy(config)
+    for part in (config, config.get_text_config(decoder=True)):
+        # `tilefold quantize` puts a remark there, to stop transformers' own loader.
+        if str(vars(part).get("transformers_weights")).startswith("("):
+            del part.transformers_weights
+        if file is not None:
+            part.transformers_weights = file.name
+    return path, config, options
 
 
 def from_pretrained(
@@ -210,25 +177,36 @@ def from_pretrained(
 
     Quantized weights, such as gpt-oss's MXFP4 experts, are packed as they are and never become
     floats. Float weights are quantized a matrix at a time, with the arguments of `convert`.
+    A weight that the checkpoint lacks is an error.
 
     Args:
         model_class: The default is `transformers.AutoModelForCausalLM`.
-        options: For the `from_pretrained` of that class, such as `dtype` or `revision`.
+        options: For the `from_pretrained` of that class, such as `dtype`, `variant` or a setting.
     """
     recipe = Recipe(format, linear_format, group, scale_rule, input_format, skip, output_head)
-    config = options.pop("config", None)
-    if config is None:
-        shared = (*_HUB_OPTIONS, "trust_remote_code")
-        config = transformers.AutoConfig.from_pretrained(
-            path, **{name: options[name] for name in shared if name in options}
+    if "quantization_config" in options:
+        raise tilefold.Error(
+            "Tilefold is the quantizer here: choose with format=, not quantization_config="
         )
+    wants_report = options.pop("output_loading_info", False)
+    folder, config, options = _find_config(path, options)
     # Otherwise transformers would choose the checkpoint's own quantizer.
-    config = copy.deepcopy(config)
-    for part in (config, config.get_text_config(decoder=True)):
-        vars(part).pop("quantization_config", None)
+    parts = (config, config.get_text_config(decoder=True))
+    quantized = any([vars(part).pop("quantization_config", None) for part in parts])
     attention = options.get("attn_implementation") or config._attn_implementation
-    loaded = (model_class or transformers.AutoModelForCausalLM).from_pretrained(
-        path, config=config, quantization_config=_Config(recipe, progress), **options
+    model, report = (model_class or transformers.AutoModelForCausalLM).from_pretrained(
+        folder,
+        config=config,
+        quantization_config=_Config(recipe, progress, options.get("key_mapping"), quantized),
+        output_loading_info=True,
+        **options,
     )
-    make_invariant(loaded[0] if isinstance(loaded, tuple) else loaded, attention)
-    return loaded
+    if missing := sorted(
+        [*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])]
+    ):
+        raise tilefold.Error(
+            f"{path} has no weights that fit {missing[0]} of {type(model).__name__}, which would "
+            f"be left random ({len(missing)} in all)"
+        )
+    make_invariant(model, attention)
+    return (model, report) if wants_report else model
