@@ -13,11 +13,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # A contracted multiply-add rounds differently, and results must not depend on the processor.
-set(flags -Wall -Wextra -Wshadow -ffp-contract=off -fno-semantic-interposition)
 # These come after a parent project's flags, and after the user's.
-if(NOT PROJECT_IS_TOP_LEVEL OR CMAKE_CXX_FLAGS)
-  list(APPEND flags -fno-fast-math)
-endif()
+set(flags -Wall -Wextra -Wshadow -ffp-contract=off -fno-fast-math -fno-semantic-interposition)
 # A parent without a build type would leave the kernels unoptimized, and 50 times slower.
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   list(APPEND flags -O3)

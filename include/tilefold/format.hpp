@@ -66,7 +66,10 @@ struct FormatTraits {
   Format packs_to;
 };
 
-constexpr FormatTraits traits(Format format) {
+namespace detail {
+
+/// A switch, so that the compiler finds an enumerator that has no row.
+constexpr FormatTraits format_row(Format format) {
   using Kind = FormatKind;
   // clang-format off
   switch (format) {
@@ -92,6 +95,23 @@ constexpr FormatTraits traits(Format format) {
   }
   // clang-format on
   return {nullptr, Kind::integer, 1, 1, 1, format};
+}
+
+/// The same for every value of the underlying type, which is quicker to look up.
+inline constexpr auto format_rows = [] {
+  std::array<FormatTraits, 256> rows{};
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = format_row(static_cast<Format>(i));
+  return rows;
+}();
+
+}  // namespace detail
+
+constexpr FormatTraits traits(Format format) {
+#ifdef __CUDA_ARCH__
+  return detail::format_row(format);  // device code cannot read the host's array
+#else
+  return detail::format_rows[static_cast<std::size_t>(format)];
+#endif
 }
 
 /// Every format, in the order of the enumerators.

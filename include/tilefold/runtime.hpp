@@ -39,8 +39,8 @@ void set_isa(Isa isa);
 
 inline constexpr int max_threads = 4096;
 
-/// The thread count in use: that of `set_threads`, else of TILEFOLD_THREADS, else OpenMP's for the
-/// calling thread. `set_threads(0)` restores the default.
+/// The thread count in use: that of `set_threads`, else of TILEFOLD_THREADS, else OpenMP's if the
+/// host chose one, else the cores that the process may use. `set_threads(0)` restores the default.
 int threads();
 void set_threads(int count);
 

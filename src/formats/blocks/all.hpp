@@ -35,10 +35,13 @@ constexpr void with_scaled_format(Format format, const Body& body) {
   });
 }
 
-constexpr BlockLayout block_layout(Format format) {
-  BlockLayout layout{};
-  with_scaled_format(format, [&](auto its) { layout = Blocks<its()>::layout; });
-  return layout;
-}
+inline constexpr auto block_layouts = [] {
+  std::array<BlockLayout, formats().size()> all{};
+  for_each_scaled_format(
+      [&](auto format) { all[std::size_t(format())] = Blocks<format()>::layout; });
+  return all;
+}();
+
+constexpr BlockLayout block_layout(Format format) { return block_layouts[std::size_t(format)]; }
 
 }  // namespace tilefold::detail
