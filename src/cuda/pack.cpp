@@ -108,7 +108,7 @@ class Uploader {
     std::vector<Buffer>& buffers = weights_->buffers;
     all.data = buffers.emplace_back("pack", rows * row_bytes()).data();
     all.scales = buffers.emplace_back("pack", rows * row_scale_bytes()).data();
-    weights_->packed = {.values = all, .n = shape.rows};
+    weights_->packed = {.values = all, .n = shape.rows, .pitch = row_bytes()};
   }
 
   void add(const View& matrix) {

@@ -32,6 +32,8 @@ struct Packed {
   /// `[E * N, K]`.
   View values;
   Index n = 0;
+  /// From one row to the next, in bytes.
+  Index pitch = 0;
   /// For each row of an MX format, its Flaws.
   const std::uint8_t* flaws = nullptr;
   /// For each row of MXFP4: the value of the integer 1, the first scale byte of the window, and
@@ -41,9 +43,7 @@ struct Packed {
   const Index* first_corrections = nullptr;
   const Correction* corrections = nullptr;
 
-  TILEFOLD_HD Rows rows() const {
-    return {values.data, values.strides.row * element_size(values.format), values.shape.rows};
-  }
+  TILEFOLD_HD Rows rows() const { return {values.data, pitch, values.shape.rows}; }
 
   TILEFOLD_HD int scale_byte(Index row, Index block) const {
     return static_cast<const std::uint8_t*>(values.scales)[row * values.scale_strides.row + block];
