@@ -28,16 +28,30 @@ LENGTHS = [(1, 512), (1, 4096), (512, 512), (512, 4096)]
 COLD_BYTES = 128 << 20
 
 
+Pair = tuple[Callable[[], Tensor], Callable[[], Tensor]]
+
+
+def visible(queries: int, keys: int) -> Tensor:
+    return torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
+
+
 class Ggml:
-    """ggml's FLASH_ATTN_EXT, from a build of llama.cpp with shared libraries."""
+    """FLASH_ATTN_EXT on the plug-in and on ggml's CPU back end, from a shared build of llama.cpp."""
 
     class _Parameters(ctypes.Structure):
         _fields_ = (("size", ctypes.c_size_t), ("data", ctypes.c_void_p), ("lazy", ctypes.c_bool))
 
-    def __init__(self, folder: Path) -> None:
-        self._library = ctypes.CDLL(str(folder / "libggml-cpu.so"))
-        self._backend = self._call("backend_cpu_init")
-        self._call("backend_cpu_set_n_threads", self._backend, torch.get_num_threads())
+    def __init__(self, folder: Path, plugin: Path) -> None:
+        self._library = ctypes.CDLL(str(folder / "libggml.so"), ctypes.RTLD_GLOBAL)
+        self._backends = []
+        for registry in self._call("backend_load", bytes(plugin)), self._call("backend_cpu_reg"):
+            device = self._call("backend_reg_dev_get", registry, ctypes.c_size_t(0))
+            self._backends.append(self._call("backend_dev_init", device, None))
+            setter = self._call(
+                "backend_reg_get_proc_address", registry, b"ggml_backend_set_n_threads"
+            )
+            set_threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)(setter.value)
+            set_threads(self._backends[-1], torch.get_num_threads())
         self._context = None
 
     def _call(self, name: str, *arguments: object) -> Any:
@@ -53,46 +67,32 @@ class Ggml:
         data = (ctypes.c_byte * like.nbytes).from_address(self._call("get_data", tensor).value)
         return torch.frombuffer(data, dtype=like.dtype).view(like.shape)
 
-    def tensor(self, values: Tensor) -> tuple[Any, Tensor]:
-        """A copy of `[tokens, heads, width]` values, and its memory."""
+    def _copy(self, values: Tensor) -> Any:
         sizes = map(ctypes.c_int64, reversed(values.shape))
         tensor = self._call("new_tensor_3d", self._context, int(values.dtype == torch.half), *sizes)
-        return tensor, self._memory(tensor, values).copy_(values)
+        self._memory(tensor, values).copy_(values)
+        return tensor
 
-    def attention(self, operands: list[Any], mask: Any, like: Tensor) -> Callable[[], Tensor]:
+    def pair(self, query: Tensor, cache: Tensor) -> Pair:
+        """A float16 cache of `[keys, heads, width]` and an additive mask, as in llama.cpp."""
+        operands = map(self._copy, (query, cache.half(), cache.half()))
         by_head = [self._call("permute", self._context, each, 0, 2, 1, 3) for each in operands]
-        options = map(ctypes.c_float, (like.shape[-1] ** -0.5, 0, 0))
-        out = self._call("flash_attn_ext", self._context, *by_head, mask, *options)
-        graph = self._call("new_graph", self._context)
-        self._call("build_forward_expand", graph, out)
-        result = self._memory(out, like).transpose(0, 1)
+        mask = self._copy(torch.where(visible(len(query), len(cache)), 0, -torch.inf).half()[None])
+        options = [ctypes.c_float(each) for each in (query.shape[-1] ** -0.5, 0, 0)]
 
-        def run() -> Tensor:
-            self._call("backend_graph_compute", self._backend, graph)
-            return result
+        def on(backend: Any) -> Callable[[], Tensor]:
+            out = self._call("flash_attn_ext", self._context, *by_head, mask, *options)
+            graph = self._call("new_graph", self._context)
+            self._call("build_forward_expand", graph, out)
+            result = self._memory(out, query)
 
-        return run
+            def run() -> Tensor:
+                self._call("backend_graph_compute", backend, graph)
+                return result
 
+            return run
 
-Pair = tuple[Callable[[], Tensor], Callable[[], Tensor]]
-
-
-def visible(queries: int, keys: int) -> Tensor:
-    return torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
-
-
-def beside_ggml(ggml: Ggml, query: Tensor, cache: Tensor) -> Pair:
-    """A float16 cache of `[keys, heads, width]` and an additive mask, as in llama.cpp."""
-    hidden = torch.where(visible(len(query), len(cache)), 0, -torch.inf).half()
-    operands, memory = zip(*map(ggml.tensor, (query, cache.half(), cache.half())), strict=True)
-    mask, bias = ggml.tensor(hidden[None])
-    # NumPy's arrays cost the least to hand over.
-    q, k, v, out = (each.transpose(0, 1).numpy() for each in (*memory, torch.empty_like(query)))
-    options = {"bias": bias.numpy(), "out": out, "threads": torch.get_num_threads()}
-    return (
-        lambda: torch.from_numpy(tilefold.attention(q, k, v, **options)),
-        ggml.attention(list(operands), mask, query),
-    )
+        return on(self._backends[0]), on(self._backends[1])
 
 
 def beside_pytorch(query: Tensor, cache: Tensor) -> Pair:
@@ -121,11 +121,12 @@ def compare(layers: list[Pair], seconds: float) -> list[str]:
 @torch.inference_mode()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ggml", type=Path, help="the folder of libggml-cpu.so")
+    parser.add_argument("--ggml", type=Path, help="the folder of llama.cpp's libggml.so")
+    parser.add_argument("--plugin", type=Path, default="build/plugin/lib/libggml-tilefold.so")
     parser.add_argument("--shapes", nargs="+", default=SHAPES, choices=SHAPES)
     parser.add_argument("--seconds", type=float, default=0.5, help="to repeat each for")
     arguments = parser.parse_args()
-    ggml = Ggml(arguments.ggml) if arguments.ggml else None
+    ggml = Ggml(arguments.ggml, arguments.plugin) if arguments.ggml else None
 
     columns = ["float32, ms", "PyTorch / ours", *(["float16, ms", "ggml / ours"] if ggml else [])]
     print_header("Heads of", "Queries", "Keys", *columns)
@@ -136,7 +137,7 @@ def main() -> None:
         cells = compare([beside_pytorch(query, cache) for _ in layers], arguments.seconds)
         if ggml:
             ggml.clear()
-            cells += compare([beside_ggml(ggml, query, cache) for _ in layers], arguments.seconds)
+            cells += compare([ggml.pair(query, cache) for _ in layers], arguments.seconds)
         print_row([name, queries, keys, *cells])
 
 
