@@ -9,8 +9,8 @@ namespace {
 constexpr std::uint16_t float16_minus_infinity = 0xfc00;
 
 const std::uint16_t* mask_row(const ggml_tensor& mask, std::int64_t slice, std::int64_t query) {
-  return static_cast<const std::uint16_t*>(mask.data) +
-         (slice % mask.ne[3] * mask.nb[3] + query * mask.nb[1]) / sizeof(std::uint16_t);
+  const std::size_t offset = slice % mask.ne[3] * mask.nb[3] + query * mask.nb[1];
+  return reinterpret_cast<const std::uint16_t*>(static_cast<const char*>(mask.data) + offset);
 }
 
 /// The row of the cache that a column of the mask stands for. Padding is negative.
@@ -113,7 +113,7 @@ void KeyOrder::sort(const ggml_tensor& attention, std::int64_t slice,
     if (known) lowest = std::min(lowest.value_or(cell.position), cell.position);
     order[i] = {known ? cell.position : lowest.value_or(-1), columns[i]};
   }
-  std::ranges::stable_sort(order);
+  std::ranges::sort(order);
   std::ranges::transform(order, columns.begin(), &std::pair<std::int32_t, std::int32_t>::second);
 }
 

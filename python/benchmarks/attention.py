@@ -36,7 +36,7 @@ def visible(queries: int, keys: int) -> Tensor:
 
 
 class Ggml:
-    """FLASH_ATTN_EXT on the plug-in and on ggml's CPU back end, from a shared build of llama.cpp."""
+    """FLASH_ATTN_EXT on the plug-in and on ggml's CPU back end, from llama.cpp's libraries."""
 
     class _Parameters(ctypes.Structure):
         _fields_ = (("size", ctypes.c_size_t), ("data", ctypes.c_void_p), ("lazy", ctypes.c_bool))

@@ -12,7 +12,7 @@ import tilefold.transformers
 
 def in_chunks(model: Any, tokens: Tensor, size: int) -> Tensor:
     logits, cache = [], None
-    for chunk in tokens[None].split(size, dim=1):
+    for chunk in torch.split(tokens[None], size, dim=1):
         result = model(chunk, cache=cache, use_cache=True)
         cache = result.cache
         logits.append(result.logits[0])
@@ -50,7 +50,7 @@ def load(model: str, variant: str) -> Any:
     format, dtype, *attention = variant.split(",")
     if format == "pytorch":
         return load_float(model, getattr(torch, dtype))
-    options = {"attn_implementation": attention[0]} if attention else {}
+    options: dict[str, Any] = {"attn_implementation": attention[0]} if attention else {}
     return tilefold.transformers.from_pretrained(model, format, dtype=dtype, **options)
 
 

@@ -1,5 +1,6 @@
 #include "tests/attention/cases.hpp"
 
+#include <cmath>
 #include <limits>
 #include <vector>
 
@@ -108,7 +109,7 @@ void AttentionCase::spoil_unseen_keys(Random& random) {
   for (const MutableView& view : {key.view(), value.view()}) {
     for (int64_t row = 0; row < reference::row_count(view.shape); ++row) {
       if (seen[row % view.shape.rows]) continue;
-      const double junk = random.pick({infinity, -infinity, infinity - infinity});
+      const double junk = random.pick({infinity, -infinity, std::nan("")});
       reference::set_element(view, row, random.between(0, view.shape.columns - 1), junk);
     }
   }

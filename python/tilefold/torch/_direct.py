@@ -6,10 +6,10 @@ checks and conversions that `tilefold.matmul` makes for any kind of array.
 
 import torch
 from torch import Tensor, nn
-from torch.utils.dlpack import to_dlpack
 
 from tilefold import _native
 
+to_dlpack = torch._C._to_dlpack
 _FLOATS = frozenset({torch.float32, torch.bfloat16, torch.float16})
 
 

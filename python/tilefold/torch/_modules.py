@@ -9,13 +9,12 @@ from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
-from torch.utils.dlpack import to_dlpack
 
 import tilefold
 from tilefold import _native
 from tilefold._activation import as_activation, lower
 from tilefold._operands import result_columns
-from tilefold.torch._direct import capsule, holds_floats, is_unobserved
+from tilefold.torch._direct import capsule, holds_floats, is_unobserved, to_dlpack
 from tilefold.torch._ops import handle
 
 _NO_ACTIVATION = lower(None)
@@ -121,7 +120,7 @@ class Linear(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         """`[..., in_features]` to `[..., out_features]`."""
-        bias = self._buffers["bias"]
+        bias = self.bias
         if _is_direct(input) and (bias is None or holds_floats(bias)):
             out = input.new_empty((*input.shape[:-1], self.out_features))
             _native.linear_layer(

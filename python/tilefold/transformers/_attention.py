@@ -70,7 +70,7 @@ def attend(
     traced = _direct.is_traced()
     needs_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in floats)
 
-    theirs = None, None
+    theirs: tuple[Any, Tensor | None] = None, None
     suits = (
         not options.get("dropout")
         and len(query) == len(key)
