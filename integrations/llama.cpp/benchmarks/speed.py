@@ -63,7 +63,7 @@ def main() -> None:
                 samples = results["models"].setdefault(model.stem, {}).setdefault(name, {})
                 for test, speed in bench(words, plugin, model, arguments.threads).items():
                     samples.setdefault(test, []).append(speed)
-            arguments.results.write_text(json.dumps(results, indent=1) + "\n")
+            arguments.results.write_text(json.dumps(results) + "\n")
     print(table(best(results)))
 
 
