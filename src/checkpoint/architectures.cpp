@@ -157,7 +157,7 @@ constexpr std::string_view portable_types =
     "glm_moe_dsa hunyuan_v1_moe hy_v3 jamba kolibri1 kolibri1_1 laguna lfm2_moe longcat_flash mellum "
     "mimo_v2_flash minicpm5_moe minimax minimax_m2 minimax_m3_vl mixtral olmoe qwen2_moe qwen3_5_moe "
     "qwen3_5_moe_text qwen3_moe qwen3_next qwen3_omni_moe_thinker qwen4_exp qwen4_exp_text qwen4_moe "
-    "qwen4_moe_text sarvam_mla solar_open unlimited_ocr";
+    "qwen4_moe_text sarvam_mla solar_open";
 // clang-format on
 
 }  // namespace

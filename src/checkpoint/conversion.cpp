@@ -251,14 +251,21 @@ ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptio
   plan.has_towers = store.config.outer_model_type != store.config.model_type ||
                     !store.config.towers[1].all.empty() || !store.config.towers[2].all.empty();
 
+  // transformers unpacks weights when the whole model is first called, but may run a tower before.
+  const bool float_towers =
+      plan.has_towers && transformers_finds_quantized(store.config.outer_model_type, false);
+  bool kept_towers = false;
   std::int64_t ragged = 0;
   std::int64_t chosen = 0;
   for (const auto& entry : store.tensors) {
     const StoredTensor& tensor = entry.second;
     const std::string module(module_of(tensor.name));
-    const std::optional<StoredWeights> weights =
-        is_kept(tensor, options) ? std::nullopt
-                                 : linear_weights(store, tensor, survey, plan.gpt_oss);
+    std::optional<StoredWeights> weights;
+    if (!is_kept(tensor, options)) weights = linear_weights(store, tensor, survey, plan.gpt_oss);
+    if (weights && float_towers && tower_of(module) != Tower::language) {
+      weights.reset();
+      kept_towers = true;
+    }
     if (weights && has_whole_groups(*weights, options)) {
       plan.tensors.push_back(
           {&tensor, weights, quantized_modules(*weights, survey, options, plan.gpt_oss)});
@@ -280,6 +287,9 @@ ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptio
          ragged > 0 ? ragged_note : "no float feed-forward or attention weights were found");
   }
   if (ragged > 0) plan.notes.push_back(ragged_note);
+  if (kept_towers) {
+    plan.notes.emplace_back("the vision and audio towers stay floats, as transformers needs them");
+  }
   note_unused_keeps(store, options, plan);
   note_float_experts(options, plan);
   const std::string trouble = trouble_in_transformers(store, survey, plan, options.format);

@@ -149,7 +149,7 @@ def test_a_model_whose_modules_transformers_renames(tmp_path, keep):
     pixels = torch.randn(1, 3, 32, 32)
     for load in (from_pretrained, type(model).from_pretrained):
         loaded = load(tmp_path / "int8", dtype=torch.float32)
-        for run in (logits, lambda it: it.model.vision_tower(pixels).last_hidden_state):
+        for run in (lambda it: it.model.vision_tower(pixels).last_hidden_state, logits):
             assert (run(loaded) - run(model)).norm() < 0.1 * run(model).norm()
 
 

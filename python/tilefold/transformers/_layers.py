@@ -111,7 +111,7 @@ def _gated_layer(
     matrices: Sequence[Matrix],
     wrap: Callable[[tilefold.Experts], nn.Module],
 ) -> Layer | None:
-    """For experts that compute `function(gate) * up`, without biases."""
+    """For experts that compute `function(gate) * up`, without biases, in two or three matrices."""
 
     def apply_gate(both: Tensor) -> Tensor:
         gate, up = both.chunk(2, dim=-1)
@@ -122,7 +122,8 @@ def _gated_layer(
         return None
 
     def build(packed: Sequence[PackedWeights], inputs: Inputs) -> nn.Module:
-        return wrap(tilefold.Experts(packed[0], packed[1], activation, **inputs))
+        gate_up = tilefold.join(packed[0], packed[1]) if len(packed) == 3 else packed[0]
+        return wrap(tilefold.Experts(gate_up, packed[-1], activation, **inputs))
 
     return Layer(True, matrices, build)
 
@@ -144,12 +145,18 @@ def _dbrx(module: Any) -> Layer | None:
     return _gated_layer(module, module.mlp.activation_fn, matrices, _modules.ExpertsOfFlatRouting)
 
 
+def _inkling_shared(module: Any) -> Layer | None:
+    matrices = [_matrix(module, f"{part}_proj", False) for part in ("gate", "up", "down")]
+    return _gated_layer(module, module.act_fn, matrices, _modules.ExpertsForAll)
+
+
 def _jetmoe(module: Any) -> Layer:
     return Layer(True, [_matrix(module, "weight", False)], _modules.GroupedLinear)
 
 
 _OTHER_EXPERTS: dict[str, Callable[[Any], Layer | None]] = {
     "DbrxExperts": _dbrx,
+    "InklingSharedExperts": _inkling_shared,
     "JetMoeParallelExperts": _jetmoe,
     "Llama4TextExperts": _llama4,
 }

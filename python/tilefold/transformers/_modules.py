@@ -102,3 +102,12 @@ class ExpertsOfFlatRouting(tilefold.torch.Experts):
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         result = super().forward(hidden_states.flatten(0, -2), top_k_index, top_k_weights)
         return result.view(hidden_states.shape)
+
+
+class ExpertsForAll(tilefold.torch.Experts):
+    """Inkling's shared ones: every token goes to all of them, with a weight for each."""
+
+    def forward(self, hidden_states: Tensor, gammas: Tensor) -> Tensor:  # type: ignore[override]
+        weights = gammas.reshape(*hidden_states.shape[:-1], self.num_experts)
+        ids = torch.arange(self.num_experts).expand(weights.shape).contiguous()
+        return super().forward(hidden_states, ids, weights)
