@@ -112,7 +112,8 @@ def _replacement(
 def _holds_float_experts(name: str, module: nn.Module) -> bool:
     """Only names tell experts from other weights, such as those of a convolution."""
     kind = type(module).__name__.lower()
-    own = [each for leaf, each in module.named_parameters(recurse=False) if "bias" not in leaf]
+    parameters = module.named_parameters(recurse=False)
+    own: list[torch.Tensor] = [each for leaf, each in parameters if "bias" not in leaf]
     if kind.endswith("moe"):
         own += [each.weight for each in module.children() if isinstance(each, nn.Embedding)]
     named = "expert" in kind or kind.endswith("moe") or name.endswith("experts")

@@ -136,7 +136,7 @@ def _llama4(module: Any) -> Layer | None:
 def _dbrx(module: Any) -> Layer | None:
     def stack(name: str) -> Tensor:
         weights: Tensor = getattr(module.mlp, name)
-        return weights.unflatten(0, (module.num_experts, -1))
+        return weights.reshape(module.num_experts, -1, weights.shape[-1])
 
     matrices = [
         Matrix(None, lambda: torch.cat([stack("w1"), stack("v1")], dim=1), gated="halves"),

@@ -132,7 +132,8 @@ def _find_config(path: Source, options: dict[str, Any]) -> tuple[Source, Any, di
             raise tilefold.Error(f"{file} holds no settings, and there is no config.json beside it")
     if not isinstance(config, transformers.PreTrainedConfig):
         kept = {name: options[name] for name in _SHARED_OPTIONS if name in options}
-        types = {name: options.pop(name) for name in ("dtype", "torch_dtype") if name in options}
+        for name in options.keys() & {"dtype", "torch_dtype"}:
+            kept[name] = options.pop(name)
         if file is not None and config is None:
             settings = json.loads(text.removeprefix("\ufeff"))
             if settings.get("model_type") not in transformers.CONFIG_MAPPING:
@@ -146,7 +147,7 @@ def _find_config(path: Source, options: dict[str, Any]) -> tuple[Source, Any, di
             config, options = transformers.AutoConfig.from_pretrained(
                 config or path, return_unused_kwargs=True, **options
             )
-        options = {**options, **kept, **types}
+        options = {**options, **kept}
         options.pop("name_or_path", None)
 
     config = copy.deepcopy(config)

@@ -82,7 +82,9 @@ class StagedExperts(nn.Module):
         results = torch.zeros(top_k_index.numel(), rows.shape[-1], dtype=torch.float32)
         results[slots] = rows.float() * top_k_weights.flatten()[slots, None].float()
         # In slot order, so that the sum does not depend on the batch.
-        total = sum(results.unflatten(0, (-1, top_k)).unbind(1), torch.zeros(()))
+        total = sum(
+            results.view(len(results) // top_k, top_k, rows.shape[-1]).unbind(1), torch.zeros(())
+        )
         return total.to(hidden_states.dtype).view(hidden_states.shape)
 
 
