@@ -9,7 +9,7 @@ namespace tilefold::detail {
 namespace {
 
 /// Strided elements pass through a buffer of this many on the stack.
-constexpr Index batch = 256;
+constexpr Index buffered = 256;
 
 }  // namespace
 
@@ -19,9 +19,9 @@ void load_floats(const Kernels& kernels, const View& view, Index row, float* to)
   if (view.strides.column == 1) {
     return kernels.row.load(view.format, element_address(view, row), columns, to);
   }
-  for (Index first = 0; first < columns; first += batch) {
-    std::array<Word, batch> buffer;
-    const Index count = std::min(batch, columns - first);
+  for (Index first = 0; first < columns; first += buffered) {
+    std::array<Word, buffered> buffer;
+    const Index count = std::min(buffered, columns - first);
     copy_items(buffer.data(), 1, element_address(view, row, first), view.strides.column, count,
                element_size(view.format));
     kernels.row.load(view.format, buffer.data(), count, to + first);
@@ -34,9 +34,9 @@ void store_floats(const Kernels& kernels, const float* from, const MutableView& 
   if (view.strides.column == 1) {
     return kernels.row.store(view.format, from, columns, element_address(view, row));
   }
-  for (Index first = 0; first < columns; first += batch) {
-    std::array<Word, batch> buffer;
-    const Index count = std::min(batch, columns - first);
+  for (Index first = 0; first < columns; first += buffered) {
+    std::array<Word, buffered> buffer;
+    const Index count = std::min(buffered, columns - first);
     kernels.row.store(view.format, from + first, count, buffer.data());
     copy_items(element_address(view, row, first), view.strides.column, buffer.data(), 1, count,
                element_size(view.format));
