@@ -34,8 +34,8 @@ struct IndexedCall {
         results(take_floats(arena, out.rows, out.columns, team.tuning())),
         zeros(arena.take<float>(padded(out.columns))),
         job(arena, team,
-            Operation(team, {a, options.scale_rule, slots.token_of_row()}, out.rows, w,
-                      results, options),
+            Operation(team, {a, options.scale_rule, slots.token_of_row()}, out.rows, w, results,
+                      options),
             w.shape().matrices) {}
 
   SortedSlots slots;

@@ -23,6 +23,7 @@ struct Spec {
   /// This rank's experts. By default they are shared out evenly.
   std::optional<Range> own = {};
   bool weigh_inputs = false;
+  int64_t inner = 45;
 };
 
 /// This rank's tokens, which differ from those of the other ranks.
@@ -47,11 +48,11 @@ struct Batch {
 
 /// One layer twice: whole, and spread over the ranks.
 class Layers {
-  static constexpr int64_t inner = 45;
   Spec spec_;
-  Tensor gate_up_ = draw(spec_.weights, {spec_.experts, 2 * inner, spec_.hidden}, spec_.group);
-  Tensor down_ = draw(spec_.weights, {spec_.experts, spec_.hidden, inner}, spec_.group);
-  Tensor gate_up_bias_ = draw(Format::float32, {spec_.experts, 2 * inner});
+  Tensor gate_up_ =
+      draw(spec_.weights, {spec_.experts, 2 * spec_.inner, spec_.hidden}, spec_.group);
+  Tensor down_ = draw(spec_.weights, {spec_.experts, spec_.hidden, spec_.inner}, spec_.group);
+  Tensor gate_up_bias_ = draw(Format::float32, {spec_.experts, 2 * spec_.inner});
   Tensor down_bias_ = draw(Format::float32, {spec_.experts, spec_.hidden});
 
   /// Drawing takes longer than testing, so each tensor is kept.
@@ -112,6 +113,18 @@ TEST(SpreadExperts, EqualOneProcessInEveryFormat) {
   }
   const Spec grouped{.weights = Format::int8, .group = 16};
   Layers(grouped).check(Batch(grouped, 9, 3));
+}
+
+TEST(SpreadExperts, TakeGgmlsTypes) {
+  for (const Format weights : {Format::q8_0, Format::q5_1, Format::q4_k}) {
+    for (const InputFormat input :
+         {InputFormat::precise, InputFormat::per_token, InputFormat::mxfp4}) {
+      const int64_t block = traits(weights).block_values;
+      const Spec spec{
+          .weights = weights, .input = input, .experts = 3, .hidden = block, .inner = block};
+      Layers(spec).check(Batch(spec, 5, 2));
+    }
+  }
 }
 
 TEST(SpreadExperts, WeighTheirInputs) {

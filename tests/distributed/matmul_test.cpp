@@ -128,6 +128,15 @@ TEST(Matmuls, EqualOneProcessInEveryFormatAndPipeline) {
   }
 }
 
+TEST(Matmuls, TakeGgmlsTypes) {
+  for (const Format x : {Format::float32, Format::int8}) {
+    for (const Format w : {Format::q8_0, Format::q4_1, Format::q6_k}) {
+      check_gather(gather_operands({x, w}, 5, 256), {.pipeline = {2}});
+      check_scatter({{x, w}, {5, 256}, {ranks() * 6, 256}}, {.pipeline = {2}});
+    }
+  }
+}
+
 TEST(Matmuls, AgreeWithTheReference) {
   for (const Formats& formats : format_pairs) {
     const Operands data = gather_operands(formats, 3, 32, 5);
