@@ -90,7 +90,6 @@ Weights::Weights(Format its_stored, const Shape& its_shape, Index its_group, Gat
 void Weights::summarize() {
   const auto folded = std::ranges::count(notes, true, &PanelNotes::folded);
   mostly_folded = format != Format::mxfp4 || 2 * folded >= std::ssize(notes);
-  all_folded = format != Format::mxfp4 || folded == std::ssize(notes);
   has_corrections = std::ranges::any_of(
       notes, [](const PanelNotes& panel) { return !panel.corrections.empty(); });
 }

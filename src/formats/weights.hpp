@@ -210,7 +210,6 @@ struct Weights {
   std::vector<PanelNotes> notes;
   /// Weights that are not MXFP4 count as folded.
   bool mostly_folded = true;
-  bool all_folded = true;
   bool has_corrections = false;
 };
 

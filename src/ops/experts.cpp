@@ -29,10 +29,10 @@ struct Call {
   WeightedSum sum;
 };
 
-/// The tokens in each piece of a batch but the last.
-Index piece_tokens(const Experts& layer, Index tokens, Index top_k) {
+/// The most tokens that run at once.
+Index piece_tokens(const Experts& layer, Index top_k) {
   return plan_piece_tokens(
-      tokens, top_k, layer.expert_count(),
+      top_k, layer.expert_count(),
       (layer.hidden_size() + layer.intermediate_size()) * Index{sizeof(float)});
 }
 
@@ -74,10 +74,11 @@ void Experts::operator()(const View& x, const Routing& routing, const MutableVie
   check_expert_ids(experts_op, routing, expert_count());
   const Index tokens = x.shape.rows;
   const Index top_k = routing.top_k;
-  const Index piece = piece_tokens(*this, tokens, top_k);
-  if (piece == tokens) return run_piece(*this, x, routing, out, context);
-  for (Index first = 0; first < tokens; first += piece) {
-    const Index count = std::min(piece, tokens - first);
+  const Index pieces = divide_up(tokens, piece_tokens(*this, top_k));
+  if (pieces <= 1) return run_piece(*this, x, routing, out, context);
+  for (Index index = 0; index < pieces; ++index) {
+    const auto [first, end] = Range{0, tokens}.share(index, pieces);
+    const Index count = end - first;
     run_piece(*this, x.rows(first, count),
               {routing.ids.subspan(first * top_k, count * top_k),
                routing.weights.subspan(first * top_k, count * top_k), top_k},
@@ -93,8 +94,11 @@ std::size_t Experts::workspace_size(std::int64_t tokens, std::int64_t top_k,
     const View x(Format::float32, {count, hidden_size()}, nullptr);
     return Team::workspace_size([&](Arena& arena) { return Call(arena, team, *this, x, top_k); });
   };
-  const Index piece = piece_tokens(*this, tokens, top_k);
-  return std::max(size_for(piece), piece == tokens ? 0 : size_for(tokens % piece));
+  const Index most = piece_tokens(*this, top_k);
+  if (tokens <= most) return size_for(tokens);
+  // Callers size a workspace for their largest batch, and a smaller one may be one full piece.
+  const Index pieces = divide_up(tokens, most);
+  return std::max({size_for(most), size_for(tokens / pieces), size_for(divide_up(tokens, pieces))});
 }
 
 }  // namespace tilefold

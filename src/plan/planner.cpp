@@ -124,11 +124,10 @@ void plan_tiles(std::span<Grid> grids, Index workers) {
   }
 }
 
-Index plan_piece_tokens(Index tokens, Index top_k, Index experts, Index slot_bytes) {
+Index plan_piece_tokens(Index top_k, Index experts, Index slot_bytes) {
   const Index slots =
       std::max(piece_bytes / std::max<Index>(slot_bytes, 1), 2 * shortest_block * experts);
-  const Index pieces = divide_up(tokens, std::max<Index>(slots / std::max<Index>(top_k, 1), 1));
-  return pieces <= 1 ? tokens : divide_up(tokens, pieces);
+  return std::max<Index>(slots / std::max<Index>(top_k, 1), 1);
 }
 
 bool plan_whole_strips(Index strips, Index workers, RowSchedule wish) {

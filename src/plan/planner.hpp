@@ -61,7 +61,7 @@ Index plan_workers(std::span<const Grid> grids, Index available);
 void plan_tiles(std::span<Grid> grids, Index workers);
 
 /// The most tokens that an expert layer takes at once. Each of a token's slots needs `slot_bytes`.
-Index plan_piece_tokens(Index tokens, Index top_k, Index experts, Index slot_bytes);
+Index plan_piece_tokens(Index top_k, Index experts, Index slot_bytes);
 
 /// Whether each worker should finish whole rows, when the output needs them.
 bool plan_whole_strips(Index strips, Index workers, RowSchedule wish);

@@ -235,6 +235,10 @@ TEST(Experts, ALargeBatchRunsInPiecesOfBoundedScratch) {
   const Layer layer({.tokens = 7, .top_k = top_k, .hidden = 1024, .intermediate = 2});
   const Context context = {.threads = 2};
   EXPECT_LT(layer.experts.workspace_size(1 << 24, top_k, context), std::size_t{80} << 20);
+  for (std::int64_t fewer = 1; fewer < tokens; fewer += 97) {
+    EXPECT_LE(layer.experts.workspace_size(fewer, top_k, context),
+              layer.experts.workspace_size(fewer + 97, top_k, context));
+  }
 
   std::vector<float> x(tokens * 1024);
   std::vector<std::int32_t> ids(tokens * top_k);

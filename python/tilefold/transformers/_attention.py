@@ -82,6 +82,7 @@ def attend(
         )
     )
     if not suits or needs_gradient or options.get("output_attentions"):
+        theirs: tuple[torch.Tensor, torch.Tensor | None]
         theirs = _pytorch(module, query, key, value, attention_mask, **options)
         if not suits or traced:
             return theirs

@@ -4,7 +4,7 @@
 //
 //   int8_kernel.cpp     int8 by int8: one int32 sum, or one for each group of an unusual size
 //   mx_kernel.cpp       integers with an MXFP4 operand: folded, or a float64 step for each block
-//   scaled_kernel.cpp   ggml's types and groups of int8: a float32 step for each block or group
+//   scaled_kernel.cpp   ggml's types, groups of int8, and MXFP4 weights that do not fold
 //   float_kernel.cpp    everything else, on bfloat16 or float32
 #pragma once
 

@@ -91,16 +91,11 @@ class ByPanel final : public MatmulKernel {
   Range k_;
 };
 
-MatmulKernel* make_mx_kernel(Arena& arena, const Team& team, const Operation& op) {
-  const bool by_panel =
-      op.path.engine == Engine::mxfp4 && !op.all_folded && op.path.segment() == mx_block;
-  return (by_panel ? make_kernel<ByPanel> : make_kernel<MxKernel>)(arena, team, op);
-}
-
 }  // namespace
 
 KernelChoice mx_kernel(const Kernels& kernels, const Path& path) {
-  return {kernels[path.engine].shape, make_mx_kernel};
+  const bool by_panel = path.engine == Engine::mxfp4 && path.segment() == mx_block;
+  return {kernels[path.engine].shape, by_panel ? make_kernel<ByPanel> : make_kernel<MxKernel>};
 }
 
 }  // namespace tilefold::detail

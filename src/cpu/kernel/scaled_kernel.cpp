@@ -1,7 +1,6 @@
 // Integers with a float step for each block or group: ggml's types, int8 in groups, and MXFP4 that
-// does not fold. It walks
-// K a span at a time. A few rows read the weights as they are packed, and more share a copy in L1.
-// cpu/scaled_tiles.hpp says what happens within a span.
+// does not fold. It walks K a span at a time. A few rows read the weights as they are packed, and
+// more share a copy in L1. cpu/scaled_tiles.hpp says what happens within a span.
 #include <algorithm>
 #include <bit>
 #include <utility>

@@ -1,4 +1,4 @@
-// K as the block layer walks it.
+// K as a SegmentWalk walks it.
 //
 // A segment is a run of K whose products share their scales, so it is summed before they apply.
 // Tiles only move by whole blocks of 32. A segment that starts or ends within a block therefore
