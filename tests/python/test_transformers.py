@@ -174,6 +174,7 @@ def test_a_clamped_gate_is_found_by_its_values():
     assert ours.layer.activation == tilefold.Activation("swiglu_clamped", 1, 3, shift=0)
 
 
+@pytest.mark.filterwarnings("error:The bits that")
 def test_an_activation_that_tilefold_lacks_runs_between_the_matrices():
     model = build("mixtral")
     experts = model.model.layers[1].mlp.experts

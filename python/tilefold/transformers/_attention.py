@@ -46,10 +46,11 @@ def eager(
     return function(module, query, key, value, mask, **options)
 
 
-def _pytorch(*arguments: Any, **options: Any) -> Any:
+def _pytorch(*arguments: Any, **options: Any) -> tuple[Tensor, Tensor | None]:
     beyond_sdpa = any(options.get(name) is not None for name in ("s_aux", "sinks", "softcap"))
     function = eager if beyond_sdpa or options.get("output_attentions") else sdpa_attention_forward
-    return function(*arguments, **options)
+    result: tuple[Tensor, Tensor | None] = function(*arguments, **options)
+    return result
 
 
 def attend(
@@ -82,7 +83,6 @@ def attend(
         )
     )
     if not suits or needs_gradient or options.get("output_attentions"):
-        theirs: tuple[torch.Tensor, torch.Tensor | None]
         theirs = _pytorch(module, query, key, value, attention_mask, **options)
         if not suits or traced:
             return theirs

@@ -20,7 +20,7 @@ from tilefold.transformers import _attention, _cache, _float_layers, _rotary
 #: PyTorch's functions whose bits depend on the shape of a tensor, or on a value's place in it.
 _VARYING = re.compile(
     r"_*(r?matmul|linear|bilinear|(add|badd)?b?mm|grouped_mm|(add)?mv|einsum|tensordot|conv.*"
-    r"|scaled_dot_product_attention|multi_head_attention_forward|.*solve.*"
+    r"|scaled_dot_product_attention|multi_head_attention_forward|(.*_)?solve(_.*)?"
     r"|(log_?)?sigmoid|silu|gelu|glu|[cs]?elu|mish|softplus|exp2|sinh|cosh)_*"
 )
 #: The tensors beside the usual four that attention understands, or may ignore as `sdpa` does.
