@@ -92,7 +92,8 @@ ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
   const Index height = std::min(tiles_.shape.rows, capacity_);
   const Index tiles = divide_up(capacity_, tiles_.shape.rows);
   const Index spans = divide_up(all.end, span_blocks);
-  const bool expands = capacity_ > tiles_.shape.direct_rows;
+  // On every instruction set alike, so that a workspace for the fastest serves the portable one.
+  const bool expands = capacity_ > 1 && tiles_.expand != nullptr;
   stride_ = bank_aware_stride(all.end * tiles_.wide_words + max_lanes, team.tuning());
   isolated_ = arena.take<std::int16_t>(all.end * mx_block);
   low_ = arena.take<Word>(height * stride_);
