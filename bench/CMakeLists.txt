@@ -1,27 +1,6 @@
 # The adapters in peers/ are a project of their own: see docs/benchmarks.md.
-add_library(tilefold_bench STATIC
-  ceilings.cpp
-  charts.cpp
-  data.cpp
-  json.cpp
-  peer.cpp
-  probes.cpp
-  report.cpp
-  roofline.cpp
-  runner.cpp
-  suites.cpp
-  suites/experts.cpp
-  suites/formats.cpp
-  suites/fused.cpp
-  suites/ladder.cpp
-  suites/matmul.cpp
-  suites/operands.cpp
-  suites/sweep.cpp
-  svg.cpp
-  text.cpp
-  timing.cpp
-  workloads.cpp
-)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp report/*.cpp suites/*.cpp)
+add_library(tilefold_bench STATIC ${sources})
 tilefold_in_batches(tilefold_bench)
 target_include_directories(tilefold_bench PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilefold_bench

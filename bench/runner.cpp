@@ -5,7 +5,7 @@
 #include <mutex>
 #include <sstream>
 
-#include "bench/text.hpp"
+#include "bench/report/text.hpp"
 #include "checkpoint/text.hpp"
 
 namespace tilefold::bench {

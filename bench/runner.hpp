@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "bench/peers/interface.h"
-#include "bench/report.hpp"
+#include "bench/report/report.hpp"
 #include "bench/workloads.hpp"
 
 namespace tilefold::bench {

@@ -1,5 +1,6 @@
-# Every source file here is linked in, and each subcommand registers itself: see command.hpp.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+# Each subcommand is a file or a folder, and registers itself: see command.hpp.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "_mpi\\.cpp$")
 add_executable(tilefold_cli ${sources})
 set_target_properties(tilefold_cli PROPERTIES OUTPUT_NAME tilefold)
 tilefold_in_batches(tilefold_cli)
@@ -14,7 +15,10 @@ target_link_libraries(tilefold_cli PRIVATE
   nlohmann_json::nlohmann_json)
 
 if(TARGET tilefold_distributed)
-  add_subdirectory(mpi)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_mpi.cpp ${PROJECT_SOURCE_DIR}/bench/mpi/*.cpp)
+  target_sources(tilefold_cli PRIVATE ${sources})
+  target_compile_definitions(tilefold_cli PRIVATE TILEFOLD_CLI_MPI)
+  target_link_libraries(tilefold_cli PRIVATE tilefold_distributed)
 endif()
 
 # Parsing arguments takes no time, and optimizing the parser takes long.

@@ -1,7 +1,7 @@
-#include "chip_kernel.hpp"
+#include "cli/chip_kernel.hpp"
 
-#include "names.hpp"
-#include "plan_chip.hpp"
+#include "cli/names.hpp"
+#include "cli/plan/chip.hpp"
 #include "support/fail.hpp"
 
 namespace tilefold::cli {

@@ -1,4 +1,4 @@
-// How a source file in this folder adds a subcommand:
+// How a source file under this folder adds a subcommand:
 //
 //   class Greet : public Command {
 //     void declare(Arguments& arguments) override { arguments.option("--name", name_, "Whom"); }

@@ -6,8 +6,8 @@
 #include "ascend/emit/manifest.hpp"
 #include "ascend/host/sample.hpp"
 #include "checkpoint/atomic_file.hpp"
-#include "chip_kernel.hpp"
-#include "output.hpp"
+#include "cli/chip_kernel.hpp"
+#include "cli/output.hpp"
 
 namespace tilefold::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/stored_tensor.hpp"
-#include "names.hpp"
-#include "output.hpp"
+#include "cli/names.hpp"
+#include "cli/output.hpp"
 
 namespace tilefold::cli {
 namespace {

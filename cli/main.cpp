@@ -10,8 +10,8 @@
 
 #include "checkpoint/atomic_file.hpp"
 #include "checkpoint/text.hpp"
-#include "command.hpp"
-#include "output.hpp"
+#include "cli/command.hpp"
+#include "cli/output.hpp"
 #include "tilefold/error.hpp"
 #include "tilefold/runtime.hpp"
 

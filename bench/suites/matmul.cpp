@@ -5,9 +5,9 @@
 #include <array>
 
 #include "bench/peer.hpp"
+#include "bench/report/text.hpp"
 #include "bench/suites/operands.hpp"
 #include "bench/suites/parts.hpp"
-#include "bench/text.hpp"
 
 namespace tilefold::bench {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "bench/report.hpp"
+#include "bench/report/report.hpp"
 #include "bench/workloads.hpp"
 #include "support/pages.hpp"
 

@@ -4,9 +4,9 @@
 #include <deque>
 #include <numeric>
 
+#include "bench/report/text.hpp"
 #include "bench/suites/operands.hpp"
 #include "bench/suites/parts.hpp"
-#include "bench/text.hpp"
 
 namespace tilefold::bench {
 namespace {

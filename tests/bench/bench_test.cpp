@@ -6,12 +6,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "bench/charts.hpp"
-#include "bench/json.hpp"
 #include "bench/peer.hpp"
+#include "bench/report/charts.hpp"
+#include "bench/report/json.hpp"
+#include "bench/report/text.hpp"
 #include "bench/suites.hpp"
 #include "bench/suites/operands.hpp"
-#include "bench/text.hpp"
 #include "tilefold/error.hpp"
 
 namespace tilefold::bench {

@@ -1,0 +1,187 @@
+// tilefold simulate: one of the kernels, or a compiled one, on the model of the Ascend AI core.
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "bench/data.hpp"
+#include "cli/chip_kernel.hpp"
+#include "cli/plan/chip.hpp"
+#include "cli/simulate/compiled.hpp"
+#include "cli/simulate/published.hpp"
+#include "cli/simulate/report.hpp"
+#include "support/arithmetic.hpp"
+#include "support/fail.hpp"
+#include "tilefold/tilefold.hpp"
+
+namespace tilefold::cli {
+namespace {
+
+double stored_bytes(const View& view) {
+  const Shape& shape = view.shape;
+  return double(shape.matrices) * double(shape.rows) *
+         double(elements_per_row(view.format, shape.columns) * element_size(view.format) +
+                scales_per_row(view.format, shape.columns) * scale_size(view.format));
+}
+
+/// W8A8 has to be exact. L0C adds MX products in float32, which can move a bfloat16 by one step,
+/// and the model's SwiGLU has an exponential of its own, which can move an int8 by one.
+Agreement agreement_of(const View& model, const View& library, Format operands) {
+  const auto floats = [](const View& view) {
+    std::vector<float> values(view.shape.rows * view.shape.columns);
+    const MutableView out(values.data(), view.shape);
+    is_float(view.format) ? quantize(view, out) : dequantize(view, out);
+    return values;
+  };
+  const std::vector<float> actual = floats(model);
+  const std::vector<float> expected = floats(library);
+  float largest = 0;
+  for (const float value : expected) largest = std::max(largest, std::abs(value));
+  Agreement agreement{std::ssize(actual)};
+  for (std::int64_t i = 0; i < agreement.values; ++i) {
+    float tolerance = is_mx(operands) ? std::abs(expected[i]) * 0x1p-7F + largest * 0x1p-18F : 0;
+    if (library.format == Format::int8) {
+      tolerance = 1.001F * static_cast<const float*>(library.scales)[i / library.shape.columns];
+    }
+    agreement.different += actual[i] == expected[i] ? 0 : 1;
+    agreement.wrong += std::abs(actual[i] - expected[i]) <= tolerance ? 0 : 1;
+  }
+  return agreement;
+}
+
+class Simulate : public Command {
+  void declare(Arguments& arguments) override {
+    kernel_.declare(arguments, "all-to-all");
+    arguments.option("--ranks", ranks_, "all-to-all: the ranks, which share K equally");
+    arguments.option("--link", link_, "all-to-all: what a rank can send, in GB/s");
+    arguments.option("--chunks", chunks_, "all-to-all: pieces of M (default: one for each round)");
+    arguments.option("--compiled", compiled_.folder, "Compile this folder's kernel, and run that")
+        .shown_as("DIR");
+    arguments.option("--orders", compiled_.orders, "compiled: orders of the pipes to verify (3)")
+        .at_least(1);
+    arguments.option("--save", compiled_.save, "compiled: keep the last IR and the outputs")
+        .shown_as("DIR");
+    arguments.option("--check", request_.check, "Check the kernel's synchronization");
+    arguments.option("--verify", request_.verify, "Run it on data, against the expected result");
+    arguments.option("--timeline", request_.timeline, "Write a trace for Perfetto")
+        .shown_as("FILE.json");
+    arguments.option("--roofline", request_.roofline, "Draw a roofline").shown_as("FILE.svg");
+    arguments.option("--published", published_, "Compare the model with the published figures");
+    arguments.option("--refit", refit_, "The same with a fresh fit, and leave-one-out errors");
+    arguments.footer =
+        "Example: tilefold simulate --chip ascend950 --format mxfp4 --m 128 --n 4096 --k 8192\n"
+        "The times are a model's, which has been compared with published figures only.";
+  }
+
+  int run(const Common& common) override {
+    if (!compiled_.folder.empty()) {
+      if (kernel_ != ChipKernel() || exchanges() || published_ || refit_) {
+        detail::fail("--compiled takes the chip and the kernel from the folder's manifest");
+      }
+      return simulate_compiled(compiled_, request_, common);
+    }
+    if (compiled_.orders != 0 || !compiled_.save.empty()) {
+      detail::fail("--orders and --save need --compiled");
+    }
+    if (published_ || refit_) {
+      print_published(kernel_.chip, refit_, common);
+      return 0;
+    }
+    settle_arguments();
+    ascend::Chip chip = ascend::find_chip(kernel_.chip);
+    chip.link_bandwidth = link_ * 1e9;
+    const ascend::Tiling tiling = plan_tiling(chip, kernel_.shape, kernel_.tiling_options());
+
+    const auto [format, m, n, k] = kernel_.shape;
+    const std::vector<std::int64_t>& counts = kernel_.counts;
+    const bool grouped = kernel_.is_grouped();
+    const View a(format, {m, k}, nullptr);
+    const View w(format, grouped ? Shape{std::ssize(counts), n, k} : Shape{n, k}, nullptr);
+    const MutableView out(grouped ? Format::int8 : Format::bfloat16, {m, grouped ? n / 2 : n},
+                          nullptr);
+    const ascend::Program program = record(chip, tiling, a, w, out);
+    const auto used = std::ranges::count_if(counts, [](auto c) { return c > 0; });
+    SimulatedKernel kernel{
+        chip,
+        detail::concatenate("M ", m, ", N ", n, ", K ", k),
+        format,
+        double(m) * double(n) * double(k),
+        stored_bytes(a) + stored_bytes(w.matrix(0)) * double(used) + stored_bytes(out),
+        simulate(program, {.timeline = !request_.timeline.empty()})};
+    if (request_.check) kernel.faults = check(program);
+    if (request_.verify) kernel.agreement = verify(chip, tiling, a, w, out);
+    write_simulation_files(kernel, request_);
+    if (common.json) {
+      Json json = chip_plan_json(chip, kernel_.shape, tiling);
+      json["kernel"] = kernel_.kernel;
+      json["step"] = kernel_.step.empty() ? Json() : Json(std::stoi(kernel_.step));
+      add_simulation(json, kernel);
+      print_json(json);
+    } else {
+      print_problem(chip, kernel_.shape, tiling);
+      print_simulation(kernel);
+    }
+    return kernel.passed() ? 0 : 1;
+  }
+
+  bool exchanges() const { return ranks_ != 0 || link_ != 0 || chunks_ != 0; }
+
+  void settle_arguments() {
+    kernel_.settle();
+    if (kernel_.kernel != "all-to-all") {
+      if (exchanges()) detail::fail("--ranks, --link and --chunks need --kernel all-to-all");
+    } else if (ranks_ < 1 || !(link_ >= 1e-3 && link_ <= 1e6)) {
+      detail::fail(
+          "--kernel all-to-all needs --ranks of 1 or more, and --link of 0.001 to 1000000");
+    }
+  }
+
+  ascend::Program record(const ascend::Chip& chip, const ascend::Tiling& tiling, const View& a,
+                         const View& w, const MutableView& out) const {
+    if (kernel_.kernel == "matmul") return matmul_kernel(chip, a, w, out, tiling);
+    if (kernel_.kernel == "all-to-all") {
+      return all_to_all_kernel(chip, a, w, out, tiling, {ranks_, chunks_});
+    }
+    return grouped_swiglu_kernel(chip, a, w, kernel_.counts, out, tiling, kernel_.row_schedule());
+  }
+
+  /// The views give formats and shapes only.
+  Agreement verify(const ascend::Chip& chip, const ascend::Tiling& tiling, const View& a_like,
+                   const View& w_like, const View& out_like) const {
+    const auto padded = [](std::int64_t rows) { return double(detail::round_up(rows, 128)); };
+    if (padded(kernel_.shape.m) * padded(kernel_.shape.n) * double(kernel_.shape.k) > 0x1p33 ||
+        stored_bytes(w_like) + stored_bytes(out_like) > 0x1p28) {
+      detail::fail(
+          "--verify moves every byte one by one, and needs M * N * K within 2^33, with M "
+          "and N rounded up to 128, and operands within 256 MiB");
+    }
+    const Tensor a = bench::generate(a_like.format, a_like.shape, {.seed = 1});
+    Tensor w(w_like.format, w_like.shape);
+    for (std::int64_t e = 0; e < w.shape().matrices; ++e) {
+      bench::fill(w.view().matrix(e), {.scale = bench::weight_scale, .seed = std::uint64_t(e) + 2});
+    }
+    Tensor model(out_like.format, out_like.shape);
+    Tensor library = model;
+    execute(record(chip, tiling, a, w, model));
+    if (kernel_.is_grouped()) {
+      grouped_matmul(a, pack(w), Groups::counts(kernel_.counts), library,
+                     {.activation = ActivationKind::swiglu});
+    } else {
+      matmul(a, pack(w), library);
+    }
+    return agreement_of(model, library, a_like.format);
+  }
+
+  ChipKernel kernel_;
+  int ranks_ = 0;
+  double link_ = 0;
+  std::int64_t chunks_ = 0;
+  CompiledRequest compiled_;
+  SimulateRequest request_;
+  bool published_ = false;
+  bool refit_ = false;
+};
+
+const Registration<Simulate> simulate_registration(
+    "simulate", "Time a kernel on a model of the Ascend AI core");
+
+}  // namespace
+}  // namespace tilefold::cli
