@@ -31,17 +31,12 @@ def best(results: dict[str, Any]) -> Speeds:
 
 
 def table(speeds: Speeds) -> str:
-    """Markdown. After each other engine's speed comes ours over it."""
+    """Markdown, with each engine's speeds as "prompt / decode"."""
     names = list(next(iter(speeds.values())))
-    lines = [f"| File | Test | {' | '.join(names)} |", "|---|---|" + "--:|" * len(names)]
+    lines = [f"| File | {' | '.join(names)} |", "|---|" + "--:|" * len(names)]
     for model, engines in speeds.items():
-        for test in TESTS:
-            cells = [
-                f"{runs[test]:.0f}"
-                + ("" if name == OURS else f" ({engines[OURS][test] / runs[test]:.2f})")
-                for name, runs in engines.items()
-            ]
-            lines.append(f"| {model} | {test} | {' | '.join(cells)} |")
+        cells = [" / ".join(f"{runs[test]:.0f}" for test in TESTS) for runs in engines.values()]
+        lines.append(f"| {model} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
