@@ -66,12 +66,6 @@ void Probes::read_next_slice(Reading way) {
   next_slice_ = (next_slice_ + 1) % slices_;
 }
 
-Measurement Probes::race(std::vector<Contender> contenders, double seconds) {
-  return race(std::move(contenders), seconds, 8);
-}
-
-Ceilings Probes::measure() { return race({}, 0, 24).ceilings; }
-
 Measurement Probes::race(std::vector<Contender> contenders, double seconds,
                          std::size_t probe_samples) {
   const ProbeSet probes = probes_for(isa_);

@@ -58,13 +58,13 @@ class Probes {
   explicit Probes(const Context& context = {});
 
   /// Runs `race` with the probes taking turns among the contenders.
-  Measurement race(std::vector<Contender> contenders, double seconds);
+  Measurement race(std::vector<Contender> contenders, double seconds,
+                   std::size_t probe_samples = 8);
 
   /// The ceilings alone, in about 50 ms.
-  Ceilings measure();
+  Ceilings measure() { return race({}, 0, 24).ceilings; }
 
  private:
-  Measurement race(std::vector<Contender> contenders, double seconds, std::size_t probe_samples);
   void read_next_slice(Reading way);
 
   Isa isa_;

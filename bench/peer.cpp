@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <cmath>
 #include <filesystem>
 
 #include "checkpoint/text.hpp"
@@ -15,21 +14,11 @@ namespace {
 constexpr double peer_tolerance = 0.15;
 
 /// A View in the terms of the C interface.
-class PeerTensor {
- public:
-  explicit PeerTensor(const View& view)
-      : format_(to_string(view.format)), tensor_{format_.c_str(), view.shape.matrices,
-                                                 view.shape.rows, view.shape.columns,
-                                                 view.data,       view.scales} {}
-  PeerTensor(const PeerTensor&) = delete;
-  PeerTensor& operator=(const PeerTensor&) = delete;
-
-  const TilefoldPeerTensor* get() const { return &tensor_; }
-
- private:
-  std::string format_;
-  TilefoldPeerTensor tensor_;
-};
+TilefoldPeerTensor peer_tensor(const View& view) {
+  const Shape& shape = view.shape;
+  return {
+      traits(view.format).name, shape.matrices, shape.rows, shape.columns, view.data, view.scales};
+}
 
 }  // namespace
 
@@ -49,11 +38,12 @@ const TilefoldPeer& load_peer(const std::string& file) {
 
 std::vector<PeerWeights> PeerWeights::load(std::span<const TilefoldPeer* const> peers,
                                            const View& weights, const std::optional<View>& down) {
-  const View& last = down ? *down : weights;
+  const TilefoldPeerTensor first = peer_tensor(weights);
+  const TilefoldPeerTensor last = peer_tensor(down.value_or(weights));
   std::vector<PeerWeights> loaded;
   for (const TilefoldPeer* peer : peers) {
-    void* handle = peer->load(PeerTensor(weights).get(), down ? PeerTensor(last).get() : nullptr);
-    if (handle != nullptr) loaded.push_back(PeerWeights(*peer, handle, last.shape.rows));
+    void* handle = peer->load(&first, down ? &last : nullptr);
+    if (handle != nullptr) loaded.push_back(PeerWeights(*peer, handle, last.rows));
   }
   return loaded;
 }
@@ -61,7 +51,8 @@ std::vector<PeerWeights> PeerWeights::load(std::span<const TilefoldPeer* const> 
 std::string PeerWeights::name() const { return detail::printable(peer_->name); }
 
 std::optional<std::string> PeerWeights::prepare(const View& a, std::int64_t top_k, int threads) {
-  const char* path = peer_->prepare(handle_.get(), PeerTensor(a).get(), top_k, threads);
+  const TilefoldPeerTensor tensor = peer_tensor(a);
+  const char* path = peer_->prepare(handle_.get(), &tensor, top_k, threads);
   if (path == nullptr) return {};
   return detail::printable(path);
 }
@@ -70,16 +61,6 @@ std::vector<float> PeerWeights::row(std::int64_t index) const {
   std::vector<float> values(columns_);
   peer_->read_row(handle_.get(), index, values.data());
   return values;
-}
-
-double relative_error(std::span<const float> expected, std::span<const float> got) {
-  double error = 0;
-  double size = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    error += std::pow(double{got[i]} - expected[i], 2);
-    size += std::pow(double{expected[i]}, 2);
-  }
-  return error == 0 ? 0 : std::sqrt(error / size);
 }
 
 std::optional<std::string> peer_fault(double error) {

@@ -41,9 +41,6 @@ class PeerWeights {
   std::int64_t columns_;
 };
 
-/// The RMS of the difference over that of `expected`.
-double relative_error(std::span<const float> expected, std::span<const float> got);
-
 /// Peers round their activations in their own ways, so their results need only be near ours.
 /// Says so if this relative error is too large.
 std::optional<std::string> peer_fault(double error);

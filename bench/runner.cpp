@@ -5,7 +5,7 @@
 #include <mutex>
 #include <sstream>
 
-#include "bench/report/text.hpp"
+#include "bench/report/present.hpp"
 #include "checkpoint/text.hpp"
 
 namespace tilefold::bench {

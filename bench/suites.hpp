@@ -1,4 +1,4 @@
-// The suites of `tilefold bench`. Their code is in suites/, and docs/benchmarks.md describes them.
+// The suites of `tilefold bench`. Their code is in suites/.
 #pragma once
 
 #include <span>

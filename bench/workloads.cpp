@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "bench/words.hpp"
 #include "formats/weights.hpp"
 #include "plan/path.hpp"
 #include "tilefold/error.hpp"
@@ -68,12 +69,11 @@ std::string label(const MatmulShape& shape) {
 }
 
 const Model& find_model(std::string_view name) {
-  std::string names;
   for (const Model& model : models) {
     if (model.name == name) return model;
-    names.append(names.empty() ? "" : ", ").append(model.name);
   }
-  throw Error("unknown model \"" + std::string(name) + "\"; the models are " + names);
+  throw Error("unknown model \"" + std::string(name) + "\"; the models are " +
+              joined(names_in(models)));
 }
 
 Tensor generate_expert(const Model& model, Projection projection, std::int64_t expert,

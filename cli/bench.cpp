@@ -5,9 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/peer.hpp"
-#include "bench/report/charts.hpp"
-#include "bench/report/json.hpp"
-#include "bench/report/text.hpp"
+#include "bench/report/present.hpp"
 #include "bench/suites.hpp"
 #include "checkpoint/atomic_file.hpp"
 #include "checkpoint/text.hpp"
@@ -22,14 +20,6 @@ using detail::fail;
 
 constexpr int wrong_result_status = 1;
 constexpr std::int64_t largest_size = 1 << 24;
-
-template <typename Items>
-std::vector<std::string> item_names(const Items& items) {
-  std::vector<std::string> names;
-  names.reserve(std::size(items));
-  for (const auto& item : items) names.emplace_back(item.name);
-  return names;
-}
 
 std::string footer() {
   std::string text = "Suites (* runs by default):\n";
@@ -53,7 +43,7 @@ void require_sizes(const char* option, const std::vector<std::int64_t>& sizes, s
 
 class Bench : public Command {
   void declare(Arguments& arguments) override {
-    std::vector<std::string> suite_names = item_names(bench::suites());
+    std::vector<std::string> suite_names = names_in(bench::suites());
     suite_names.emplace_back("all");
     arguments.option("SUITE", suites_, "What to run, or 'all'").one_of(suite_names);
     arguments.option("--filter", settings_.filters, "Run cases whose names hold all these words")
@@ -62,7 +52,7 @@ class Bench : public Command {
     arguments.option("--tokens", settings_.tokens, "Batch sizes of the expert layers");
     arguments.option("--peer", peers_, "Plug-in of a library to compare with").shown_as("FILE.so");
     arguments.option("--off", off_, "Optimizations to switch off")
-        .one_of(item_names(bench::switches));
+        .one_of(names_in(bench::switches));
     declare_custom(arguments);
     arguments.option("--svg", svg_, "Draw charts into this folder").shown_as("DIR");
     arguments.option("--trace", trace_, "Write a Chrome/Perfetto timeline of one call per case")
@@ -76,7 +66,7 @@ class Bench : public Command {
     arguments.option("--n", custom.n, "Your own matmul: rows of the weights");
     arguments.option("--k", custom.k, "Your own matmul: columns of both");
     arguments.option("--model", custom.model, "Your own choice of expert layer")
-        .one_of(item_names(bench::models));
+        .one_of(names_in(bench::models));
     arguments.option("--format", format_, "Weights of your own case (default: mxfp4)");
     arguments.option("--input-format", input_, "Activations of your own case (default: precise)");
     arguments.option("--data", data_, "Values of your own matmul (default: normal)")

@@ -4,9 +4,7 @@
 
 #include "bench/mpi/overlap.hpp"
 #include "bench/mpi/spread_layer.hpp"
-#include "bench/report/charts.hpp"
-#include "bench/report/json.hpp"
-#include "bench/report/text.hpp"
+#include "bench/report/present.hpp"
 #include "checkpoint/atomic_file.hpp"
 #include "cli/names.hpp"
 #include "cli/output.hpp"

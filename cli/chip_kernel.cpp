@@ -1,13 +1,12 @@
-#include "cli/chip_kernel.hpp"
+#include "cli/chip.hpp"
 
 #include "cli/names.hpp"
-#include "cli/plan/chip.hpp"
 #include "support/fail.hpp"
 
 namespace tilefold::cli {
 
 void ChipKernel::declare(Arguments& arguments, const std::string& third_kernel) {
-  arguments.option("--chip", chip, "The chip").one_of(chip_choices());
+  arguments.option("--chip", chip, "The chip").one_of(names_in(ascend::chips()));
   arguments.option("--format", format, "Of both operands (default: the kernel's or the chip's)")
       .one_of(names_of(Format::int8, Format::mxfp8_e5m2));
   arguments.option("--m", shape.m, "Rows of A").at_least(1);
@@ -28,7 +27,7 @@ void ChipKernel::declare(Arguments& arguments, const std::string& third_kernel) 
 }
 
 void ChipKernel::settle() {
-  if (chip.empty()) detail::fail("--chip is required: ", joined(chip_choices()));
+  if (chip.empty()) detail::fail("--chip is required: ", joined(names_in(ascend::chips())));
   if (shape.m == 0 || shape.n == 0 || shape.k == 0) detail::fail("--m, --n and --k are required");
   if (!is_grouped() && (!counts.empty() || !schedule.empty())) {
     detail::fail("--counts and --schedule need --kernel swiglu, or another that is grouped");

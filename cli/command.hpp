@@ -81,7 +81,7 @@ class Command {
 };
 
 struct Subcommand {
-  const char* name;
+  std::string name;
   const char* summary;
   std::unique_ptr<Command> (*create)();
 };

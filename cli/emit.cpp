@@ -6,7 +6,7 @@
 #include "ascend/emit/manifest.hpp"
 #include "ascend/host/sample.hpp"
 #include "checkpoint/atomic_file.hpp"
-#include "cli/chip_kernel.hpp"
+#include "cli/chip.hpp"
 #include "cli/output.hpp"
 
 namespace tilefold::cli {

@@ -108,17 +108,15 @@ class Invocation {
 
 /// The parser would only call the word unexpected.
 void check_subcommand(std::string_view word) {
-  std::vector<std::string> names;
-  for (const Subcommand& subcommand : subcommands()) {
-    if (word == subcommand.name) return;
-    names.emplace_back(subcommand.name);
-  }
+  const std::vector<std::string> names = names_in(subcommands());
+  if (std::ranges::find(names, word) != names.end()) return;
   if (detail::is_one_of(word, {"-h", "--help", "--version"})) return;
   throw Error(detail::quote(word) + " is not a subcommand: start with one of " + joined(names) +
               " (see --help)");
 }
 
 int dispatch(int argc, char** argv) {
+  std::ranges::sort(subcommands(), {}, &Subcommand::name);
   if (argc > 1) check_subcommand(argv[1]);
   CLI::App app("Exact low-bit matrix multiplication for LLM inference.", "tilefold");
   app.set_version_flag("--version", std::string(version()));

@@ -1,9 +1,7 @@
 // The words that several subcommands accept or print.
 #pragma once
 
-#include <string>
-#include <vector>
-
+#include "cli/output.hpp"
 #include "tilefold/checkpoint.hpp"
 
 namespace tilefold::cli {
@@ -16,11 +14,6 @@ std::vector<std::string> names_of(Enum first, Enum last) {
     names.emplace_back(to_string(static_cast<Enum>(i)));
   }
   return names;
-}
-
-/// As in "1 token" and "2 tokens".
-inline std::string counted(std::int64_t count, const std::string& noun) {
-  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
 }
 
 /// As in "32 experts, top 4, hidden 2880, intermediate 2880, mxfp4, swiglu".

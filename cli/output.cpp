@@ -2,25 +2,13 @@
 
 #include <unistd.h>
 
-#include <cmath>
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
-#include <sstream>
 
 #include "checkpoint/text.hpp"
 
 namespace tilefold::cli {
-namespace {
-
-std::string three_digits(double value) {
-  if (value == 0) return "0";
-  int decimals = 0;
-  while (decimals < 8 && value < 99.95 / std::pow(10, decimals)) ++decimals;
-  return fixed(value, decimals);
-}
-
-}  // namespace
 
 std::string json_text(const Json& document) {
   return document.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
@@ -33,19 +21,7 @@ void print_field(std::string_view label, std::string_view text) {
             << std::flush;
 }
 
-std::string joined(const std::vector<std::string>& words) {
-  std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
-  return text;
-}
-
-std::string fixed(double value, int decimals) {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(decimals) << value;
-  return text.str();
-}
-
-std::string percent(double share) { return three_digits(share * 100) + '%'; }
+std::string percent(double share) { return significant(share * 100) + '%'; }
 
 std::string byte_size(std::int64_t bytes) {
   if (bytes < 1000) return std::to_string(bytes) + " B";
@@ -55,7 +31,7 @@ std::string byte_size(std::int64_t bytes) {
     size /= 1000;
     prefixes.remove_prefix(1);
   }
-  return three_digits(size) + ' ' + prefixes.front() + 'B';
+  return significant(size) + ' ' + prefixes.front() + 'B';
 }
 
 ProgressBar::ProgressBar(std::string label, const Common& common)

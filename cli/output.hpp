@@ -8,10 +8,12 @@
 #include <string>
 #include <string_view>
 
+#include "bench/words.hpp"
 #include "cli/command.hpp"
 
 namespace tilefold::cli {
 
+using bench::counted, bench::fixed, bench::joined, bench::names_in, bench::significant;
 using Json = nlohmann::ordered_json;
 
 /// Indented ASCII with a final newline. Bytes that are not UTF-8 become U+FFFD, and NaN null.
@@ -21,10 +23,6 @@ void print_json(const Json& document);
 /// One line of a report: a label in a column of its own, then the text, made printable.
 void print_field(std::string_view label, std::string_view text);
 
-/// As in "a, b, c".
-std::string joined(const std::vector<std::string>& words);
-/// As in "3.14".
-std::string fixed(double value, int decimals);
 /// A share of 1 to three digits, as in "0.812%".
 std::string percent(double share);
 /// As in "423 MB".

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "reference/expected.hpp"
+#include "bench/suites/operands.hpp"
 #include "support/fail.hpp"
 #include "tilefold/distributed.hpp"
 
@@ -115,8 +115,8 @@ class Contest {
     pipelined(chunks);
     const Tensor& expected = gathers_ ? product_ : y_;
     distributed::together(MPI_COMM_WORLD, [&] {
-      if (std::memcmp(expected.view().data, out_.view().data, out_.size_bytes()) == 0) return;
-      throw std::runtime_error("wrong result: " + reference::mismatch(expected, out_).value_or(""));
+      const Fault fault = bits_differ(expected, out_);
+      if (fault) throw std::runtime_error("wrong result: " + *fault);
     });
   }
 

@@ -68,9 +68,7 @@ SpreadResult measure_spread_layer(const Job& job, const SpreadCase& its_case) {
   for (const int64_t tokens : its_case.tokens) {
     const Routes& all =
         routes.emplace_back(generate_routes(model, tokens * job.ranks(), Skew::even));
-    const int64_t slots = tokens * model.top_k;
-    const Routing own = {std::span(all.ids).subspan(job.rank() * slots, slots),
-                         std::span(all.weights).subspan(job.rank() * slots, slots), model.top_k};
+    const Routing own = slots_of(all.routing(), job.rank() * tokens, tokens);
     call = [&, own, tokens](const Context& context) {
       layer(x.view().rows(0, tokens), own, y.view().rows(0, tokens), context);
     };

@@ -1,4 +1,4 @@
-#include "bench/report/charts.hpp"
+#include "bench/report/present.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -7,9 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "bench/report/roofline.hpp"
 #include "bench/report/svg.hpp"
-#include "bench/report/text.hpp"
 
 namespace tilefold::bench {
 namespace {
@@ -78,7 +76,7 @@ void draw_group(Svg& svg, const Result& result, double middle, double room, cons
     const double top = y(result.floor_share() / lead);
     const double ms = result.timing.seconds * lead * 1e3;
     svg.box({left + 1, top}, {pitch - 2, y.from - top}, Svg::series(index_in(names, name)));
-    svg.label({left + pitch / 2, top - 9}, decimal(ms, ms < 0.995 ? 2 : ms < 9.95 ? 1 : 0), style);
+    svg.label({left + pitch / 2, top - 9}, fixed(ms, ms < 0.995 ? 2 : ms < 9.95 ? 1 : 0), style);
     left += pitch;
   };
   draw(names.front(), 1, "ink small strong");
@@ -88,7 +86,7 @@ void draw_group(Svg& svg, const Result& result, double middle, double room, cons
     draw(rival.name, result.lead_over(rival), "muted small");
     least_lead = std::min(least_lead, result.lead_over(rival));
   }
-  svg.text({middle, y.from + 15}, decimal(least_lead, 2) + "×",
+  svg.text({middle, y.from + 15}, fixed(least_lead, 2) + "×",
            least_lead >= 1 ? "s0 strong" : "muted strong", Align::middle);
   std::istringstream caption(result.caption.empty() ? result.name : result.caption);
   std::string line;
@@ -172,7 +170,7 @@ double draw_ladder(Svg& svg, const Ladder& ladder, double y) {
     svg.box({x.from, y}, {x(gain.floor_share) - x.from, 18}, gains ? "s0" : "faint");
     svg.text({x.to + 52, y + 9}, whole_percent(gain.floor_share), "ink", Align::end);
     if (rung == 0) continue;
-    svg.text({x.to + 72, y + 9}, decimal(gain.speedup, 2) + "×, " + gain.verdict(),
+    svg.text({x.to + 72, y + 9}, fixed(gain.speedup, 2) + "×, " + gain.verdict(),
              gains ? "ink strong" : "muted");
   }
   return y;
@@ -246,7 +244,7 @@ void draw_time_scale(Svg& svg, const Axis& x, double y) {
   const double step = unit * (x.high < 8 * unit ? 1 : 2);
   for (int tick = 0; tick * step <= x.high; ++tick) {
     svg.line({x(tick * step), y}, {x(tick * step), y + 5}, "axis");
-    svg.text({x(tick * step), y + 16}, decimal(tick * step, std::max(0, -static_cast<int>(decade))),
+    svg.text({x(tick * step), y + 16}, fixed(tick * step, std::max(0, -static_cast<int>(decade))),
              "muted", Align::middle);
   }
   svg.line({x.from, y}, {x.to, y}, "axis");

@@ -1,4 +1,4 @@
-#include "bench/report/json.hpp"
+#include "bench/report/present.hpp"
 
 #include <nlohmann/json.hpp>
 

@@ -1,5 +1,4 @@
-// What a run of the benchmarks found. The suites fill it in, and text.hpp, json.hpp and charts.hpp
-// present it.
+// What a run of the benchmarks found. The suites fill it in, and present.hpp shows it.
 #pragma once
 
 #include <cstdint>
@@ -8,13 +7,11 @@
 #include <vector>
 
 #include "bench/ceilings.hpp"
+#include "bench/checks.hpp"
 #include "bench/timing.hpp"
 #include "tilefold/tuning.hpp"
 
 namespace tilefold::bench {
-
-/// Why a result is wrong, if it is.
-using Fault = std::optional<std::string>;
 
 /// Something that ran in the same race: a peer, or another way to call this library.
 struct Rival {

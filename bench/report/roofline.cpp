@@ -1,11 +1,10 @@
 // Both axes hold base-10 logarithms.
-#include "bench/report/roofline.hpp"
+#include "bench/report/present.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 #include "bench/report/svg.hpp"
-#include "bench/report/text.hpp"
 
 namespace tilefold::bench {
 namespace {
@@ -35,7 +34,7 @@ std::vector<double> round_numbers(const Axis& axis, std::initializer_list<double
 void draw_log_grid(Svg& svg, const Axis& x, const Axis& y, const RateUnit& unit,
                    std::string_view x_label) {
   const auto name = [](double number) {
-    return decimal(number, std::max(0, static_cast<int>(std::ceil(-std::log10(number) - 0.01))));
+    return fixed(number, std::max(0, static_cast<int>(std::ceil(-std::log10(number) - 0.01))));
   };
   for (const double number : round_numbers(x, {1})) {
     const double at = x(std::log10(number));
@@ -57,8 +56,8 @@ void draw_slope(Svg& svg, const Axis& x, const Axis& y, double bandwidth, double
   const double start = std::max(x.low, y.low - slope);
   svg.line({x(start), y(slope + start)}, {x(top - slope), y(top)}, "roof");
   const double along = start + (top - slope - start) * 0.7;
-  svg.text({x(along) - 12, y(slope + along) - 4},
-           "memory, " + decimal(bandwidth / 1e9, 0) + " GB/s", "ink", Align::end);
+  svg.text({x(along) - 12, y(slope + along) - 4}, "memory, " + fixed(bandwidth / 1e9, 0) + " GB/s",
+           "ink", Align::end);
 }
 
 /// The names stand in the margin, where no mark can hide them, and keep clear of each other.

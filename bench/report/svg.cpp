@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bench/report/text.hpp"
+#include "bench/words.hpp"
 #include "checkpoint/text.hpp"
 
 namespace tilefold::bench {
@@ -30,7 +30,7 @@ std::string attribute(std::string_view name, std::string_view value) {
 }
 
 std::string attribute(std::string_view name, double value) {
-  return attribute(name, decimal(value, 1));
+  return attribute(name, fixed(value, 1));
 }
 
 }  // namespace
@@ -107,7 +107,7 @@ double Svg::legend(double y, std::span<const std::string> names) {
 std::string Svg::finish(double height) const {
   return "<svg" + attribute("xmlns", "http://www.w3.org/2000/svg") + attribute("width", width) +
          attribute("height", height) +
-         attribute("viewBox", "0 0 " + decimal(width, 0) + " " + decimal(height, 1)) +
+         attribute("viewBox", "0 0 " + fixed(width, 0) + " " + fixed(height, 1)) +
          attribute("role", "img") + ">\n<title>" + title_ + "</title>\n" +
          std::string(style_sheet) + R"(<rect x="0.5" y="0.5" rx="8" class="card")" +
          attribute("width", width - 1) + attribute("height", height - 1) + "/>\n" + body_ +

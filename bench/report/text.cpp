@@ -1,8 +1,6 @@
-#include "bench/report/text.hpp"
+#include "bench/report/present.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <cstdio>
 #include <map>
 #include <set>
 
@@ -47,15 +45,15 @@ std::string ratio_column(const Rival& rival) { return rival.name + "/ours"; }
 
 std::string lead_text(const Result& result, const Rival& rival) {
   if (rival.fault) return "wrong";
-  return decimal(result.lead_over(rival), 2);
+  return fixed(result.lead_over(rival), 2);
 }
 
 /// The ceiling that sets the floor, as measured in this result's race.
 std::string bound_text(const Result& result) {
   if (is_memory_bound(result.work, result.ceilings)) {
-    return decimal(result.ceilings.bandwidth / 1e9, 1) + " GB/s";
+    return fixed(result.ceilings.bandwidth / 1e9, 1) + " GB/s";
   }
-  return decimal(peak_rate(result.work.peak, result.ceilings) / 1e9, 0) + " Gop/s";
+  return fixed(peak_rate(result.work.peak, result.ceilings) / 1e9, 0) + " Gop/s";
 }
 
 void add_floor(Grid& grid, const Result& result) {
@@ -74,12 +72,12 @@ void add_result(Grid& grid, const Result& result, bool has_floor) {
   if (result.work.operations > 0) {
     grid.set("Gop/s", significant(result.work.operations / seconds / 1e9));
   }
-  grid.set("GB/s", decimal(result.work.bytes / seconds / 1e9, 1));
+  grid.set("GB/s", fixed(result.work.bytes / seconds / 1e9, 1));
   if (has_floor) add_floor(grid, result);
   for (const Rival& rival : result.rivals) {
     grid.set(ratio_column(rival), lead_text(result, rival));
   }
-  for (const Figure& figure : result.figures) grid.set(figure.name, decimal(figure.value, 3));
+  for (const Figure& figure : result.figures) grid.set(figure.name, fixed(figure.value, 3));
   if (result.fault) grid.set("check", "WRONG");
 }
 
@@ -96,7 +94,7 @@ void add_means(Grid& grid, const Table& table) {
   grid.add_row();
   grid.set("case", "geometric mean of " + std::to_string(table.results.size()));
   if (table.has_floor()) grid.set("floor/time", whole_percent(geometric_mean(shares)));
-  for (const auto& [column, values] : leads) grid.set(column, decimal(geometric_mean(values), 2));
+  for (const auto& [column, values] : leads) grid.set(column, fixed(geometric_mean(values), 2));
 }
 
 /// What code the peers ran, and what was wrong with their results.
@@ -116,30 +114,16 @@ std::string peer_notes(const Table& table) {
 
 }  // namespace
 
-std::string decimal(double value, int decimals) {
-  char text[400];
-  std::snprintf(text, sizeof text, "%.*f", decimals, value);
-  return text;
-}
-
-std::string significant(double value) {
-  const int decimals = value > 0 ? 2 - static_cast<int>(std::floor(std::log10(value))) : 0;
-  return decimal(value, std::clamp(decimals, 0, 6));
-}
-
-std::string whole_percent(double share) { return decimal(share * 100, 0) + "%"; }
-
 std::string machine_text(const Report& report) {
-  return report.processor + ", " + report.isa + ", " + std::to_string(report.threads) +
-         (report.threads == 1 ? " thread" : " threads");
+  return joined({report.processor, report.isa, counted(report.threads, "thread")});
 }
 
 std::string to_text(const Ceilings& ceilings) {
   const std::string narrow =
-      ceilings.narrow > 0 ? decimal(ceilings.narrow / 1e9, 0) + " Gop/s narrow, " : "";
-  return decimal(ceilings.int8 / 1e9, 0) + " Gop/s int8, " + narrow +
-         decimal(ceilings.bfloat16 / 1e9, 0) + " Gop/s bfloat16, " +
-         decimal(ceilings.bandwidth / 1e9, 1) + " GB/s";
+      ceilings.narrow > 0 ? fixed(ceilings.narrow / 1e9, 0) + " Gop/s narrow, " : "";
+  return fixed(ceilings.int8 / 1e9, 0) + " Gop/s int8, " + narrow +
+         fixed(ceilings.bfloat16 / 1e9, 0) + " Gop/s bfloat16, " +
+         fixed(ceilings.bandwidth / 1e9, 1) + " GB/s";
 }
 
 std::string to_text(const Table& table) {
@@ -162,7 +146,7 @@ std::string to_text(const Ladder& ladder) {
     }
     grid.set("mean", whole_percent(gain.floor_share));
     if (rung == 0) continue;
-    grid.set("speedup", decimal(gain.speedup, 3));
+    grid.set("speedup", fixed(gain.speedup, 3));
     grid.set("spread", whole_percent(gain.noise));
     grid.set("verdict", gain.verdict());
   }

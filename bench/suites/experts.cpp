@@ -10,6 +10,7 @@
 #include "bench/peer.hpp"
 #include "bench/suites/operands.hpp"
 #include "bench/suites/parts.hpp"
+#include "bench/words.hpp"
 #include "support/arithmetic.hpp"
 
 namespace tilefold::bench {
@@ -21,13 +22,7 @@ struct Batch {
   Skew skew;
 };
 
-const char* skew_name(Skew skew) { return skew == Skew::even ? "even" : "skewed"; }
-
-Routing slots_of(const Routing& routing, std::int64_t token) {
-  const auto first = static_cast<std::size_t>(token * routing.top_k);
-  return {routing.ids.subspan(first, routing.top_k), routing.weights.subspan(first, routing.top_k),
-          routing.top_k};
-}
+std::string skew_name(Skew skew) { return skew == Skew::even ? "even" : "skewed"; }
 
 /// A layer that fits a cache is held several times over, and the routing moves from copy to copy.
 Model with_copies(Model model) {
@@ -76,8 +71,7 @@ class Layer {
     result.fault = fault_ ? fault_ : check_batch(x, last, out.view());
     result.subject = model_.name;
     result.caption =
-        std::to_string(batch.tokens) +
-        (batch.tokens == 1 ? " token" : " tokens/" + std::string(skew_name(batch.skew)));
+        counted(batch.tokens, "token") + (batch.tokens == 1 ? "" : '/' + skew_name(batch.skew));
     return result;
   }
 
@@ -167,9 +161,11 @@ std::vector<Batch> wanted_batches(const Runner& runner, const Model& model, Form
   return batches;
 }
 
+}  // namespace
+
 void run_layers(Runner& runner, std::initializer_list<Model> chosen,
                 std::initializer_list<Format> formats, InputFormat input,
-                std::initializer_list<Format> others = {}) {
+                std::initializer_list<Format> others) {
   const std::string weights =
       formats.size() == 1 ? std::string(to_string(*formats.begin())) : "GGUF";
   Table table{"Expert layers: " + weights + " weights, " + std::string(to_string(input)) +
@@ -188,44 +184,6 @@ void run_layers(Runner& runner, std::initializer_list<Model> chosen,
     }
   }
   runner.add(table);
-}
-
-/// One machine's share of a layer that is spread over eight. The whole has 11 billion weights.
-constexpr Model deepseek_share{"deepseek-v3-ep8", deepseek_v3.hidden, deepseek_v3.intermediate,
-                               deepseek_v3.experts / 8, deepseek_v3.top_k};
-
-}  // namespace
-
-void run_experts(Runner& runner) {
-  run_layers(runner, {gpt_oss_20b, qwen3_30b}, {Format::mxfp4}, InputFormat::precise);
-}
-
-void run_experts_int8(Runner& runner) {
-  run_layers(runner, {gpt_oss_20b, qwen3_30b}, {Format::int8}, InputFormat::precise);
-}
-
-void run_experts_per_token(Runner& runner) {
-  for (const Format format : {Format::int8, Format::mxfp4}) {
-    run_layers(runner, {gpt_oss_20b, qwen3_30b}, {format}, InputFormat::per_token);
-  }
-}
-
-void run_experts_gguf(Runner& runner) {
-  using enum Format;
-  run_layers(runner, {qwen3_30b, granite},
-             {q4_0, q4_1, q4_k, iq4_nl, iq4_xs, q5_0, q5_1, q5_k, q6_k, q8_0}, InputFormat::precise,
-             {mxfp4, int8});
-}
-
-void run_models(Runner& runner) {
-  for (const Format format : {Format::mxfp4, Format::int8}) {
-    run_layers(runner, {deepseek_share, mixtral_8x7b, olmoe}, {format}, InputFormat::precise);
-  }
-}
-
-void run_custom_layer(Runner& runner) {
-  const Custom& custom = runner.settings().custom;
-  run_layers(runner, {find_model(custom.model)}, {custom.format}, custom.input);
 }
 
 }  // namespace tilefold::bench

@@ -5,9 +5,9 @@
 #include <array>
 
 #include "bench/peer.hpp"
-#include "bench/report/text.hpp"
 #include "bench/suites/operands.hpp"
 #include "bench/suites/parts.hpp"
+#include "bench/words.hpp"
 
 namespace tilefold::bench {
 namespace {
@@ -22,8 +22,7 @@ double peer_error(const PeerWeights& peer, const View& a, const View& w) {
   const std::int64_t first = w.shape.rows - width;
   const Tensor expected = reference::matmul(a.rows(row, 1), w.rows(first, width)).values();
   const std::vector<float> got = peer.row(row);
-  return relative_error({static_cast<const float*>(expected.view().data), std::size_t(width)},
-                        std::span(got).subspan(first));
+  return relative_error(floats_of(expected), std::span(got).subspan(first));
 }
 
 /// Int8 codes drawn evenly from the whole range.
@@ -50,46 +49,38 @@ std::string exactness_caveat(const TilefoldPeer& peer, int threads) {
   return {};
 }
 
-/// Races a matmul with `entrants` and with the peers that take its weights and `peer_input`.
-Result measure_with_peers(Runner& runner, const std::string& name, Matmul& problem,
-                          const View& peer_input, std::vector<Entrant> entrants = {}) {
-  auto peers = PeerWeights::load(runner.settings().peers, problem.weights());
-  for (PeerWeights& peer : peers) {
-    if (const auto path = peer.prepare(peer_input, 0, runner.context().threads)) {
-      Rival rival{.name = peer.name(), .is_peer = true, .path = *path};
-      if (peer_input.format == Format::int8)
-        rival.caveat = exactness_caveat(peer.library(), runner.context().threads);
-      entrants.push_back(
-          {rival, [&peer] { peer.run(); },
-           [&] { return peer_fault(peer_error(peer, peer_input, problem.weights())); }});
-    }
+/// Enters the peers that take the weights of `problem`, and `input` as its activations.
+void enter_peers(const Runner& runner, const Matmul& problem, Tensor input,
+                 std::vector<Entrant>& entrants) {
+  const auto a = std::make_shared<Tensor>(std::move(input));
+  const int threads = runner.context().threads;
+  for (PeerWeights& loaded : PeerWeights::load(runner.settings().peers, problem.weights())) {
+    const auto peer = std::make_shared<PeerWeights>(std::move(loaded));
+    const auto path = peer->prepare(*a, 0, threads);
+    if (!path) continue;
+    Rival rival{.name = peer->name(), .is_peer = true, .path = *path};
+    if (a->format() == Format::int8) rival.caveat = exactness_caveat(peer->library(), threads);
+    entrants.push_back(
+        {rival, [peer] { peer->run(); },
+         [peer, a, w = problem.weights()] { return peer_fault(peer_error(*peer, *a, w)); }});
   }
-  return runner.measure(name, problem.work(), std::bind_front(&Matmul::run, &problem), entrants);
 }
 
-/// Adds the case to the table if it is wanted. `measure` times the operands.
-void add_case(Runner& runner, Table& table, const MatmulCase& spec, bool from_memory,
-              const std::function<Result(Matmul&)>& measure) {
+using Rivals = std::function<std::vector<Entrant>(Matmul&)>;
+
+/// Adds the case to the table if it is wanted. With rivals, the weights stay in cache as theirs do.
+void add_case(Runner& runner, Table& table, const MatmulCase& spec, const Rivals& rivals = {}) {
   if (!runner.wants(label(spec))) return;
-  Matmul problem(spec, runner.context(), from_memory);
-  Result& result = table.results.emplace_back(measure(problem));
-  if (!result.fault) result.fault = problem.check();
-}
-
-/// A case with no rivals.
-void add_case(Runner& runner, Table& table, const MatmulCase& spec) {
-  add_case(runner, table, spec, spec.shape.m <= few_rows, [&](Matmul& problem) {
-    return runner.measure(label(spec), problem.work(), std::bind_front(&Matmul::run, &problem));
-  });
-}
-
-void run_mx_shapes(Runner& runner, const std::string& title, MatmulCase spec) {
-  Table table{title};
-  for (const MatmulShape& shape : mx_shapes) {
-    spec.shape = shape;
-    add_case(runner, table, spec);
+  Matmul problem(spec, runner.context(), !rivals && spec.shape.m <= few_rows);
+  Result& result = table.results.emplace_back(
+      runner.measure(label(spec), problem.work(), std::bind_front(&Matmul::run, &problem),
+                     rivals ? rivals(problem) : std::vector<Entrant>()));
+  if (rivals) {  // some write to the same output
+    problem.out().poison();
+    problem.run(runner.context());
   }
-  runner.add(table);
+  if (!result.fault) result.fault = problem.check();
+  result.caption = label(spec.shape);
 }
 
 void empty_parallel_region(int threads) {
@@ -102,43 +93,31 @@ void empty_parallel_region(int threads) {
 void run_w8a8(Runner& runner) {
   Table table{"W8A8"};
   for (const MatmulShape& shape : w8a8_shapes) {
-    const MatmulCase spec{.shape = shape, .activations = Format::int8};
-    add_case(runner, table, spec, false, [&](Matmul& problem) {
-      const Context& context = runner.context();
-      const Tensor floats = problem.activations_as(Format::bfloat16, context);
-      const auto from_floats = [&] { problem.multiply(floats, problem.next_packed(), context); };
-      const auto check = [&] {
-        from_floats();
-        return problem.check();
+    add_case(runner, table, {.shape = shape, .activations = Format::int8}, [&](Matmul& problem) {
+      const auto floats =
+          std::make_shared<Tensor>(problem.activations_as(Format::bfloat16, runner.context()));
+      const auto call = [&, floats] {
+        problem.multiply(*floats, problem.next_packed(), runner.context());
       };
-      Result result = measure_with_peers(runner, label(spec), problem, problem.a(),
-                                         {{{"from floats"}, from_floats, check}});
-      result.caption = label(shape);
-      problem.out().poison();
-      problem.run(context);
-      return result;
+      std::vector<Entrant> entrants = {{{"from floats"}, call, [&problem, call] {
+                                          call();
+                                          return problem.check();
+                                        }}};
+      enter_peers(runner, problem, problem.activations_as(Format::int8, runner.context()),
+                  entrants);
+      return entrants;
     });
   }
   runner.add(table);
 }
 
-void run_mxfp4(Runner& runner) {
-  run_mx_shapes(runner, "MXFP4 x MXFP4, normal data", {{}, Format::mxfp4, InputFormat::mxfp4});
-}
-
-void run_mxfp4_t3(Runner& runner) {
-  run_mx_shapes(runner, "MXFP4 x MXFP4, Student-t(3) data",
-                {{}, Format::mxfp4, InputFormat::mxfp4, Distribution::student_t3});
-}
-
-void run_mxfp4_random(Runner& runner) {
-  run_mx_shapes(
-      runner, "MXFP4 x MXFP4, random scales",
-      {{}, Format::mxfp4, InputFormat::mxfp4, Distribution::random_scales, Format::mxfp4});
-}
-
-void run_mxfp8(Runner& runner) {
-  run_mx_shapes(runner, "MXFP8 x MXFP8", {{}, Format::mxfp8_e4m3, InputFormat::mxfp8_e4m3});
+void run_mx_shapes(Runner& runner, const std::string& title, MatmulCase spec) {
+  Table table{title};
+  for (const MatmulShape& shape : mx_shapes) {
+    spec.shape = shape;
+    add_case(runner, table, spec);
+  }
+  runner.add(table);
 }
 
 void run_a16(Runner& runner) {
@@ -160,14 +139,8 @@ void run_threads(Runner& runner) {
   Context alone = runner.context();
   alone.threads = 1;
   for (const MatmulCase& spec : cases) {
-    add_case(runner, table, spec, false, [&](Matmul& problem) {
-      const Entrant one{
-          {.name = "1 thread"}, [&] { problem.run(alone); }, [&] { return problem.check(); }};
-      Result result = runner.measure(label(spec), problem.work(),
-                                     std::bind_front(&Matmul::run, &problem), {one});
-      problem.out().poison();
-      problem.run(runner.context());
-      return result;
+    add_case(runner, table, spec, [&](Matmul& problem) -> std::vector<Entrant> {
+      return {{{"1 thread"}, [&] { problem.run(alone); }, [&] { return problem.check(); }}};
     });
   }
   runner.add(table);
@@ -179,14 +152,12 @@ void run_tiny(Runner& runner) {
                        [&] { empty_parallel_region(runner.context().threads); }};
   for (const Format weights : {Format::int8, Format::mxfp4}) {
     for (const MatmulShape& shape : {MatmulShape{1, 32, 32}, MatmulShape{4, 64, 64}}) {
-      const MatmulCase spec{shape, weights, InputFormat::precise};
-      add_case(runner, table, spec, false, [&](Matmul& problem) {
-        Result result = runner.measure(label(spec), problem.work(),
-                                       std::bind_front(&Matmul::run, &problem), {region});
-        result.figures = {{"regions", 1 / result.lead_over(result.rivals.front())}};
-        return result;
-      });
+      add_case(runner, table, {shape, weights, InputFormat::precise},
+               [&](Matmul&) { return std::vector{region}; });
     }
+  }
+  for (Result& result : table.results) {
+    result.figures = {{"regions", 1 / result.lead_over(result.rivals.front())}};
   }
   runner.add(table);
 }
@@ -200,16 +171,15 @@ void run_custom_matmul(Runner& runner) {
     if (custom.data == Distribution::random_scales && custom.input == InputFormat::mxfp4) {
       spec.activations = Format::mxfp4;
     }
-    // A peer has one copy of the weights, which would stay in cache while ours did not.
-    if (m <= few_rows || runner.settings().peers.empty()) {
-      add_case(runner, table, spec);
-      continue;
-    }
-    add_case(runner, table, spec, false, [&](Matmul& problem) {
+    const Rivals peers = [&](Matmul& problem) {
       const Format format = spec.input == InputFormat::per_token ? Format::int8 : Format::float32;
-      return measure_with_peers(runner, label(spec), problem,
-                                problem.activations_as(format, runner.context()));
-    });
+      std::vector<Entrant> entrants;
+      enter_peers(runner, problem, problem.activations_as(format, runner.context()), entrants);
+      return entrants;
+    };
+    // A peer has one copy of the weights, which would stay in cache while ours did not.
+    add_case(runner, table, spec,
+             m <= few_rows || runner.settings().peers.empty() ? nullptr : peers);
   }
   runner.add(table);
 }

@@ -2,27 +2,22 @@
 #pragma once
 
 #include "bench/runner.hpp"
+#include "bench/suites/operands.hpp"
 
 namespace tilefold::bench {
 
 // matmul.cpp
 void run_w8a8(Runner& runner);
-void run_mxfp4(Runner& runner);
-void run_mxfp4_t3(Runner& runner);
-void run_mxfp4_random(Runner& runner);
-void run_mxfp8(Runner& runner);
+void run_mx_shapes(Runner& runner, const std::string& title, MatmulCase spec);
 void run_a16(Runner& runner);
 void run_threads(Runner& runner);
 void run_tiny(Runner& runner);
 void run_custom_matmul(Runner& runner);
 
-// experts.cpp
-void run_experts(Runner& runner);
-void run_experts_int8(Runner& runner);
-void run_experts_per_token(Runner& runner);
-void run_experts_gguf(Runner& runner);
-void run_models(Runner& runner);
-void run_custom_layer(Runner& runner);
+/// experts.cpp. Our own layers in the `others` formats run beside each case.
+void run_layers(Runner& runner, std::initializer_list<Model> chosen,
+                std::initializer_list<Format> formats, InputFormat input = InputFormat::precise,
+                std::initializer_list<Format> others = {});
 
 // formats.cpp
 void run_quantize(Runner& runner);

@@ -4,7 +4,6 @@
 #include <deque>
 #include <numeric>
 
-#include "bench/report/text.hpp"
 #include "bench/suites/operands.hpp"
 #include "bench/suites/parts.hpp"
 

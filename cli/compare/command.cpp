@@ -211,8 +211,7 @@ double parse_tolerance(const char* option, const std::string& text, double other
 
 class Compare : public Command {
   void declare(Arguments& arguments) override {
-    std::vector<std::string> types;
-    for (const ElementType& type : element_types()) types.emplace_back(type.name);
+    const std::vector<std::string> types = names_in(element_types());
     arguments.option("ACTUAL", actual_, "A .npy file, safetensors, or a raw dump").required();
     arguments.option("EXPECTED", expected_, "The golden result, as any of those").required();
     arguments.option("--atol", atol_, "Absolute tolerance (default: by type)").shown_as("NUMBER");

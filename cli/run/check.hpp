@@ -1,6 +1,7 @@
-// Checks a layer's result on a few of its tokens, with none of the kernels that computed it.
+// Checks a layer's result on a few of its tokens, with none of the matmuls that computed it.
 #pragma once
 
+#include "bench/checks.hpp"
 #include "bench/workloads.hpp"
 #include "cli/run/layer.hpp"
 
@@ -24,7 +25,7 @@ struct Check {
   std::optional<double> activation_error;
   /// Set if one expert differs from the scalar reference, or a token alone from it in the batch, or
   /// if a finite token's result is not finite, or there is no such token.
-  std::optional<std::string> fault;
+  bench::Fault fault;
   /// The tokens that hold Inf or NaN themselves, which are not checked.
   std::int64_t spoilt_tokens = 0;
 };

@@ -136,7 +136,11 @@ class Run : public Command {
     std::vector<Pass> passes;
     passes.push_back(run_part(subject, *ranks_, x));
     if (subject.shared) passes.push_back(run_part(*subject.shared, alone_, x));
-    const FloatArray output = sum_of(passes, input.shape);
+    FloatArray output{input.shape, bench::floats_of(passes.front().y)};
+    if (subject.shared) {
+      std::ranges::transform(output.values, bench::floats_of(passes.back().y),
+                             output.values.begin(), std::plus());
+    }
 
     const Check checked = check(passes, x, View(output.values.data(), x.shape));
     if (!common.json) print_check(checked);
@@ -157,25 +161,11 @@ class Run : public Command {
     return pass;
   }
 
-  static FloatArray sum_of(std::span<const Pass> passes, const detail::Dimensions& shape) {
-    const auto values = [](const Pass& pass) {
-      return std::span(static_cast<const float*>(pass.y.view().data),
-                       pass.y.size_bytes() / sizeof(float));
-    };
-    FloatArray sum{shape, {values(passes.front()).begin(), values(passes.front()).end()}};
-    for (const Pass& pass : passes.subspan(1)) {
-      std::ranges::transform(sum.values, values(pass), sum.values.begin(), std::plus());
-    }
-    return sum;
-  }
-
   std::int64_t packed_bytes() const { return ranks_->packed_bytes() + alone_.packed_bytes(); }
 
   FloatArray generate_tokens(std::int64_t hidden) const {
     const std::int64_t tokens = tokens_ > 0 ? tokens_ : default_tokens;
-    const Tensor generated = bench::generate_tokens(tokens, hidden);
-    const auto* values = static_cast<const float*>(generated.view().data);
-    return {{tokens, hidden}, {values, values + tokens * hidden}};
+    return {{tokens, hidden}, bench::floats_of(bench::generate_tokens(tokens, hidden))};
   }
 
   FloatArray take_tokens(FloatArray array, std::int64_t hidden) const {

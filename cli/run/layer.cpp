@@ -163,15 +163,13 @@ Subject load_subject(const LayerChoice& choice, const Common& common, const Rank
 void LayerChoice::declare(Arguments& arguments) {
   std::vector<std::string> formats = names_of(Format::float32, Format::mxfp8_e5m2);
   std::erase(formats, "int32");
-  std::vector<std::string> models;
-  for (const bench::Model& known : bench::models) models.emplace_back(known.name);
 
   arguments.option("CHECKPOINT", checkpoint, "A model's folder, or a .safetensors or .gguf file")
       .shown_as("PATH");
   arguments.option("--layer", layer, "The layer's number (default: the first)").at_least(0);
   arguments.option("--stack", stack, "Which stack of layers, such as 'decoder'").shown_as("NAME");
   arguments.option("--model", model, "With no CHECKPOINT, the shape (default: gpt-oss-20b)")
-      .one_of(models);
+      .one_of(names_in(bench::models));
   arguments
       .option("--format", format, "What float weights become (default: int8; mxfp4 if generated)")
       .one_of(formats);

@@ -2,12 +2,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "bench/data.hpp"
-#include "cli/chip_kernel.hpp"
-#include "cli/plan/chip.hpp"
-#include "cli/simulate/compiled.hpp"
-#include "cli/simulate/published.hpp"
-#include "cli/simulate/report.hpp"
+#include "bench/checks.hpp"
+#include "bench/workloads.hpp"
+#include "cli/chip.hpp"
+#include "cli/simulate/simulate.hpp"
 #include "support/arithmetic.hpp"
 #include "support/fail.hpp"
 #include "tilefold/tilefold.hpp"
@@ -15,24 +13,13 @@
 namespace tilefold::cli {
 namespace {
 
-double stored_bytes(const View& view) {
-  const Shape& shape = view.shape;
-  return double(shape.matrices) * double(shape.rows) *
-         double(elements_per_row(view.format, shape.columns) * element_size(view.format) +
-                scales_per_row(view.format, shape.columns) * scale_size(view.format));
-}
+double stored_bytes(const View& view) { return bench::checkpoint_bytes(view.format, view.shape); }
 
 /// W8A8 has to be exact. L0C adds MX products in float32, which can move a bfloat16 by one step,
 /// and the model's SwiGLU has an exponential of its own, which can move an int8 by one.
 Agreement agreement_of(const View& model, const View& library, Format operands) {
-  const auto floats = [](const View& view) {
-    std::vector<float> values(view.shape.rows * view.shape.columns);
-    const MutableView out(values.data(), view.shape);
-    is_float(view.format) ? quantize(view, out) : dequantize(view, out);
-    return values;
-  };
-  const std::vector<float> actual = floats(model);
-  const std::vector<float> expected = floats(library);
+  const std::vector<float> actual = bench::floats_of(model);
+  const std::vector<float> expected = bench::floats_of(library);
   float largest = 0;
   for (const float value : expected) largest = std::max(largest, std::abs(value));
   Agreement agreement{std::ssize(actual)};

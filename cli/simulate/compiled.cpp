@@ -1,4 +1,4 @@
-#include "cli/simulate/compiled.hpp"
+#include "cli/simulate/simulate.hpp"
 
 #include <nlohmann/json.hpp>
 

@@ -1,4 +1,4 @@
-#include "cli/simulate/published.hpp"
+#include "cli/simulate/simulate.hpp"
 
 #include <cmath>
 #include <cstdio>

@@ -1,12 +1,11 @@
-#include "cli/simulate/report.hpp"
+#include "cli/simulate/simulate.hpp"
 
 #include <cmath>
 #include <cstdio>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "bench/report/json.hpp"
-#include "bench/report/roofline.hpp"
+#include "bench/report/present.hpp"
 #include "checkpoint/atomic_file.hpp"
 #include "cli/names.hpp"
 #include "support/fail.hpp"

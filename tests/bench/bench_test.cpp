@@ -7,9 +7,7 @@
 #include <set>
 
 #include "bench/peer.hpp"
-#include "bench/report/charts.hpp"
-#include "bench/report/json.hpp"
-#include "bench/report/text.hpp"
+#include "bench/report/present.hpp"
 #include "bench/suites.hpp"
 #include "bench/suites/operands.hpp"
 #include "tilefold/error.hpp"

@@ -55,6 +55,13 @@ def test_a_plan_takes_no_memory_for_the_weights_or_the_workspace(arguments):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.parametrize("experts", [1, 1000])
+def test_the_largest_layer_is_planned_without_walking_its_panels(experts):
+    facts = plan(2**24, 2**24, 4096, "--experts", experts, threads=7)
+    assert facts["tiles"] > 2**31
+    assert facts["balance"] == pytest.approx(1, abs=0.01)
+
+
 def test_the_text_gives_the_reasons_of_the_json():
     facts = plan(512, 1024, 1024)
     text = call(*sizes(512, 1024, 1024), "--threads", 2).stdout

@@ -1,15 +1,16 @@
-// The options by which `simulate` and `emit` choose a kernel for an Ascend chip.
+// What `plan --chip`, `simulate` and `emit` share.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "cli/command.hpp"
+#include "cli/output.hpp"
 #include "tilefold/ascend/tiling.hpp"
 #include "tilefold/tuning.hpp"
 
 namespace tilefold::cli {
 
+/// The options that choose a kernel.
 struct ChipKernel {
   std::string chip;
   std::string format;
@@ -33,5 +34,18 @@ struct ChipKernel {
 
   friend bool operator==(const ChipKernel&, const ChipKernel&) = default;
 };
+
+/// mxfp4 if the chip has it, and otherwise int8.
+Format default_format(const ascend::Chip& chip);
+
+/// The chip, the shape and the tiling.
+Json chip_plan_json(const ascend::Chip& chip, const ascend::MatmulShape& shape,
+                    const ascend::Tiling& tiling);
+void print_problem(const ascend::Chip& chip, const ascend::MatmulShape& shape,
+                   const ascend::Tiling& tiling);
+
+/// All of `plan --chip`.
+void print_chip_plan(const ascend::Chip& chip, const ascend::MatmulShape& shape,
+                     const Common& common);
 
 }  // namespace tilefold::cli

@@ -1,4 +1,4 @@
-#include "cli/plan/chip.hpp"
+#include "cli/chip.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -47,12 +47,6 @@ std::int64_t base_tiles(const ascend::MatmulShape& shape, const Tiling& tiling) 
 }
 
 }  // namespace
-
-std::vector<std::string> chip_choices() {
-  std::vector<std::string> names;
-  for (const ascend::Chip& chip : ascend::chips()) names.push_back(chip.name);
-  return names;
-}
 
 Format default_format(const ascend::Chip& chip) {
   return chip.multiply_adds(Format::mxfp4) > 0 ? Format::mxfp4 : Format::int8;

@@ -1,4 +1,4 @@
-// What `simulate` shows of one kernel.
+// What the parts of `tilefold simulate` share.
 #pragma once
 
 #include <optional>
@@ -42,5 +42,20 @@ struct SimulateRequest {
 void write_simulation_files(const SimulatedKernel& kernel, const SimulateRequest& request);
 void add_simulation(Json& json, const SimulatedKernel& kernel);
 void print_simulation(const SimulatedKernel& kernel);
+
+struct CompiledRequest {
+  std::string folder;
+  /// 0 for the default.
+  int orders = 0;
+  std::string save;
+};
+
+/// --compiled: executes a kernel from Huawei's compiler, and models it. Returns the exit status.
+int simulate_compiled(const CompiledRequest& compiled, const SimulateRequest& request,
+                      const Common& common);
+
+/// --published: for one chip, or for all if `chip` is empty. `refit` fits the constants afresh, and
+/// adds the leave-one-out errors.
+void print_published(const std::string& chip, bool refit, const Common& common);
 
 }  // namespace tilefold::cli
