@@ -3,6 +3,8 @@ add_library(tilefold
   cpu/epilogue.cpp
   cpu/experts.cpp
   cpu/job.cpp
+  cpu/kernel/amx_kernel.cpp
+  cpu/kernel/amx_rows.cpp
   cpu/kernel/float_kernel.cpp
   cpu/kernel/int8_kernel.cpp
   cpu/kernel/kernel.cpp
@@ -43,6 +45,8 @@ add_library(tilefold
 )
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(tilefold PRIVATE
+    cpu/tile/amx/amx.cpp
+    cpu/tile/amx/system.cpp
     cpu/tile/avx2/avx2.cpp
     cpu/tile/avx2/avx2_scaled.cpp
     cpu/tile/avx2/avx2_vnni.cpp

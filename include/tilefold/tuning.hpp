@@ -38,9 +38,9 @@ struct TraceEvent {
   std::int64_t columns = 0;
   std::chrono::steady_clock::time_point begin;
   std::chrono::steady_clock::time_point end;
-  /// In the phase "multiply": the kernel, which is "int8", "mx", "scaled", "bfloat16" or "float32";
-  /// whether the rows shared an expanded copy of the weights; and whether any sum had to stop for a
-  /// scale along K, as one of folded MXFP4 does not.
+  /// In the phase "multiply": the kernel, which is "int8", "mx", "amx", "scaled", "bfloat16" or
+  /// "float32"; whether the rows shared an expanded copy of the weights; and whether any sum had to
+  /// stop for a scale along K, as one of folded MXFP4 does not.
   const char* kernel = "";
   bool expanded = false;
   bool stepwise = false;

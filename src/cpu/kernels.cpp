@@ -1,7 +1,13 @@
 #include "cpu/kernels.hpp"
 
+#include <atomic>
+
+#include "cpu/amx_tiles.hpp"
+
 #ifdef __x86_64__
 #include <cpuid.h>
+
+#include "cpu/tile/amx/system.hpp"
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -11,8 +17,11 @@ namespace tilefold::detail {
 // Each is defined by its own file under tile/.
 extern const Kernels portable_kernels, avx2_kernels, avx2_vnni_kernels, avx512_kernels,
     avx512_bf16_kernels, neon_kernels;
+extern const AmxTable amx_table;
 
 namespace {
+
+std::atomic<const Kernels*> amx_substitute = nullptr;
 
 #ifdef __x86_64__
 
@@ -21,6 +30,7 @@ namespace {
 struct Features {
   bool f16c = false;
   bool avx_vnni = false;
+  bool amx = has_amx();
 
   Features() {
     unsigned eax = 0;
@@ -45,6 +55,14 @@ const Kernels* find_vector_kernels(Isa isa) {
   if (isa == Isa::avx2_vnni && avx2 && features.avx_vnni) return &avx2_vnni_kernels;
   if (isa == Isa::avx512 && avx512) return &avx512_kernels;
   if (isa == Isa::avx512_bf16 && avx512 && bf16) return &avx512_bf16_kernels;
+  if (isa == Isa::amx && avx512 && bf16 && features.amx) {
+    static const Kernels kernels = [] {
+      Kernels with_amx = avx512_bf16_kernels;
+      with_amx.amx = &amx_table;
+      return with_amx;
+    }();
+    return &kernels;
+  }
   return nullptr;
 }
 
@@ -62,7 +80,10 @@ const Kernels* find_vector_kernels(Isa) { return nullptr; }
 
 }  // namespace
 
+void substitute_amx(const Kernels* kernels) { amx_substitute = kernels; }
+
 const Kernels* find_kernels(Isa isa) {
+  if (isa == Isa::amx && amx_substitute != nullptr) return amx_substitute;
   return isa == Isa::portable ? &portable_kernels : find_vector_kernels(isa);
 }
 

@@ -152,6 +152,7 @@ struct EpilogueKernels {
                 Index stride);
 };
 
+struct AmxTable;
 struct ScaledTable;
 
 struct Kernels {
@@ -162,6 +163,7 @@ struct Kernels {
   StageKernels stage;
   RowKernels row;
   EpilogueKernels epilogue;
+  const AmxTable* amx = nullptr;
 
   const EngineKernels& operator[](Engine engine) const { return engines[std::size_t(engine)]; }
 };

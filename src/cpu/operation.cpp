@@ -22,7 +22,7 @@ Operation::Operation(const Team& team, const Source& its_a, Index rows,
 
 void Operation::choose(const Team& team) {
   path = {a.view.format, a.view.group, options->input_format, w->format, w->group};
-  kernel = choose_kernel(team.kernels(), path, w->stored);
+  kernel = choose_kernel(team.kernels(), path, w->stored, size.m);
   size.weights = w->stored;
   blocking = plan_blocks(size, team.hardware(kernel.shape));
 }

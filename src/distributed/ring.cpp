@@ -34,9 +34,10 @@ Ring::Ring(const char* op, const Communicator& communicator, const distributed::
     const Format stored = w.internals().stored;
     const Index ranks = communicator.size();
     const Index row_bytes = element_bytes(moved) / some_rows / ranks * (ranks - 1);
-    chunk_rows_ = plan_chunk_rows({rows_, w.shape().rows, w.shape().columns, stored},
-                                  team.hardware(choose_kernel(team.kernels(), path, stored).shape),
-                                  ranks, double(row_bytes) * communicator.seconds_per_byte);
+    const TileShape tile = choose_kernel(team.kernels(), path, stored, rows_).shape;
+    chunk_rows_ =
+        plan_chunk_rows({rows_, w.shape().rows, w.shape().columns, stored}, team.hardware(tile),
+                        ranks, double(row_bytes) * communicator.seconds_per_byte);
     slots_ = some_rows;  // another rank's plan may have more chunks
   }
   slots_ = std::min({slots_, pipeline.depth, deepest_ring});

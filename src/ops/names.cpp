@@ -13,7 +13,8 @@ constexpr auto format_names = [] {
   for (const Format format : formats()) names[std::size_t(format)] = traits(format).name;
   return names;
 }();
-constexpr std::array isa_names = {"portable", "avx2", "avx2_vnni", "avx512", "avx512_bf16", "neon"};
+constexpr std::array isa_names = {"portable",    "avx2", "avx2_vnni", "avx512",
+                                  "avx512_bf16", "neon", "amx"};
 constexpr std::array scale_rule_names = {"floor", "ceil", "rceil", "even"};
 constexpr std::array gated_names = {"none", "halves", "interleaved"};
 constexpr std::array activation_names = {"none",           "relu",          "gelu",  "gelu_tanh",

@@ -3,7 +3,9 @@ add_library(tilefold_trials STATIC layer.cpp trial.cpp)
 target_link_libraries(tilefold_trials PUBLIC tilefold_test_support GTest::gtest)
 tilefold_test_code(tilefold_trials)
 
-file(GLOB sources CONFIGURE_DEPENDS *_test.cpp allocations.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp allocations.cpp amx_model.cpp)
+# The model compiles vector code as an instruction set does, and would take long at -O0.
+set_source_files_properties(amx_model.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)
 find_package(Threads REQUIRED)
 tilefold_test(ops_test SOURCES ${sources}
               LIBRARIES tilefold_internals tilefold_trials OpenMP::OpenMP_CXX Threads::Threads)

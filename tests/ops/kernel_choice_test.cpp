@@ -6,9 +6,10 @@
 namespace tilefold::test {
 namespace {
 
-/// Expects one route for all of a call, on every instruction set.
+/// Expects one route for all of a call, on every instruction set. amx_test.cpp has those of AMX.
 void expect_route(const Trial& trial, const std::string& route) {
   on_every_isa([&](Context context) {
+    if (context.isa == Isa::amx && trial.spec.m > 12) return;
     std::set<std::string> taken;
     context.threads = 1;
     context.trace = [&](const TraceEvent& event) {

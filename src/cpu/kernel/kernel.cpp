@@ -2,7 +2,8 @@
 
 namespace tilefold::detail {
 
-KernelChoice choose_kernel(const Kernels& kernels, const Path& path, Format stored) {
+KernelChoice choose_kernel(const Kernels& kernels, const Path& path, Format stored, Index rows) {
+  if (suits_amx(kernels, path, rows)) return amx_kernel(path);
   switch (path.engine) {
     case Engine::int8:
       if (path.exact_mx()) return mx_kernel(kernels, path);

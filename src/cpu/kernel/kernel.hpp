@@ -4,6 +4,7 @@
 //
 //   int8_kernel.cpp     int8 by int8: one int32 sum, or one for each group of an unusual size
 //   mx_kernel.cpp       integers with an MXFP4 operand: folded, or a float64 step for each block
+//   amx_kernel.cpp      many rows of either of those on AMX, where one sum runs through all of K
 //   scaled_kernel.cpp   ggml's types, groups of int8, and MXFP4 weights that do not fold
 //   float_kernel.cpp    everything else, on bfloat16 or float32
 #pragma once
@@ -54,12 +55,14 @@ struct KernelChoice {
   KernelMaker make;
 };
 
-/// `stored` is the format that the weights were packed from.
-KernelChoice choose_kernel(const Kernels& kernels, const Path& path, Format stored);
+/// `stored` is the format that the weights were packed from, and `rows` counts those of all groups.
+KernelChoice choose_kernel(const Kernels& kernels, const Path& path, Format stored, Index rows);
 
 // Each is defined in its own file.
 KernelChoice int8_kernel(const Kernels& kernels);
 KernelChoice mx_kernel(const Kernels& kernels, const Path& path);
+KernelChoice amx_kernel(const Path& path);
+bool suits_amx(const Kernels& kernels, const Path& path, Index rows);
 KernelChoice float_kernel(const Kernels& kernels, const Path& path);
 KernelChoice scaled_kernel(const Kernels& kernels, const Path& path, Format stored);
 /// Whether the scaled kernel takes groups of int8 that change scales after so many values.

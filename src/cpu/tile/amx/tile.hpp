@@ -1,0 +1,167 @@
+// The functions of an AmxTable, over the few instructions of a `Unit`. Tests supply a model of one.
+#pragma once
+
+#include "cpu/tile/sparse.hpp"
+#include "cpu/tile/tile.hpp"
+#include "cpu/vector/stage.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+/// `multiply<Sums, A, W>` takes signed bytes from register A and unsigned ones from W. `stream`
+/// loads what should not stay in L1. Strides are in bytes.
+template <typename Unit>
+concept MatrixUnit = requires(AmxConfig config, Word* memory, Index stride) {
+  Unit::load_config(config);
+  Unit::store_config(config);
+  Unit::release();
+  Unit::template load<0>(memory, stride);
+  Unit::template stream<0>(memory, stride);
+  Unit::template store<0>(memory, stride);
+  Unit::template multiply<0, 1, 2>();
+};
+
+template <MatrixUnit Unit>
+class AmxTile {
+ public:
+  /// A host may configure a thread once and count on that for ever, as ggml does.
+  static AmxConfig acquire() {
+    AmxConfig before;
+    Unit::store_config(before);
+    Unit::load_config(whole_registers);
+    return before;
+  }
+
+  static void release(const AmxConfig& before) {
+    before.palette == 0 ? Unit::release() : Unit::load_config(before);
+  }
+
+  /// The registers are not renamed, so each load stands as far as it can behind the last product
+  /// that read its register. The weights stay in L1, and the activations come from L2.
+  template <bool Both>
+  static void multiply(const AmxJob& job) {
+    Fetcher<strands> fetcher(job.fetch, job.w.panel->layout->strand_bytes);
+    const Word* const upper = job.a[0].digits;
+    const Word* const lower = job.a[1].digits;
+    const Word* w = job.w.expanded;
+    const Index end = divide_up(job.w.blocks.size(), amx_step_blocks) * amx_words;
+    load_sums<upper_sums>(job.a[0]);
+    if (Both) load_sums<lower_sums>(job.a[1]);
+    TILEFOLD_NO_UNROLL
+    for (Index at = 0; at < end; at += amx_words, w += amx_row_words * panel_width) {
+      Unit::template stream<upper_digits>(upper + at, row_bytes);
+      Unit::template load<left_weights>(w, word_row_bytes);
+      Unit::template multiply<upper_sums, upper_digits, left_weights>();
+      Unit::template load<right_weights>(w + half_panel, word_row_bytes);
+      Unit::template multiply<upper_sums + 1, upper_digits, right_weights>();
+      if (Both) {
+        Unit::template stream<lower_digits>(lower + at, row_bytes);
+        Unit::template multiply<lower_sums, lower_digits, left_weights>();
+        Unit::template multiply<lower_sums + 1, lower_digits, right_weights>();
+      }
+      fetcher.advance(amx_step_blocks);
+    }
+    store_sums<upper_sums>(job.a[0]);
+    if (Both) store_sums<lower_sums>(job.a[1]);
+  }
+
+ private:
+  // The numbers of the registers. Sums take two each, for the halves of a panel.
+  static constexpr int upper_sums = 0;
+  static constexpr int lower_sums = 2;
+  static constexpr int upper_digits = 4;
+  static constexpr int lower_digits = 5;
+  static constexpr int left_weights = 6;
+  static constexpr int right_weights = 7;
+  static constexpr Index row_bytes = amx_row_words * sizeof(Word);
+
+  /// The only configuration. Rows that a short tile lacks are multiplied too, and ignored.
+  static constexpr AmxConfig whole_registers = {.palette = 1,
+                                                .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
+                                                .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
+
+  template <int Left>
+  TILEFOLD_INLINE static void load_sums(const AmxRows& rows) {
+    const bool starts = rows.start != nullptr;
+    const Index stride = starts ? row_bytes : word_row_bytes;
+    Unit::template load<Left>(starts ? rows.start : rows.sums, stride);
+    Unit::template load<Left + 1>(starts ? rows.start : rows.sums + half_panel, stride);
+  }
+
+  template <int Left>
+  TILEFOLD_INLINE static void store_sums(const AmxRows& rows) {
+    Unit::template store<Left>(rows.sums, word_row_bytes);
+    Unit::template store<Left + 1>(rows.sums + half_panel, word_row_bytes);
+  }
+};
+
+inline Index stage_steps(const std::int16_t* values, Index blocks, Word* low, Word* high) {
+  Index wide = 0;
+  for (Index block = 0; block < blocks; block += amx_step_blocks) {
+    if (block + amx_step_blocks <= blocks) {
+      stage_digits(values + block * mx_block, amx_step_blocks, low, high);
+    } else {
+      std::fill_n(low, amx_row_words, 0);
+      std::fill_n(high, amx_row_words, 0);
+      stage_digits(values + block * mx_block, 1, low, high);
+    }
+    low += amx_words;
+    high += amx_words;
+  }
+  // Apart, because a wide load would wait for the narrow stores before it.
+  for (Index block = 0; block < blocks; block += amx_step_blocks) {
+    high -= amx_words;
+    wide += std::popcount(nonzero_words(high, amx_row_words));
+  }
+  return wide;
+}
+
+inline WideWord* list_steps(const Word* high, Index rows, Index steps, WideWord* list) {
+  const Index count = rows * amx_row_words;
+  for (Index step = 0; step < steps; ++step, high += amx_words) {
+    for (Index first = 0; first < count; first += 64) {
+      for (std::uint64_t bits = nonzero_words(high + first, count - first); bits != 0;
+           bits &= bits - 1) {
+        const Index i = first + std::countr_zero(bits);
+        *list++ = {Word(i / amx_row_words), Word(step * amx_row_words + i % amx_row_words),
+                   high[i]};
+      }
+    }
+  }
+  return list;
+}
+
+/// With few rows this takes as long as the products, so it has to keep memory busy too.
+template <Reader R>
+[[gnu::flatten]] void expand_and_fetch(const Piece& w, Fetch fetch, Word* out) {
+  const PanelLayout layout = *w.panel->layout;
+  const Panel panel = {&layout, w.panel->bytes, w.panel->notes, w.panel->side};
+  Fetcher<strands> fetcher(fetch, layout.strand_bytes);
+  for (Index block = w.blocks.begin, end = w.blocks.end; block < end; ++block) {
+    fetcher.advance();
+    expand_with<R>({&panel, {block, block + 1}, nullptr}, out);
+    out += digit_words * panel_width;
+  }
+}
+
+inline void add_high(const Word* high, Word* sums) {
+  for (Index i = 0; i < amx_rows * panel_width; i += lanes) {
+    store(sums + i, load<U32>(sums + i) + (load<U32>(high + i) << 8));
+  }
+}
+
+template <MatrixUnit Unit, Dot D, typename Expander>
+constexpr AmxTable make_amx(bool (*is_permitted)()) {
+  using Tile = AmxTile<Unit>;
+  return {.is_permitted = is_permitted,
+          .acquire = Tile::acquire,
+          .release = Tile::release,
+          .stage = stage_steps,
+          .list_wide = list_steps,
+          .expand_int8 = expand_and_fetch<PlainReader<Format::int8>>,
+          .expand_mxfp4 = expand_and_fetch<Mxfp4Reader<Expander>>,
+          .multiply = {Tile::template multiply<false>, Tile::template multiply<true>},
+          .add_wide = add_wide<DotTile<D, ExpandedReader<digit_words>>>,
+          .add_high = add_high};
+}
+
+}  // namespace tilefold::detail::TILEFOLD_ISA
