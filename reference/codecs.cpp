@@ -30,8 +30,10 @@ FloatType type_of(Format format) {
     case Format::float16:
       return {5, 10, 0x7BFF, true};
     case Format::mxfp4:
+    case Format::nvfp4:
       return {2, 1, 0x7, false};
     case Format::mxfp8_e4m3:
+    case Format::fp8_e4m3:
       return {4, 3, 0x7E, false};
     case Format::mxfp8_e5m2:
       return {5, 2, 0x7B, true};
@@ -78,6 +80,7 @@ std::uint32_t encode_integer(double value) {
 double decode(Format format, std::uint32_t code) {
   if (format == Format::int8) return static_cast<std::int8_t>(code);
   if (format == Format::int32) return static_cast<std::int32_t>(code);
+  if (is_int4(format)) return code - (format == Format::int4 ? 8.0 : 0.0);
   const FloatType type = type_of(format);
   static constexpr std::array signs = {1.0, -1.0};
   return signs[(code & type.sign_bit()) != 0] * decode_magnitude(type, code & ~type.sign_bit());
@@ -86,9 +89,12 @@ double decode(Format format, std::uint32_t code) {
 std::uint32_t encode(Format format, double value) {
   if (format == Format::int8) return encode_integer<std::int8_t>(value);
   if (format == Format::int32) return encode_integer<std::int32_t>(value);
+  if (is_int4(format)) {
+    return static_cast<std::uint32_t>(std::clamp(std::rint(value) - decode(format, 0), 0.0, 15.0));
+  }
   const FloatType type = type_of(format);
   const std::uint32_t sign = std::signbit(value) ? type.sign_bit() : 0;
-  return sign | encode_magnitude(type, std::abs(value), has_mx_scales(format));
+  return sign | encode_magnitude(type, std::abs(value), has_scales(format));
 }
 
 double decode_scale(std::uint8_t byte) {

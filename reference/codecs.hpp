@@ -12,7 +12,7 @@ namespace tilefold::reference {
 double decode(Format format, std::uint32_t code);
 
 /// The bits of the nearest element, ties to even. The plain float types overflow to Inf. Integers
-/// and MX elements saturate, and `value` must not be NaN for them.
+/// and FP4 and FP8 elements saturate, and `value` must not be NaN for them.
 std::uint32_t encode(Format format, double value);
 
 /// The value of the nearest element.

@@ -13,7 +13,7 @@ std::int64_t row_offset(const Shape& shape, const Strides& strides, std::int64_t
 }
 
 std::int64_t data_offset(const View& view, std::int64_t row, std::int64_t column) {
-  const std::int64_t element = view.format == Format::mxfp4 ? column / 2 : column;
+  const std::int64_t element = has_nibbles(view.format) ? column / 2 : column;
   return (row_offset(view.shape, view.strides, row) + element * view.strides.column) *
          element_bytes(view.format);
 }
@@ -21,6 +21,13 @@ std::int64_t data_offset(const View& view, std::int64_t row, std::int64_t column
 std::int64_t scale_offset(const View& view, std::int64_t row, std::int64_t index) {
   return (row_offset(view.shape, view.scale_strides, row) + index * view.scale_strides.column) *
          scale_bytes(view.format);
+}
+
+std::int64_t extra_bytes(const View& view) { return view.format == Format::uint4 ? 1 : 4; }
+
+std::int64_t extra_offset(const View& view, std::int64_t row, std::int64_t index) {
+  return (row_offset(view.shape, view.extra_strides, row) + index * view.extra_strides.column) *
+         extra_bytes(view);
 }
 
 template <typename Word>
@@ -52,11 +59,11 @@ GgmlWeight ggml_weight_at(const View& view, std::int64_t row, std::int64_t colum
 std::uint32_t code_at(const View& view, std::int64_t row, std::int64_t column) {
   const std::uint32_t code =
       load(view.data, data_offset(view, row, column), element_bytes(view.format));
-  return view.format == Format::mxfp4 ? (code >> (column % 2 * 4)) & 0xF : code;
+  return has_nibbles(view.format) ? (code >> (column % 2 * 4)) & 0xF : code;
 }
 
 void set_code(const MutableView& view, std::int64_t row, std::int64_t column, std::uint32_t code) {
-  if (view.format == Format::mxfp4) {
+  if (has_nibbles(view.format)) {
     const bool last = column + 1 == view.shape.columns;
     code = column % 2 == 1 ? code << 4 | code_at(view, row, column - 1)
                            : code | (last ? 0 : code_at(view, row, column + 1) << 4);
@@ -73,8 +80,29 @@ void set_scale_code(const MutableView& view, std::int64_t row, std::int64_t inde
   store(view.scales, scale_offset(view, row, index), scale_bytes(view.format), code);
 }
 
+std::uint32_t extra_code_at(const View& view, std::int64_t row, std::int64_t index) {
+  return load(view.extras, extra_offset(view, row, index), extra_bytes(view));
+}
+
+void set_extra_code(const MutableView& view, std::int64_t row, std::int64_t index,
+                    std::uint32_t code) {
+  store(view.extras, extra_offset(view, row, index), extra_bytes(view), code);
+}
+
+double global_scale(const View& view, std::int64_t row) {
+  if (!is_nvfp4(view.format) || view.extras == nullptr) return 1;
+  return decode(Format::float32, extra_code_at(view, row, 0));
+}
+
+double element_at(const View& view, std::int64_t row, std::int64_t column) {
+  const double element = decode(view.format, code_at(view, row, column));
+  if (view.format != Format::uint4) return element;
+  return element - extra_code_at(view, row, view.group == 0 ? 0 : column / view.group);
+}
+
 double scale_at(const View& view, std::int64_t row, std::int64_t index) {
   const std::uint32_t code = scale_code_at(view, row, index);
+  if (view.format == Format::nvfp4) return decode(Format::fp8_e4m3, code);
   return has_mx_scales(view.format) ? decode_scale(code) : decode(Format::float32, code);
 }
 
@@ -87,9 +115,11 @@ double scale_of_column(const View& view, std::int64_t row, std::int64_t column) 
 double value_at(const View& view, std::int64_t row, std::int64_t column) {
   if (family_of(view.format) == Family::ggml) {
     const auto [element, scale, minimum] = ggml_weight_at(view, row, column);
-    return minimum ? static_cast<float>(element * scale + *minimum) : element * scale;
+    return minimum ? static_cast<float>(element * scale + *minimum)
+                   : element * scale * global_scale(view, row);
   }
-  return decode(view.format, code_at(view, row, column)) * scale_of_column(view, row, column);
+  return element_at(view, row, column) * scale_of_column(view, row, column) *
+         global_scale(view, row);
 }
 
 void set_element(const MutableView& view, std::int64_t row, std::int64_t column, double value) {
@@ -99,7 +129,7 @@ void set_element(const MutableView& view, std::int64_t row, std::int64_t column,
 std::vector<double> elements_of_row(const View& view, std::int64_t row) {
   std::vector<double> elements(view.shape.columns);
   for (std::int64_t k = 0; k < view.shape.columns; ++k) {
-    elements[k] = decode(view.format, code_at(view, row, k));
+    elements[k] = element_at(view, row, k);
   }
   return elements;
 }
@@ -116,6 +146,11 @@ void copy(const View& from, const MutableView& to) {
     }
     for (std::int64_t i = 0; i < scales; ++i) {
       set_scale_code(to, row, i, scale_code_at(from, row, i));
+    }
+    for (std::int64_t i = 0; i < extra_count(to); ++i) {
+      set_extra_code(
+          to, row, i,
+          from.extras == nullptr ? encode(Format::float32, 1) : extra_code_at(from, row, i));
     }
   }
 }

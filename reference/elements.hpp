@@ -20,10 +20,21 @@ GgmlWeight ggml_weight_at(const View& view, std::int64_t row, std::int64_t colum
 std::uint32_t code_at(const View& view, std::int64_t row, std::int64_t column);
 void set_code(const MutableView& view, std::int64_t row, std::int64_t column, std::uint32_t code);
 
-/// The bits of a row's scale number `index`: an E8M0 byte or a float32.
+/// The bits of a row's scale number `index`: an E8M0 or E4M3 byte, or a float32.
 std::uint32_t scale_code_at(const View& view, std::int64_t row, std::int64_t index);
 void set_scale_code(const MutableView& view, std::int64_t row, std::int64_t index,
                     std::uint32_t code);
+
+/// The bits of a row's zero point number `index`, or of its global scale.
+std::uint32_t extra_code_at(const View& view, std::int64_t row, std::int64_t index);
+void set_extra_code(const MutableView& view, std::int64_t row, std::int64_t index,
+                    std::uint32_t code);
+
+/// 1 unless the view is NVFP4 and has one.
+double global_scale(const View& view, std::int64_t row);
+
+/// An element less any zero point, without its scales.
+double element_at(const View& view, std::int64_t row, std::int64_t column);
 
 /// The value of a row's scale number `index`.
 double scale_at(const View& view, std::int64_t row, std::int64_t index);

@@ -76,6 +76,13 @@ GgmlWeight mxfp4(Bytes b, int i) {
   return {decode(Format::mxfp4, stacked(b + 1, i, 4, 16)), decode_scale(b[0])};
 }
 
+// The scale has no sign and no NaN, and its code 0x7f is zero.
+GgmlWeight nvfp4(Bytes b, int i) {
+  const int code = b[i / 16];
+  const double scale = code == 0x7f ? 0 : code == 0xff ? 480 : decode(Format::fp8_e4m3, code % 128);
+  return {decode(Format::nvfp4, stacked(b + 4, i, 4, 8)), scale};
+}
+
 }  // namespace
 
 const GgmlType& ggml_type(Format format) {
@@ -85,7 +92,7 @@ const GgmlType& ggml_type(Format format) {
       {Format::q5_1, {32, 24, 32, {0, 2}, q5_1}},    {Format::q4_k, {256, 144, 32, {0, 2}, q4_k}},
       {Format::q5_k, {256, 176, 32, {0, 2}, q5_k}},  {Format::q6_k, {256, 210, 16, {208}, q6_k}},
       {Format::iq4_nl, {32, 18, 32, {0}, iq4_nl}},   {Format::iq4_xs, {256, 136, 32, {0}, iq4_xs}},
-      {Format::ggml_mxfp4, {32, 17, 32, {}, mxfp4}},
+      {Format::ggml_mxfp4, {32, 17, 32, {}, mxfp4}}, {Format::ggml_nvfp4, {64, 36, 16, {}, nvfp4}},
   };
   return types.at(format);
 }

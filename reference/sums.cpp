@@ -14,12 +14,14 @@ namespace {
 bool is_ggml(Format format) { return family_of(format) == Family::ggml; }
 
 bool is_integral(Format format) {
-  return format == Format::int8 || format == Format::mxfp4 || is_ggml(format);
+  return format == Format::int8 || has_nibbles(format) || is_ggml(format);
 }
 
 bool is_wide(Format format) { return format == Format::float16 || format == Format::float32; }
 
-bool has_groups(const Row& row) { return row.format == Format::int8 && row.span != 0; }
+bool has_groups(const Row& row) {
+  return family_of(row.format) == Family::grouped && row.span != 0;
+}
 
 Format converted_format(InputFormat input_format, Format weights) {
   switch (input_format) {
@@ -71,7 +73,7 @@ Product int8_groups(const Row& a, const Row& w, const Slice& slice) {
   return {total, total};
 }
 
-Product ggml_steps(const Row& a, const Row& w, const Slice& slice) {
+Product float_steps(const Row& a, const Row& w, const Slice& slice) {
   float total = 0;
   for_each_piece(a, w, slice, [&](const Slice& piece) {
     total = std::fma(float(dot(a, w, piece)), float(w.scale(piece.begin)), total);
@@ -86,7 +88,7 @@ Product ggml_steps(const Row& a, const Row& w, const Slice& slice) {
 Row as_float32(const Row& row) {
   Row result;
   for (std::int64_t k = 0; k < std::ssize(row.elements); ++k)
-    result.elements.push_back(row.value(k));
+    result.elements.push_back(static_cast<float>(row.value(k)));
   return result;
 }
 
@@ -94,6 +96,8 @@ Row read_ggml_row(const View& view, std::int64_t row) {
   Row result{view.format, {}, ggml_type(view.format).step, {}};
   if (view.format == Format::q8_0) result.format = Format::int8;
   if (view.format == Format::ggml_mxfp4) result.format = Format::mxfp4;
+  if (view.format == Format::ggml_nvfp4) result.format = Format::nvfp4;
+  result.row_scale = global_scale(view, row);
   for (std::int64_t k = 0; k < view.shape.columns; ++k) {
     const GgmlWeight weight = ggml_weight_at(view, row, k);
     result.elements.push_back(weight.element);
@@ -122,19 +126,20 @@ double float_tolerance(const Row& a, const Row& w, const Slice& slice) {
   const bool grouped = has_groups(a) || has_groups(w);
   double magnitude = 0;
   double underflow = 0;
-  double unscaled = 0;  // a piece is summed, and may overflow, before its int8 scales apply
+  double unscaled = 0;  // a piece is summed, and may overflow, before each of its groups' scales
   for_each_piece(a, w, slice, [&](const Slice& piece) {
     const double scale = std::abs(a.scale(piece.begin) * w.scale(piece.begin));
-    const double group_scale = std::abs((has_groups(a) ? a.scale(piece.begin) : 1) *
-                                        (has_groups(w) ? w.scale(piece.begin) : 1));
+    const double a_group = has_groups(a) ? std::abs(a.scale(piece.begin)) : 1;
+    const double group_scale = a_group * (has_groups(w) ? std::abs(w.scale(piece.begin)) : 1);
+    const double still_to_apply = std::min(group_scale, a_group);
     for (std::int64_t k = piece.begin; k < piece.end; ++k) {
       const double product = std::abs(a.elements[k] * w.elements[k]) * scale;
       magnitude += product;
-      if (group_scale < 1) unscaled += product / std::max(group_scale, DBL_MIN);
+      if (still_to_apply < 1) unscaled += product / std::max(still_to_apply, DBL_MIN);
       if (flushes && (may_flush(a, k) || may_flush(w, k))) underflow += product;
     }
     underflow += static_cast<double>(piece.end - piece.begin) * std::max(group_scale, 1.0) *
-                 (flushes ? FLT_MIN : FLT_TRUE_MIN);
+                 (flushes ? FLT_MIN : FLT_TRUE_MIN) * (w.format == Format::fp8_e4m3 ? 256 : 1);
   });
   const auto roundings = static_cast<double>(slice.end - slice.begin + (grouped ? 3 : 0));
   const double tolerance = roundings * 0x1p-24 * magnitude + underflow;
@@ -151,12 +156,23 @@ Estimate float_sum(const Row& a, const Row& w, const Slice& slice) {
 Row read_row(const View& view, std::int64_t row) {
   if (is_ggml(view.format)) return read_ggml_row(view, row);
   Row result{view.format, elements_of_row(view, row), scale_span(view), {}};
+  if (is_int4(view.format)) {
+    result.span = std::gcd(view.group, 256);
+    for (std::int64_t k = 0; k < view.shape.columns; k += result.span) {
+      result.scales.push_back(scale_of_column(view, row, k));
+    }
+    return result;
+  }
   if (result.span == 0) {
     result.row_scale = scale_of_column(view, row, 0);
     return result;
   }
   for (std::int64_t i = 0; i < scale_count(view); ++i) {
     result.scales.push_back(scale_at(view, row, i));
+  }
+  if (view.format == Format::nvfp4) {
+    const bool spoiled = std::ranges::any_of(result.scales, [](double x) { return std::isnan(x); });
+    result.row_scale = spoiled ? NAN : global_scale(view, row);
   }
   return result;
 }
@@ -178,14 +194,15 @@ Row read_activations(const View& a, std::int64_t row, Format weights, InputForma
 
 Product multiply(const Row& a, const Row& w, const Slice& slice, double integer_bias) {
   if (slice.begin == slice.end) return {{integer_bias}, {integer_bias}};
-  if (is_ggml(w.format)) {
-    const bool on_integers = a.format == Format::int8 && !has_groups(a);
-    return on_integers ? ggml_steps(a, w, slice) : multiply(a, as_float32(w), slice);
+  const bool has_one_scale = a.format == Format::int8 && !has_groups(a);
+  if (is_ggml(w.format) || is_int4(w.format)) {
+    return has_one_scale ? float_steps(a, w, slice) : multiply(a, as_float32(w), slice);
   }
-  if (!is_integral(a.format) || !is_integral(w.format)) {
+  if (!is_integral(a.format) || !is_integral(w.format) ||
+      (w.format == Format::nvfp4 && !has_one_scale)) {
     return with_row_scales(float_sum(a, w, slice), a, w);
   }
-  if (has_mx_scales(a.format) || has_mx_scales(w.format)) {
+  if (has_mx_scales(a.format) || has_nibbles(w.format)) {
     return with_row_scales({static_cast<float>(float64_sum(a, w, slice))}, a, w);
   }
   if (has_groups(a) || has_groups(w)) return int8_groups(a, w, slice);

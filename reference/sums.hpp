@@ -14,7 +14,7 @@ namespace tilefold::reference {
 struct Row {
   Format format = Format::float32;
   std::vector<double> elements;
-  std::int64_t span = 0;       ///< The values in a group or MX block, or 0 if there are none.
+  std::int64_t span = 0;       ///< The values in a group, block or step, or 0 if there are none.
   std::vector<double> scales;  ///< One per group or block.
   double row_scale = 1;
   std::vector<double> minimums = {};  ///< One per scale, or none.
@@ -28,7 +28,7 @@ struct Row {
   }
 };
 
-/// A row as it is stored. Q8_0 is int8 in groups, and ggml's MXFP4 is mxfp4.
+/// A row as it is stored. Q8_0 is int8 in groups, and ggml's FP4 types are the plain ones.
 Row read_row(const View& view, std::int64_t row);
 
 /// A row of activations as it meets weights of the format `weights`.

@@ -22,6 +22,7 @@ add_library(tilefold
   cpu/tile/portable/portable_scaled.cpp
   formats/block_packer.cpp
   formats/mx_row.cpp
+  formats/nvfp4.cpp
   formats/packer.cpp
   formats/weights.cpp
   ops/check.cpp

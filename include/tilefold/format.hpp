@@ -10,15 +10,21 @@ namespace tilefold {
 
 /// How values are stored.
 ///
-/// | Format  | `data`                                        | `scales`                          |
-/// |---------|-----------------------------------------------|-----------------------------------|
-/// | plain   | one element per value                         | none                              |
-/// | int8    | one int8 per value                            | float32, per row or per `group`   |
-/// | mxfp4   | two values per byte, the even one in bits 0-3 | one E8M0 byte per 32 values       |
-/// | mxfp8_* | one byte per value                            | one E8M0 byte per 32 values       |
-/// | ggml's  | the bytes of whole blocks, as in a GGUF file  | none: each block holds its own    |
+/// | Format   | `data`                                        | `scales`                        |
+/// |----------|-----------------------------------------------|---------------------------------|
+/// | plain    | one element per value                         | none                            |
+/// | int8     | one int8 per value                            | float32, per row or per `group` |
+/// | mxfp4    | two values per byte, the even one in bits 0-3 | one E8M0 byte per 32 values     |
+/// | mxfp8_*  | one byte per value                            | one E8M0 byte per 32 values     |
+/// | ggml's   | the bytes of whole blocks, as in a GGUF file  | none: each block holds its own  |
+/// | nvfp4    | as mxfp4                                      | one E4M3 byte per 16 values     |
+/// | int4     | each value plus 8, in the order of mxfp4      | as int8                         |
+/// | uint4    | each value plus its zero point, likewise      | as int8                         |
+/// | fp8_e4m3 | one byte per value                            | as int8                         |
 ///
-/// ggml's types, from `q8_0` on, are for weights: `pack` and `dequantize` read them.
+/// Three formats have `extras`. Those of uint4 are the zero points, a uint8 for each scale. Those
+/// of nvfp4 and ggml_nvfp4 are the global scale, a float32 for each row that multiplies its values;
+/// null means 1. The formats from `q8_0` on are for weights only.
 enum class Format : std::uint8_t {
   float32,
   bfloat16,
@@ -39,10 +45,17 @@ enum class Format : std::uint8_t {
   iq4_nl,
   iq4_xs,
   ggml_mxfp4,
+  ggml_nvfp4,
+  nvfp4,
+  int4,
+  uint4,
+  fp8_e4m3,
 };
 
 /// The number of consecutive values that share a scale in the MX formats.
 inline constexpr std::int64_t mx_block = 32;
+/// The same in NVFP4.
+inline constexpr std::int64_t nv_block = 16;
 
 enum class FormatKind : std::uint8_t {
   floating,  ///< Plain floats.
@@ -50,6 +63,7 @@ enum class FormatKind : std::uint8_t {
   grouped,   ///< Codes, and beside them a float32 scale for each row or group.
   mx,        ///< Codes, and beside them an E8M0 byte for each `mx_block` values.
   blocks,    ///< Blocks that hold their own scales.
+  nv,        ///< Codes, and beside them an E4M3 byte for each `nv_block` values.
 };
 
 struct FormatTraits {
@@ -92,6 +106,11 @@ constexpr FormatTraits format_row(Format format) {
     case Format::iq4_nl:     return {"iq4_nl",     Kind::blocks,   1,  32,  18, format};
     case Format::iq4_xs:     return {"iq4_xs",     Kind::blocks,   1, 256, 136, format};
     case Format::ggml_mxfp4: return {"ggml_mxfp4", Kind::blocks,   1,  32,  17, Format::mxfp4};
+    case Format::ggml_nvfp4: return {"ggml_nvfp4", Kind::blocks,   1,  64,  36, Format::nvfp4};
+    case Format::nvfp4:      return {"nvfp4",      Kind::nv,       1,   2,   1, format};
+    case Format::int4:       return {"int4",       Kind::grouped,  1,   2,   1, format};
+    case Format::uint4:      return {"uint4",      Kind::grouped,  1,   2,   1, format};
+    case Format::fp8_e4m3:   return {"fp8_e4m3",   Kind::grouped,  1,   1,   1, format};
   }
   // clang-format on
   return {nullptr, Kind::integer, 1, 1, 1, format};
@@ -132,14 +151,29 @@ constexpr bool is_blocks(Format format) { return traits(format).kind == FormatKi
 constexpr bool is_quantized(Format format) {
   return !is_float(format) && traits(format).kind != FormatKind::integer;
 }
+/// Whether a view's `group` says how many values share a scale.
+constexpr bool is_grouped(Format format) { return traits(format).kind == FormatKind::grouped; }
+constexpr bool is_weights_only(Format format) { return format >= Format::q8_0; }
 
-/// Bytes per element of `data`. An mxfp4 element is the byte that holds two values.
+/// Bytes per element of `data`. An element of 4-bit codes is the byte that holds two.
 constexpr std::int64_t element_size(Format format) { return traits(format).element_size; }
 
 /// Bytes per element of `scales`, or 0 if the format has none beside its data.
 constexpr std::int64_t scale_size(Format format) {
-  if (is_mx(format)) return 1;
-  return traits(format).kind == FormatKind::grouped ? 4 : 0;
+  if (is_mx(format) || traits(format).kind == FormatKind::nv) return 1;
+  return is_grouped(format) ? 4 : 0;
+}
+
+/// Bytes per element of `extras`, or 0 if the format has none.
+constexpr std::int64_t extra_size(Format format) {
+  if (format == Format::uint4) return 1;
+  return traits(format).packs_to == Format::nvfp4 ? 4 : 0;
+}
+
+/// The values that share an element of `scales`, or 0 for a whole row.
+constexpr std::int64_t scale_span(Format format, std::int64_t group = 0) {
+  if (is_mx(format)) return mx_block;
+  return traits(format).kind == FormatKind::nv ? nv_block : group;
 }
 
 /// Elements of `data` in a row of `columns` values.
@@ -155,8 +189,14 @@ constexpr std::int64_t elements_per_row(Format format, std::int64_t columns) {
 /// Elements of `scales` in a row of `columns` values.
 constexpr std::int64_t scales_per_row(Format format, std::int64_t columns, std::int64_t group = 0) {
   if (scale_size(format) == 0) return 0;
-  const std::int64_t span = is_mx(format) ? mx_block : group;
+  const std::int64_t span = scale_span(format, group);
   return span <= 0 ? 1 : columns / span + (columns % span != 0 ? 1 : 0);
+}
+
+/// Elements of `extras` in a row of `columns` values.
+constexpr std::int64_t extras_per_row(Format format, std::int64_t columns, std::int64_t group = 0) {
+  if (format == Format::uint4) return scales_per_row(format, columns, group);
+  return extra_size(format) > 0 ? 1 : 0;
 }
 
 std::string_view to_string(Format format);

@@ -71,8 +71,8 @@ PackedWeights pack(std::int64_t count, const std::function<View(std::int64_t)>& 
                    const PackOptions& options = {}, const Context& context = {});
 
 /// Makes a gate and an up of one shape, packed apart with Gated::none, act as weights of twice
-/// their N with Gated::halves. It copies nothing. Their formats may differ among int8, mxfp4 and
-/// ggml's.
+/// their N with Gated::halves. It copies nothing. Their formats may differ among int8, the 4-bit
+/// formats and ggml's.
 PackedWeights join(const PackedWeights& gate, const PackedWeights& up);
 
 }  // namespace tilefold

@@ -12,10 +12,11 @@ namespace tilefold {
 
 /// How an MX block's scale follows from its largest magnitude.
 enum class ScaleRule : std::uint8_t {
-  floor,  ///< The OCP rule: the largest values may saturate.
-  ceil,   ///< One step higher unless the maximum is a power of two.
-  rceil,  ///< One step higher when the maximum would saturate.
-  even,   ///< One step higher when the maximum rounds up to a power of two.
+  floor,   ///< The OCP rule: the largest values may saturate.
+  ceil,    ///< One step higher unless the maximum is a power of two.
+  rceil,   ///< One step higher when the maximum would saturate.
+  even,    ///< One step higher when the maximum rounds up to a power of two.
+  search,  ///< Whichever scale gives the least squared error. For weights, also in 4-bit formats.
 };
 
 std::string_view to_string(ScaleRule rule);
@@ -32,7 +33,7 @@ struct QuantizeOptions {
 void quantize(const View& x, const MutableView& out, const QuantizeOptions& options = {},
               const Context& context = {});
 
-/// The same into new storage. `group` applies to int8.
+/// The same into new storage. `group` applies to the grouped formats.
 Tensor quantize(const View& x, Format format, std::int64_t group = 0,
                 const QuantizeOptions& options = {}, const Context& context = {});
 

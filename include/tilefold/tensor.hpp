@@ -50,21 +50,27 @@ struct BasicView {
   Strides strides;
   Void* scales = nullptr;
   Strides scale_strides;
-  /// int8 only: the values that share a scale, or 0 for one scale per row.
+  /// In the grouped formats, the values that share a scale, or 0 for one scale per row. In int4 and
+  /// uint4 it is a multiple of 32.
   std::int64_t group = 0;
+  /// Zero points or global scales: see Format.
+  Void* extras = nullptr;
+  Strides extra_strides;
 
   BasicView() = default;
 
-  /// Contiguous data. For any other layout, assign `strides` and `scale_strides` afterwards.
+  /// Contiguous data. For any other layout, assign the strides afterwards.
   BasicView(Format its_format, const Shape& its_shape, Void* its_data, Void* its_scales = nullptr,
-            std::int64_t its_group = 0)
+            std::int64_t its_group = 0, Void* its_extras = nullptr)
       : format(its_format),
         shape(its_shape),
         data(its_data),
         strides(contiguous(elements_per_row(format, shape.columns))),
         scales(its_scales),
         scale_strides(contiguous(scales_per_row(format, shape.columns, its_group))),
-        group(its_group) {}
+        group(its_group),
+        extras(its_extras),
+        extra_strides(contiguous(extras_per_row(format, shape.columns, its_group))) {}
 
   BasicView(Pointer<float> values, const Shape& its_shape)
       : BasicView(Format::float32, its_shape, values) {}
@@ -81,11 +87,14 @@ struct BasicView {
         strides(other.strides),
         scales(other.scales),
         scale_strides(other.scale_strides),
-        group(other.group) {}
+        group(other.group),
+        extras(other.extras),
+        extra_strides(other.extra_strides) {}
 
   /// One matrix of a rank-3 view. Like the two slices below, it does not check its bounds.
   BasicView matrix(std::int64_t index) const {
-    BasicView result = moved(index * strides.matrix, index * scale_strides.matrix);
+    BasicView result =
+        moved(index * strides.matrix, index * scale_strides.matrix, index * extra_strides.matrix);
     result.shape.rank = 2;
     result.shape.matrices = 1;
     return result;
@@ -93,7 +102,8 @@ struct BasicView {
 
   /// `count` rows of every matrix, starting at `first`.
   BasicView rows(std::int64_t first, std::int64_t count) const {
-    BasicView result = moved(first * strides.row, first * scale_strides.row);
+    BasicView result =
+        moved(first * strides.row, first * scale_strides.row, first * extra_strides.row);
     result.shape.rows = count;
     return result;
   }
@@ -101,9 +111,10 @@ struct BasicView {
   /// `count` columns, starting at `first`: a multiple of the group or block, if there is one.
   BasicView columns(std::int64_t first, std::int64_t count) const {
     const std::int64_t scale =
-        is_mx(format) || group > 0 ? scales_per_row(format, first, group) : 0;
+        scale_span(format, group) > 0 ? scales_per_row(format, first, group) : 0;
     BasicView result =
-        moved(elements_per_row(format, first) * strides.column, scale * scale_strides.column);
+        moved(elements_per_row(format, first) * strides.column, scale * scale_strides.column,
+              format == Format::uint4 ? scale * extra_strides.column : 0);
     result.shape.columns = count;
     return result;
   }
@@ -115,13 +126,17 @@ struct BasicView {
     return {static_cast<std::int64_t>(matrix), row, 1};
   }
 
-  BasicView moved(std::int64_t elements, std::int64_t scale_elements) const {
+  BasicView moved(std::int64_t elements, std::int64_t scale_elements,
+                  std::int64_t extra_elements) const {
     BasicView result = *this;
     if (data != nullptr) {
       result.data = static_cast<Pointer<std::byte>>(data) + elements * element_size(format);
     }
     if (scales != nullptr) {
       result.scales = static_cast<Pointer<std::byte>>(scales) + scale_elements * scale_size(format);
+    }
+    if (extras != nullptr) {
+      result.extras = static_cast<Pointer<std::byte>>(extras) + extra_elements * extra_size(format);
     }
     return result;
   }
@@ -130,7 +145,7 @@ struct BasicView {
 using View = BasicView<const void>;
 using MutableView = BasicView<void>;
 
-/// Contiguous, zero-filled storage that converts to either view.
+/// Contiguous, zero-filled storage that converts to either view. Global scales start as 1.
 class Tensor {
  public:
   Tensor() = default;
@@ -140,13 +155,17 @@ class Tensor {
   const Shape& shape() const { return shape_; }
   std::int64_t group() const { return group_; }
 
-  View view() const { return {format_, shape_, data_.data(), scales_.data(), group_}; }
-  MutableView view() { return {format_, shape_, data_.data(), scales_.data(), group_}; }
+  View view() const {
+    return {format_, shape_, data_.data(), scales_.data(), group_, extras_.data()};
+  }
+  MutableView view() {
+    return {format_, shape_, data_.data(), scales_.data(), group_, extras_.data()};
+  }
   operator View() const { return view(); }
   operator MutableView() & { return view(); }
 
-  /// The bytes of the data and of the scales together.
-  std::size_t size_bytes() const { return data_.size() + scales_.size(); }
+  /// The bytes of the data, the scales and the extras together.
+  std::size_t size_bytes() const { return data_.size() + scales_.size() + extras_.size(); }
 
  private:
   Format format_ = Format::float32;
@@ -154,6 +173,7 @@ class Tensor {
   std::int64_t group_ = 0;
   std::vector<std::byte> data_;
   std::vector<std::byte> scales_;
+  std::vector<std::byte> extras_;
 };
 
 }  // namespace tilefold

@@ -74,6 +74,14 @@ struct EngineKernels {
   /// the faster once more than one word in `wide_limit` is wide.
   Tiles widened = {};
   Index wide_limit = 0;
+  /// For mxfp8_e4m3, mxfp8_e5m2 and fp8_e4m3, tiles that read packed weights for up to `fp8_rows`.
+  std::array<Tiles, 3> fp8 = {};
+  Index fp8_rows = 0;
+
+  const Tiles& packed_for(Format format) const {
+    if (!is_fp8(format)) return packed;
+    return fp8[format == Format::fp8_e4m3 ? 2 : format == Format::mxfp8_e5m2 ? 1 : 0];
+  }
 };
 
 /// A few rows of 32 sums or results, and the factors for their columns and their rows.
@@ -110,6 +118,8 @@ struct StageKernels {
   void (*widen)(const std::int8_t* codes, Index blocks, std::int16_t* out);
   void (*round_to_bfloat16)(float* values, Index blocks);
   std::int32_t (*sum)(const std::int16_t* values, Index blocks);
+  /// To within a thousandth.
+  float (*sum_of_squares)(const std::int16_t* values, Index blocks);
   /// Lists the nonzero words among some word rows, and returns the end of the list.
   WideWord* (*list_wide)(const Word* high, Index rows, Index words, WideWord* list);
 };

@@ -4,12 +4,27 @@
 
 #include "formats/access.hpp"
 #include "formats/block_packer.hpp"
+#include "formats/nvfp4.hpp"
 
 namespace tilefold::detail {
 namespace {
 
 /// Strided elements pass through a buffer of this many on the stack.
 constexpr Index buffered = 256;
+
+/// The codes of a row of int4, uint4 or fp8_e4m3.
+void decode_codes(const View& view, Index row, float* to) {
+  const bool nibbles = has_nibbles(view.format);
+  for (Index k = 0; k < view.shape.columns; ++k) {
+    const auto byte = read<std::uint8_t>(element_address(view, row, k >> int{nibbles}));
+    to[k] = nibbles ? float(byte >> (4 * (k & 1)) & 15) : e4m3_values[byte];
+  }
+}
+
+int zero_point(const View& view, Index row, Index index) {
+  if (view.format == Format::uint4) return read<std::uint8_t>(extra_address(view, row, index));
+  return view.format == Format::int4 ? int4_offset : 0;
+}
 
 }  // namespace
 
@@ -68,17 +83,22 @@ float* RowCodec::dequantize(const View& view, Index row) {
   if (const Format format = traits(view.format).packs_to; is_mx(format)) {
     mx_.load(view, row);
     kernels_.row.load_mx(format, mx_.codes(), mx_.scales(), mx_.blocks(), floats_);
+  } else if (format == Format::nvfp4) {
+    decode_nvfp4(view, row, floats_);
   } else if (is_blocks(view.format)) {
     decode_blocks(view, row, floats_);
+  } else if (is_weights_only(format)) {
+    decode_codes(view, row, floats_);
   } else {
     load_floats(kernels_, view, row, floats_);
   }
-  if (view.format == Format::int8) {
+  if (is_grouped(view.format)) {
     const Index span = view.group > 0 ? view.group : columns_;
     for (Index first = 0, index = 0; first < columns_; first += span, ++index) {
       const auto scale = detail::read<float>(scale_address(view, row, index));
       const Index end = first + std::min(span, columns_ - first);
-      for (Index i = first; i < end; ++i) floats_[i] *= scale;
+      const auto zero = float(zero_point(view, row, index));
+      for (Index i = first; i < end; ++i) floats_[i] = (floats_[i] - zero) * scale;
     }
   }
   std::fill(floats_ + columns_, floats_ + round_up(columns_, mx_block), 0.0F);

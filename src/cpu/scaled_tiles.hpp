@@ -17,8 +17,6 @@ namespace tilefold::detail {
 inline constexpr Index span_words = span_blocks * digit_words;
 inline constexpr Index shortest_step = 16;
 inline constexpr Index max_span_steps = span_blocks * mx_block / shortest_step;
-/// The most words that a step has for each row besides its digits.
-inline constexpr Index max_step_terms = 3;
 
 /// Higher digits of four neighbouring activations.
 struct WideDigits {
@@ -54,7 +52,7 @@ struct Span {
 struct ExpandedSpan {
   /// Word rows of codes, a byte each.
   Word codes[span_words * panel_width];
-  /// `[steps][1 or 2][32]`: the scales and any minimums.
+  /// `[steps][1 or 2][32]`: the scales, and any minimums, zero points or integer scales.
   float factors[2 * max_span_steps * panel_width];
 };
 
@@ -70,12 +68,18 @@ struct ScaledJob {
   Index row_scale_stride;
   /// Scratch for `[steps][rows][32]`.
   Word* sums;
-  /// `[rows][32]`: the totals so far, and where the new ones go. For MXFP4 they are float64.
+  /// `[rows][32]`: the totals so far, and where the new ones go. For FP4 they are float64 or int32.
   const float* before;
   float* totals;
   Index strand_bytes;
   Fetch strand_fetch;
   Fetch side_fetch;
+};
+
+/// Indexed by the number of rows, less one. Each has the heights that its rows are cut into.
+struct TilesByHeight {
+  std::array<void (*)(const ScaledJob&), max_tile_rows> packed = {};
+  std::array<void (*)(const ScaledJob&), max_tile_rows> expanded = {};
 };
 
 struct ScaledTiles {
@@ -86,9 +90,9 @@ struct ScaledTiles {
   /// Stages a span from rows of digits that lie `stride` words apart. Returns the list's new end.
   WideDigits* (*stage)(const Word* low, const Word* high, Index stride, Index rows,
                        const Span& span, Word* words, WideDigits* list);
-  /// Indexed by the number of rows, less one. Each has the heights that its rows are cut into.
-  std::array<void (*)(const ScaledJob&), max_tile_rows> packed;
-  std::array<void (*)(const ScaledJob&), max_tile_rows> expanded = {};
+  TilesByHeight stepwise;
+  /// For NVFP4, tiles whose totals are int32, which take the place of all three passes.
+  TilesByHeight folded = {};
   void (*expand)(const Panel& panel, const Span& span, ExpandedSpan& out) = nullptr;
   /// Writes `[values][32]` weights for the float32 tiles.
   void (*decode)(const Panel& panel, Range blocks, float* out) = nullptr;

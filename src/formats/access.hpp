@@ -9,6 +9,13 @@
 
 namespace tilefold::detail {
 
+constexpr bool is_int4(Format format) { return format == Format::int4 || format == Format::uint4; }
+/// Whether a byte holds two values.
+constexpr bool has_nibbles(Format format) { return traits(format).block_values == 2; }
+constexpr bool is_fp8(Format format) {
+  return format == Format::fp8_e4m3 || format == Format::mxfp8_e4m3 || format == Format::mxfp8_e5m2;
+}
+
 template <typename T>
 T read(const void* address) {
   T value;
@@ -33,6 +40,13 @@ auto* scale_address(const BasicView<Void>& view, Index row, Index index = 0) {
   using Address = typename BasicView<Void>::template Pointer<std::byte>;
   const Index offset = row * view.scale_strides.row + index * view.scale_strides.column;
   return static_cast<Address>(view.scales) + offset * scale_size(view.format);
+}
+
+template <typename Void>
+auto* extra_address(const BasicView<Void>& view, Index row, Index index = 0) {
+  using Address = typename BasicView<Void>::template Pointer<std::byte>;
+  const Index offset = row * view.extra_strides.row + index * view.extra_strides.column;
+  return static_cast<Address>(view.extras) + offset * extra_size(view.format);
 }
 
 /// Copies `count` items of `size` bytes, which is 1, 2 or 4. The strides count items.

@@ -61,12 +61,14 @@ struct Minifloat {
   }
 };
 
-/// The element type of float16 or of an MX format.
+/// The element type of float16, or of an FP4 or FP8 format.
 constexpr Minifloat element_type(Format format) {
   switch (format) {
     case Format::mxfp4:
+    case Format::nvfp4:
       return {4, 1, 0, 6.0F, 0x7, false};
     case Format::mxfp8_e4m3:
+    case Format::fp8_e4m3:
       return {8, 3, -6, 448.0F, 0x7e, false};
     case Format::mxfp8_e5m2:
       return {8, 2, -14, 57344.0F, 0x7b, true};
@@ -98,6 +100,17 @@ constexpr int doubled_e2m1(std::uint32_t code) {
   const int magnitude = int(0xc8643210U >> (4 * (code & 7)) & 15);
   return (code & 8) != 0 ? -magnitude : magnitude;
 }
+
+/// From eight bytes with a code in the low nibble of each, to four bytes with two.
+constexpr std::uint32_t gather_nibbles(std::uint64_t bytes) {
+  bytes &= 0x0f0f0f0f0f0f0f0fU;
+  bytes = (bytes | bytes >> 4) & 0x00ff00ff00ff00ffU;
+  bytes = (bytes | bytes >> 8) & 0x0000ffff0000ffffU;
+  return static_cast<std::uint32_t>(bytes | bytes >> 16);
+}
+
+/// What int4 adds to each value.
+inline constexpr int int4_offset = 8;
 
 inline constexpr int scale_bias = 127;
 inline constexpr int nan_scale = 255;

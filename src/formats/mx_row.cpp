@@ -16,20 +16,14 @@ MxRow::MxRow(Arena& arena, Format format, Index columns)
 
 /// A block is a scale byte, and then 16 bytes of which byte j holds the values j and j + 16.
 void MxRow::load_ggml(const View& view, Index row) {
-  // From eight bytes with a code in the low nibble of each, to four bytes with two.
-  const auto gather = [](std::uint64_t bytes) {
-    bytes &= 0x0f0f0f0f0f0f0f0fU;
-    bytes = (bytes | bytes >> 4) & 0x00ff00ff00ff00ffU;
-    bytes = (bytes | bytes >> 8) & 0x0000ffff0000ffffU;
-    return static_cast<std::uint32_t>(bytes | bytes >> 16);
-  };
   if (blocks_ == 0) return;
   const std::byte* from = element_address(view, row);
   for (Index block = 0, end = blocks_; block < end; ++block, from += 1 + mx_block / 2) {
     const auto [first, second] = read<std::array<std::uint64_t, 2>>(from + 1);
     scales_[block] = read<std::uint8_t>(from);
     write(codes_ + block * mx_block / 2,
-          std::array{gather(first), gather(second), gather(first >> 4), gather(second >> 4)});
+          std::array{gather_nibbles(first), gather_nibbles(second), gather_nibbles(first >> 4),
+                     gather_nibbles(second >> 4)});
   }
 }
 

@@ -1,10 +1,12 @@
 #include "formats/packer.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 #include "formats/access.hpp"
 #include "formats/codec.hpp"
+#include "formats/nvfp4.hpp"
 
 namespace tilefold::detail {
 namespace {
@@ -88,7 +90,7 @@ bool any_field_full(const Word* words, Index count, Field field) {
 
 Packer::Packer(Weights& weights, const Tuning& tuning)
     : weights_(weights),
-      fold_(tuning.fold && weights.format == Format::mxfp4),
+      fold_(tuning.fold),
       words_per_column_(divide_up(weights.shape.columns, mx_block) *
                         words_per_block(weights.format)) {
   Arena counter;
@@ -111,32 +113,50 @@ void Packer::carve(Arena& arena) {
 
 void Packer::pack(const View& source, Index matrix, Index panel) {
   PanelNotes& notes = weights_.notes[weights_.index(matrix, panel)];
-  auto* scales = reinterpret_cast<float*>(weights_.side_bytes(matrix, panel));
-  std::fill_n(scales, weights_.layout.side_bytes / Index{sizeof(float)}, 0.0F);
+  std::byte* const side = weights_.side_bytes(matrix, panel);
+  std::fill_n(side, weights_.layout.side_bytes, std::byte{});
   const PanelColumns columns = weights_.order.columns(panel);
   for (Index column = 0; column < panel_width; ++column) {
-    load(source, columns.row_of(column), column, scales);
+    load(source, columns.row_of(column), column, side, notes);
     if (is_extreme(column)) notes.extreme_columns |= 1U << column;
   }
-  notes.folded = fold_ && fold(notes, scales);
+  notes.folded =
+      fold_ && weights_.format == Format::mxfp4 && fold(notes, reinterpret_cast<float*>(side));
+  if (!fold_) notes.largest_norm = INFINITY;
   transpose(weights_.panel_bytes(matrix, panel));
 }
 
 /// A `row` of -1 pads the panel with zeros.
-void Packer::load(const View& source, Index row, Index column, float* scales) {
+void Packer::load(const View& source, Index row, Index column, std::byte* side, PanelNotes& notes) {
   if (row < 0) {
     std::fill_n(words_[column], words_per_column_, 0);
     std::fill_n(mx_[column].scales(), mx_[column].blocks(), 0);
   } else if (is_mx(weights_.format)) {
     mx_[column].load(source, row);
+  } else if (weights_.format == Format::nvfp4) {
+    notes.largest_norm =
+        std::max(notes.largest_norm, pack_nvfp4(source, row, words_[column], side, column));
   } else {
     const Index whole_words = source.shape.columns / values_per_word(source.format);
     std::fill(words_[column] + whole_words, words_[column] + words_per_column_, 0);
     copy_elements(source, row, words_[column]);
-    const Index groups = scales_per_row(source.format, source.shape.columns, source.group);
-    for (Index group = 0; group < groups; ++group) {
-      scales[group * panel_width + column] = read<float>(scale_address(source, row, group));
-    }
+    load_scales(source, row, column, side, notes);
+  }
+}
+
+void Packer::load_scales(const View& source, Index row, Index column, std::byte* side,
+                         PanelNotes& notes) const {
+  const Index groups = scales_per_row(source.format, source.shape.columns, source.group);
+  for (Index group = 0; group < groups; ++group, side += weights_.layout.group_bytes) {
+    const auto scale = read<float>(scale_address(source, row, group));
+    write(side + column * sizeof scale, scale);
+    if (!is_int4(source.format)) continue;
+    if (source.format == Format::uint4)
+      side[word_row_bytes + column] = *extra_address(source, row, group);
+    notes.fits_bfloat16 &= (bits_of(scale) & 0xffff) == 0;
+    notes.fits_float16 = notes.fits_float16 && from_float16(to_float16(scale)) == scale;
+    // Any code, less any zero point, times an ordinary scale is finite.
+    if (!(std::abs(scale) < 0x1p120F)) notes.extreme_columns |= 1U << column;
   }
 }
 
@@ -151,6 +171,7 @@ bool Packer::is_extreme(Index column) const {
     case Format::float16:
       return any_field_full<std::uint16_t>(words, words_per_column_, 0x7c00);
     case Format::mxfp8_e4m3:
+    case Format::fp8_e4m3:
       return any_field_full<std::uint8_t>(words, words_per_column_, 0x7f);
     case Format::mxfp8_e5m2:
       return any_field_full<std::uint8_t>(words, words_per_column_, 0x7c);
@@ -188,8 +209,15 @@ void Packer::transpose(std::byte* bytes) const {
     for (Index column = 0; column < panel_width; ++column) row[column] = words_[column][i];
     if (layout.format == Format::int8) {
       std::transform(row, row + panel_width, row, [](Word word) { return word ^ 0x80808080U; });
-    } else if (layout.format == Format::mxfp4) {
+    } else if (has_nibbles(layout.format)) {
       std::transform(row, row + panel_width, row, spread_nibbles);
+    } else if (is_fp8(layout.format)) {
+      std::array<std::uint16_t, 2 * panel_width> halves;
+      for (Index column = 0; column < panel_width; ++column) {
+        halves[column] = row[column];
+        halves[panel_width + column] = row[column] >> 16;
+      }
+      write(row, halves);
     }
   }
   for (Index block = 0; block < mx_[0].blocks(); ++block) {

@@ -18,7 +18,9 @@ class Packer {
 
  private:
   void carve(Arena& arena);
-  void load(const View& source, Index row, Index column, float* scales);
+  void load(const View& source, Index row, Index column, std::byte* side, PanelNotes& notes);
+  void load_scales(const View& source, Index row, Index column, std::byte* side,
+                   PanelNotes& notes) const;
   bool is_extreme(Index column) const;
   bool fold(PanelNotes& notes, float* units);
   void transpose(std::byte* bytes) const;

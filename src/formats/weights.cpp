@@ -7,19 +7,30 @@
 namespace tilefold::detail {
 namespace {
 
-Index side_bytes_per_column(Format stored, Index k, Index group) {
-  if (is_scaled_blocks(stored)) {
-    const BlockLayout layout = block_layout(stored);
-    const Index blocks = k / mx_block;
-    return blocks * layout.record_bytes() + divide_up(blocks, span_blocks) * layout.header_bytes();
+Index side_bytes_of(const PanelLayout& layout, Index k) {
+  const Index blocks = divide_up(k, mx_block);
+  if (is_scaled_blocks(layout.stored)) {
+    const BlockLayout its = block_layout(layout.stored);
+    return (blocks * its.record_bytes() + divide_up(blocks, span_blocks) * its.header_bytes()) *
+           panel_width;
   }
-  if (stored == Format::int8) return scales_per_row(stored, k, group) * Index{sizeof(float)};
-  return stored == Format::mxfp4 ? sizeof(float) : 0;
+  if (is_grouped(layout.stored))
+    return std::max<Index>(divide_up(k, layout.group), 1) * layout.group_bytes;
+  if (layout.stored == Format::nvfp4) return nv_header_bytes + 2 * blocks * panel_width;
+  return layout.stored == Format::mxfp4 ? word_row_bytes : 0;
 }
 
 Index group_of(Format stored, Index group) {
-  if (traits(stored).packs_to != Format::int8) return 0;
+  if (!is_grouped(traits(stored).packs_to)) return 0;
   return is_blocks(stored) ? traits(stored).block_values : group;
+}
+
+/// The word of a column, as it was before the rows of FP8 were halved.
+Word word_at(const Panel& panel, Index block, Index row, Index column) {
+  const Word* const words = panel.words(block, row);
+  if (!is_fp8(panel.layout->format)) return words[column];
+  const auto halves = read<std::array<std::uint16_t, 2 * panel_width>>(words);
+  return halves[column] | Word{halves[panel_width + column]} << 16;
 }
 
 /// Value `index` of a word, without its scale.
@@ -41,6 +52,7 @@ float decode_word(Format format, Word word, Index index) {
 }
 
 double block_scale(const Panel& panel, Index column, Index block) {
+  if (panel.layout->format == Format::fp8_e4m3) return e4m3_as_float16;
   if (!is_mx(panel.layout->format)) return 1;
   const std::uint8_t byte = panel.scale_bytes(block)[column];
   if (!panel.notes->folded) return decode_scale(byte);
@@ -54,10 +66,9 @@ PanelLayout::PanelLayout(Format its_stored, Index k, Index its_group, Index pane
     : stored(its_stored),
       format(traits(stored).packs_to),
       group(its_group > 0 && its_group < k ? its_group : k + 1),
-      side_bytes(side_bytes_per_column(stored, k, its_group) * panel_width),
       block_bytes(words_per_block(stored) / strands * word_row_bytes) {
   const Index blocks = divide_up(k, mx_block);
-  side_rate = divide_up(side_bytes, std::max<Index>(blocks, 1));
+  set_scale_format(stored == Format::q8_0 ? Format::float16 : Format::float32, k);
   panel_bytes = blocks * block_bytes;
   if (is_mx(format)) {
     scale_gap = tuning.merged_scale_loads ? cache_line : 0;
@@ -74,6 +85,13 @@ PanelLayout::PanelLayout(Format its_stored, Index k, Index its_group, Index pane
   }
 }
 
+void PanelLayout::set_scale_format(Format its_format, Index k) {
+  scale_format = its_format;
+  group_bytes = (element_size(scale_format) + (format == Format::uint4 ? 1 : 0)) * panel_width;
+  side_bytes = side_bytes_of(*this, k);
+  side_rate = divide_up(side_bytes, std::max<Index>(divide_up(k, mx_block), 1));
+}
+
 Weights::Weights(Format its_stored, const Shape& its_shape, Index its_group, Gated its_gated,
                  const Tuning& tuning)
     : stored(is_scaled_blocks(its_stored) ? its_stored : traits(its_stored).packs_to),
@@ -83,8 +101,8 @@ Weights::Weights(Format its_stored, const Shape& its_shape, Index its_group, Gat
       gated(its_gated),
       order{shape.rows, gated == Gated::halves},
       layout(stored, shape.columns, group, order.panels(), tuning),
-      storage(shape.matrices *
-              (strands * layout.strand_bytes + order.panels() * layout.side_bytes)),
+      storage(shape.matrices * strands * layout.strand_bytes),
+      side(shape.matrices * order.panels() * layout.side_bytes),
       notes(shape.matrices * order.panels()) {}
 
 void Weights::summarize() {
@@ -95,7 +113,7 @@ void Weights::summarize() {
 }
 
 std::size_t Weights::size_bytes() const {
-  std::size_t total = storage.size();
+  std::size_t total = storage.size() + side.size();
   for (const PanelNotes& panel : notes) {
     total += sizeof panel + panel.corrections.capacity() * sizeof(Correction);
   }
@@ -106,7 +124,7 @@ void unpack_column(const Panel& panel, Index column, Index k, double* values) {
   const Format format = panel.layout->format;
   for (Index i = 0; i < k; ++i) {
     const Index row = i % mx_block / values_per_word(format);
-    const Word word = panel.words(i / mx_block, row)[column];
+    const Word word = word_at(panel, i / mx_block, row, column);
     values[i] = decode_word(format, word, i % values_per_word(format)) *
                 block_scale(panel, column, i / mx_block);
   }

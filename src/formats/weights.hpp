@@ -5,8 +5,9 @@
 // dot-product instruction consumes.
 //
 //   int8       four values, each plus 128, because the instruction wants one unsigned operand
-//   mxfp4      eight values: the first four in the low nibbles, the others in the high nibbles
-//   blocks     as int8 or as mxfp4, by the width of their codes: see blocks/block.hpp
+//   4 bits     eight values: the first four in the low nibbles, the others in the high nibbles
+//   FP8        two values, for a half row of 16-bit words, which convert as float16 does
+//   blocks     as int8 or as 4 bits, by the width of their codes: see blocks/block.hpp
 //   the rest   the values as they are
 //
 // The word rows are dealt in turn to four strands, each of which runs through all the panels of a
@@ -49,6 +50,11 @@ constexpr Index values_per_word(Format format) {
 
 /// In every format, K is padded with zeros to whole blocks of 32, and the kernels move by blocks.
 constexpr Index words_per_block(Format format) { return mx_block / values_per_word(format); }
+/// The side data of NVFP4 has the global scales, then the units, and then a byte for each block.
+inline constexpr Index nv_header_bytes = 2 * word_row_bytes;
+/// fp8_e4m3 is read as this fraction of itself, which is what its bits mean in a float16.
+inline constexpr float e4m3_as_float16 = 0x1p-8F;
+
 constexpr Range blocks_of(Range k) { return {k.begin / mx_block, divide_up(k.end, mx_block)}; }
 
 /// A value of a folded panel that the table cannot hold, in its column's unit.
@@ -63,6 +69,12 @@ struct PanelNotes {
   bool folded = false;
   /// A bit for each column that the float tiles cannot take: it holds Inf, NaN or an extreme scale.
   std::uint32_t extreme_columns = 0;
+  /// For NVFP4, a bound on the square of each column's length in its unit, or Inf if one integer
+  /// sum cannot take its scales.
+  float largest_norm = 0;
+  /// For int4 and uint4, whether these types hold all the scales.
+  bool fits_bfloat16 = true;
+  bool fits_float16 = true;
   /// In order of k.
   std::vector<Correction> corrections;
 };
@@ -72,8 +84,11 @@ struct PanelLayout {
   /// What the weights were packed from, and what they count as.
   Format stored = Format::int8;
   Format format = Format::int8;
-  /// The values that share a scale of int8, which may be more than K.
+  /// The values that share a scale of a grouped format, which may be more than K.
   Index group = 0;
+  /// Each group's side data is its 32 scales, in this type, and then any zero points.
+  Format scale_format = Format::float32;
+  Index group_bytes = 0;
   /// A panel's side data, and about how much of it goes with each block.
   Index side_bytes = 0;
   Index side_rate = 0;
@@ -87,6 +102,8 @@ struct PanelLayout {
 
   PanelLayout() = default;
   PanelLayout(Format its_stored, Index k, Index its_group, Index panels, const Tuning& tuning);
+
+  void set_scale_format(Format its_format, Index k);
 
   Index block_offset(Index block) const {
     return block * block_bytes + ((block >> 3) + 1) * scale_gap;
@@ -109,7 +126,7 @@ struct Panel {
   const PanelNotes* notes;
   const std::byte* side;
 
-  /// `[groups][32]`: the scales of int8, or the units of folded MXFP4.
+  /// `[groups][32]`: float32 scales, the units of folded MXFP4, or the global scales of NVFP4.
   const float* scales() const { return reinterpret_cast<const float*>(side); }
   const Word* words(Index block, Index row) const {
     return reinterpret_cast<const Word*>(bytes + layout->block_offset(block) +
@@ -188,8 +205,7 @@ struct Weights {
     return storage.data() + matrix * strands * layout.strand_bytes + panel * layout.panel_bytes;
   }
   std::byte* side_bytes(Index matrix, Index panel) const {
-    return storage.data() + shape.matrices * strands * layout.strand_bytes +
-           index(matrix, panel) * layout.side_bytes;
+    return side.data() + index(matrix, panel) * layout.side_bytes;
   }
 
   Panel panel(Index matrix, Index number) const {
@@ -197,7 +213,7 @@ struct Weights {
             side_bytes(matrix, number)};
   }
 
-  /// What they were packed from, and what they count as. ggml's MXFP4 is stored as any other.
+  /// What they were packed from, and what they count as. ggml's MXFP4 and NVFP4 count as plain.
   Format stored;
   Format format;
   Shape shape;
@@ -205,16 +221,17 @@ struct Weights {
   Gated gated;
   ColumnOrder order;
   PanelLayout layout;
-  /// The strands of each matrix, and then all the side data.
+  /// The strands of each matrix.
   Pages storage;
+  Pages side;
   std::vector<PanelNotes> notes;
   /// Weights that are not MXFP4 count as folded.
   bool mostly_folded = true;
   bool has_corrections = false;
 };
 
-/// The exact values of one column of a panel, from 0 to `k`, without the scales of int8. The
-/// format has no BlockLayout, unless it counts as int8.
+/// The exact values of one column of a panel, from 0 to `k`, as the float tiles read them: without
+/// the scales of a grouped format. Not for formats that those tiles have decoded by `ScaledTiles`.
 void unpack_column(const Panel& panel, Index column, Index k, double* values);
 
 }  // namespace tilefold::detail

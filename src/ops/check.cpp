@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "formats/access.hpp"
+
 namespace tilefold::detail {
 namespace {
 
@@ -88,13 +90,16 @@ class Footprint {
   std::array<Axis, 3> axes_;
 };
 
-std::array<Footprint, 2> footprints(const View& view) {
+std::array<Footprint, 3> footprints(const View& view) {
   const Format format = view.format;
   const Index columns = view.shape.columns;
   return {{{view.data, view.shape, elements_per_row(format, columns), view.strides,
             element_size(format)},
            {view.scales, view.shape, scales_per_row(format, columns, view.group),
-            view.scale_strides, scale_size(format)}}};
+            view.scale_strides, scale_size(format)},
+           {view.extras, view.shape,
+            view.extras == nullptr ? 0 : extras_per_row(format, columns, view.group),
+            view.extra_strides, extra_size(format)}}};
 }
 
 void check_blocks(Argument argument, const View& view) {
@@ -137,28 +142,38 @@ void check_layout(Argument argument, const View& view) {
   if (is_blocks(view.format)) check_blocks(argument, view);
   if (view.group < 0 || view.group > max_extent)
     argument.refuse(" has the group size ", view.group);
-  if (view.format != Format::int8 && view.group != 0 &&
-      !(is_mx(view.format) && view.group == mx_block)) {
-    argument.refuse(" has the group size ", view.group, ", but is ", view.format, " and not int8");
+  if (view.group != 0 && !is_grouped(view.format) && view.group != scale_span(view.format)) {
+    argument.refuse(" has the group size ", view.group, ", but is ", view.format, " and not int8",
+                    is_weights_only(view.format) ? ", int4, uint4 or fp8_e4m3" : "");
   }
+  if (is_int4(view.format) && view.group % mx_block != 0) {
+    argument.refuse(" has the group size ", view.group, ", but ", view.format,
+                    " needs a multiple of ", mx_block);
+  }
+  if (is_weights_only(view.format) && !argument.is_weights)
+    argument.refuse(" cannot be ", view.format, ", which is only for weights");
 }
 
 void check_input(Argument argument, const View& view) {
   check_layout(argument, view);
-  const auto [data, scales] = footprints(view);
+  const auto [data, scales, extras] = footprints(view);
   if (data.is_null()) argument.refuse(" has the shape ", view.shape, ", but its data is null");
   if (scales.is_null()) argument.refuse(" is ", view.format, ", but its scales are null");
-  if (data.is_too_wide() || scales.is_too_wide())
+  if (view.format == Format::uint4 && !scales.empty() && view.extras == nullptr)
+    argument.refuse(" is uint4, but its zero points are null");
+  if (data.is_too_wide() || scales.is_too_wide() || extras.is_too_wide())
     argument.refuse(" has strides that reach beyond any memory");
 }
 
 void check_output(Argument argument, const View& view) {
   check_input(argument, view);
-  const auto [data, scales] = footprints(view);
-  if (data.overlaps_itself() || scales.overlaps_itself()) {
+  const auto [data, scales, extras] = footprints(view);
+  if (data.overlaps_itself() || scales.overlaps_itself() || extras.overlaps_itself()) {
     argument.refuse(" has strides that make its elements overlap");
   }
   if (data.overlaps(scales)) argument.refuse(" has data and scales that overlap");
+  if (extras.overlaps(data) || extras.overlaps(scales))
+    argument.refuse(" has extras that overlap its data or scales");
 }
 
 void check_floats(Argument argument, const View& view) {

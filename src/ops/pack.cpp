@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <utility>
+
 #include "cpu/team.hpp"
 #include "formats/block_packer.hpp"
 #include "formats/packer.hpp"
@@ -60,7 +63,28 @@ void pack_matrices(const Team& team, const View& source, Index first_matrix, Wei
   });
 }
 
-PackedWeights seal(std::shared_ptr<Weights> weights) {
+/// Keeps the scales of int4 and uint4 in 16 bits, as checkpoints do, if that changes none of them.
+void narrow_scales(const Team& team, Weights& weights) {
+  const bool to_bfloat16 = std::ranges::all_of(weights.notes, &PanelNotes::fits_bfloat16);
+  if (!to_bfloat16 && !std::ranges::all_of(weights.notes, &PanelNotes::fits_float16)) return;
+  const PanelLayout wide = weights.layout;
+  PanelLayout& layout = weights.layout;
+  layout.set_scale_format(to_bfloat16 ? Format::bfloat16 : Format::float16, weights.shape.columns);
+  const Pages from = std::exchange(weights.side, Pages(weights.notes.size() * layout.side_bytes));
+  const Index groups = Index(from.size()) / wide.group_bytes;
+  team.run_rows("narrow", groups, conversion_cycles(panel_width), [&](Index, Range run) {
+    for (Index group = run.begin; group < run.end; ++group) {
+      const std::byte* const scales = from.data() + group * wide.group_bytes;
+      std::byte* const to = weights.side.data() + group * layout.group_bytes;
+      team.kernels().row.store(layout.scale_format, reinterpret_cast<const float*>(scales),
+                               panel_width, to);
+      std::copy(scales + word_row_bytes, scales + wide.group_bytes, to + word_row_bytes / 2);
+    }
+  });
+}
+
+PackedWeights seal(const Team& team, std::shared_ptr<Weights> weights) {
+  if (is_int4(weights->format)) narrow_scales(team, *weights);
   weights->summarize();
   return PackedWeights(std::move(weights));
 }
@@ -92,7 +116,7 @@ PackedWeights join(const PackedWeights& gate, const PackedWeights& up) {
   if (gate.format() != up.format() &&
       !(has_integer_codes(gate.format()) && has_integer_codes(up.format()))) {
     fail("join: gate is ", gate.format(), " and up is ", up.format(),
-         ", but formats that differ must both be int8, mxfp4 or ggml's");
+         ", but formats that differ must both be int8, 4-bit or ggml's");
   }
   PackedWeights joined = gate;
   joined.up_ = up.weights_;
@@ -105,7 +129,7 @@ PackedWeights pack(const View& weights, const PackOptions& options, const Contex
   const Team team(pack_op, context);
   auto packed = allocate(weights, weights.shape, options, team);
   pack_matrices(team, weights, 0, *packed);
-  return seal(std::move(packed));
+  return seal(team, std::move(packed));
 }
 
 PackedWeights pack(std::int64_t count, const std::function<View(std::int64_t)>& matrix,
@@ -117,7 +141,7 @@ PackedWeights pack(std::int64_t count, const std::function<View(std::int64_t)>& 
                     if (index == 0) packed = allocate(view, shape, options, team);
                     pack_matrices(team, view, index, *packed);
                   });
-  return seal(std::move(packed));
+  return seal(team, std::move(packed));
 }
 
 }  // namespace tilefold

@@ -1,3 +1,4 @@
+#include "formats/access.hpp"
 #include "ops/check.hpp"
 
 namespace tilefold {
@@ -24,6 +25,9 @@ Tensor::Tensor(Format format, const Shape& shape, std::int64_t group)
   const std::int64_t rows = shape.matrices * shape.rows;
   data_.resize(rows * elements_per_row(format, shape.columns) * element_size(format));
   scales_.resize(rows * scales_per_row(format, shape.columns, group) * scale_size(format));
+  extras_.resize(rows * extras_per_row(format, shape.columns, group) * extra_size(format));
+  if (traits(format).packs_to != Format::nvfp4) return;
+  for (std::size_t i = 0; i < extras_.size(); i += sizeof(float)) detail::write(&extras_[i], 1.0F);
 }
 
 }  // namespace tilefold

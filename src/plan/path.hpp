@@ -1,18 +1,23 @@
 // Which arithmetic a call takes: the table in docs/numerics.md.
 #pragma once
 
-#include "support/arithmetic.hpp"
+#include "formats/access.hpp"
 #include "tilefold/matmul.hpp"
 
 namespace tilefold::detail {
 
-/// The kinds of product. Those on integers are named after their weights: `scaled` are blocks that
-/// hold their own scales.
+/// The kinds of product. Those on integers are named after their weights: `scaled` are those
+/// whose scales meet the sums step by step.
 enum class Engine : std::uint8_t { int8, mxfp4, bfloat16, float32, scaled };
+
+/// Whether the scaled tiles apply all of a format's scales, but for a global one.
+constexpr bool is_scaled(Format format) {
+  return is_blocks(format) || is_int4(format) || format == Format::nvfp4;
+}
 
 /// Whether weights are small integers times scales.
 constexpr bool has_integer_codes(Format format) {
-  return format == Format::int8 || format == Format::mxfp4 || is_blocks(format);
+  return format == Format::int8 || format == Format::mxfp4 || is_scaled(format);
 }
 
 struct Path {
@@ -33,8 +38,8 @@ struct Path {
         precise(is_float(a_format) && input == InputFormat::precise && a == Format::int8),
         a_group(a_format == Format::int8 ? its_a_group : 0),
         w(w_format),
-        w_group(w_format == Format::int8 ? its_w_group : 0) {
-    if (is_blocks(w)) {
+        w_group(is_grouped(w) && !is_scaled(w) ? its_w_group : 0) {
+    if (is_scaled(w)) {
       engine = a == Format::int8 && a_group == 0 ? Engine::scaled : Engine::float32;
     } else if (has_integer_codes(a) && has_integer_codes(w)) {
       engine = w == Format::int8 ? Engine::int8 : Engine::mxfp4;
@@ -57,7 +62,7 @@ struct Path {
   /// Whether an operand has one scale per row that follows the whole sum. Where plain int8 meets
   /// groups, that scale goes with each piece instead.
   constexpr bool a_scale_follows() const { return follows(a, a_group); }
-  constexpr bool w_scale_follows() const { return follows(w, w_group); }
+  constexpr bool w_scale_follows() const { return w == Format::nvfp4 || follows(w, w_group); }
 
   /// How many values along K share both scales, or 0 for all of them.
   constexpr Index segment() const {
@@ -70,7 +75,7 @@ struct Path {
 
  private:
   constexpr bool follows(Format format, Index group) const {
-    return format == Format::int8 && group == 0 && !(on_integers() && grouped());
+    return is_grouped(format) && !is_scaled(format) && group == 0 && !(on_integers() && grouped());
   }
   static constexpr bool is_wide(Format format) {
     return format == Format::float16 || format == Format::float32;

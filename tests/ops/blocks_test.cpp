@@ -1,4 +1,4 @@
-// ggml's types as weights, and int8 in groups, which shares their kernel.
+// The formats that only weights have, and int8 in groups, which shares a kernel with most of them.
 #include "tests/ops/common.hpp"
 
 namespace tilefold::test {
@@ -6,13 +6,13 @@ namespace {
 
 /// The least K from `k` on that is whole blocks.
 std::int64_t whole(Format format, std::int64_t k) {
-  const std::int64_t block = traits(format).block_values;
+  const std::int64_t block = is_blocks(format) ? traits(format).block_values : 1;
   return (k + block - 1) / block * block;
 }
 
 std::vector<Operand> scaled_operands() {
   std::vector<Operand> operands = {{Format::int8, 16}, {Format::int8, 32}, {Format::int8, 128}};
-  for (const Format format : block_formats()) operands.push_back({format});
+  for (const Operand& operand : weights_only_operands()) operands.push_back(operand);
   return operands;
 }
 
@@ -40,8 +40,11 @@ TEST(Blocks, TheTableAgreesWithTheReference) {
 
 TEST(Blocks, DequantizeGivesEveryValue) {
   Random random(1);
-  for (const Format format : block_formats()) {
-    const Array q(random_tensor(random, format, {2, 70, 512}, Texture::hostile), Layout::unaligned);
+  for (const Operand& w : weights_only_operands()) {
+    const Format format = w.format;
+    const Array q(
+        random_tensor(random, format, {2, 70, whole(format, 499)}, Texture::hostile, w.group),
+        is_blocks(format) ? Layout::unaligned : Layout::spread);
     on_every_isa([&](const Context& context) {
       EXPECT_TRUE(same(reference::dequantize(q), dequantize(q, context))) << to_string(format);
     });
@@ -158,6 +161,33 @@ TEST(Blocks, PackedWeightsAreHardlyLarger) {
   }
 }
 
+// A checkpoint has 16 bits for a scale of int4, and 4 for a zero point.
+TEST(Blocks, PackedInt4KeepsItsScalesNarrowUnlessThatChangesOne) {
+  for (const Format format : {Format::int4, Format::uint4}) {
+    for (const float scale : {0x1.02p-90F, 0x1.004p-9F, 0x1.0001p-9F}) {
+      Tensor w = constant_tensor(format, {64, 1024}, 3, 32);
+      reference::set_scale_code(w, 63, 31, reference::encode(Format::float32, scale));
+      Random random(3);
+      const Trial trial(random_tensor(random, Format::float32, {2, 1024}), w);
+      trial.check();
+      const double checkpoint = 64 * 32 * (format == Format::int4 ? 18 : 18.5);
+      EXPECT_EQ(double(trial.packed.size_bytes()) < 1.05 * checkpoint, scale != 0x1.0001p-9F);
+    }
+  }
+}
+
+TEST(Blocks, Nvfp4WithoutGlobalScalesHasOnes) {
+  Random random(4);
+  Tensor w = random_tensor(random, Format::nvfp4, {40, 77});
+  View bare = w;
+  bare.extras = nullptr;
+  const Array ones(bare);
+  EXPECT_TRUE(same(reference::dequantize(ones), dequantize(bare)));
+  Trial trial(random_tensor(random, Format::float32, {3, 77}), ones);
+  trial.packed = pack(bare);
+  trial.check();
+}
+
 TEST(Blocks, WhatIsNotWeightsIsRefused) {
   const auto message = [](const std::function<void()>& call) -> std::string {
     try {
@@ -181,6 +211,17 @@ TEST(Blocks, WhatIsNotWeightsIsRefused) {
               quantize(Tensor(Format::float32, {4, 256}), Format::q8_0);
             }),
             "quantize: out cannot be q8_0, which only pack and dequantize read");
+  const Tensor zeros(Format::uint4, {4, 256}, 128);
+  View pointless = zeros;
+  pointless.extras = nullptr;
+  EXPECT_EQ(message([&] { pack(pointless); }),
+            "pack: weights is uint4, but its zero points are null");
+  EXPECT_EQ(message([&] { matmul(zeros, pack(q), out); }),
+            "matmul: a cannot be uint4, which is only for weights");
+  EXPECT_EQ(message([&] {
+              Tensor(Format::int4, {4, 256}, 16);
+            }),
+            "Tensor: the tensor has the group size 16, but int4 needs a multiple of 32");
 }
 
 }  // namespace

@@ -37,7 +37,9 @@ TEST(Join, EqualsOnePackOfBothHalves) {
 TEST(Join, EachHalfMayHaveItsOwnFormat) {
   Random random(2);
   std::vector<Operand> operands = {{Format::int8}, {Format::int8, 64}, {Format::mxfp4}};
-  for (const Format format : block_formats()) operands.push_back({format});
+  for (const Operand& operand : weights_only_operands()) {
+    if (operand.format != Format::fp8_e4m3) operands.push_back(operand);
+  }
   for (const Operand& first : operands) {
     const Operand second = random.pick(operands);
     const InputFormat input = random.pick({InputFormat::precise, random.pick(input_formats)});

@@ -77,13 +77,53 @@ TEST(KernelChoice, BlocksAndGroupsAreScaledInTheTile) {
     pairings.push_back({{}, {Format::int8, group}});
   }
   for (const Format format : block_formats()) {
-    if (format != Format::ggml_mxfp4) pairings.push_back({{}, {format}});
+    if (format < Format::ggml_mxfp4) pairings.push_back({{}, {format}});
+  }
+  for (const Format format : {Format::int4, Format::uint4}) {
+    for (const std::int64_t group : {0, 32, 96, 128}) pairings.push_back({{}, {format, group}});
   }
   for (const Pairing& pairing : pairings) {
     expect_route(trial_of(pairing, 1), "scaled, stepwise");
     const bool bytes = traits(pairing.w.format).packs_to == Format::int8;
     expect_route(trial_of(pairing, 13), bytes ? "scaled, stepwise" : "scaled, stepwise, expanded");
   }
+}
+
+TEST(KernelChoice, Nvfp4KeepsOneIntegerSumWhereItsScalesAllow) {
+  for (const Format format : {Format::nvfp4, Format::ggml_nvfp4}) {
+    for (const Texture texture : {Texture::student, Texture::zero_blocks, Texture::close_scales}) {
+      expect_route(trial_of({{}, {format}}, 1, texture), "scaled");
+      expect_route(trial_of({{}, {format}}, 13, texture), "scaled, expanded");
+    }
+    expect_route(trial_of({{}, {format}}, 1, Texture::far_scales), "scaled, stepwise");
+    Trial trial = trial_of({{}, {format}}, 13);
+    trial.packed = pack(trial.w, {}, {.tuning = {.fold = false}});
+    expect_route(trial, "scaled, stepwise, expanded");
+    trial.check();
+  }
+}
+
+// Every product has the same sign, so the sum is as large as its bound, and passes 2^31.
+TEST(KernelChoice, Nvfp4LeavesIntegersBeforeTheyOverflow) {
+  for (const std::int64_t k : {2880, 3008}) {
+    Tensor w = constant_tensor(Format::nvfp4, {32, k}, 6);
+    for (std::int64_t i = 0; i < 32 * k / nv_block; ++i) {
+      const double scale = i % (k / nv_block) == 0 ? 0x1p-9 : 0.9375;
+      reference::set_scale_code(w, i / (k / nv_block), i % (k / nv_block),
+                                reference::encode(Format::fp8_e4m3, scale));
+    }
+    const Trial trial(constant_tensor(Format::int8, {1, k}, -128), w);
+    expect_route(trial, k == 2880 ? "scaled" : "scaled, stepwise");
+    trial.check();
+  }
+}
+
+TEST(KernelChoice, FewRowsReadFp8AsItIsPacked) {
+  for (const Format format : {Format::mxfp8_e4m3, Format::mxfp8_e5m2, Format::fp8_e4m3}) {
+    expect_route(trial_of({{}, {format}}, 4), "bfloat16");
+  }
+  expect_route(trial_of({{}, {Format::fp8_e4m3, 128}}, 1), "bfloat16, stepwise");
+  expect_route(trial_of({{}, {Format::fp8_e4m3, 128}}, 48), "bfloat16, stepwise, expanded");
 }
 
 TEST(KernelChoice, OtherGroupsAreSummedOneByOne) {

@@ -77,15 +77,19 @@ TEST(Property, Matmul) {
   }
 }
 
-TEST(Property, MatmulOfBlocks) {
+TEST(Property, MatmulOfFormatsForWeightsOnly) {
   TestExecutor executor(64, Order::reversed);
-  for (std::uint64_t seed = 0; seed < seed_count(80) && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(120) && !HasFailure(); ++seed) {
     Random random(~seed);
     Case spec = random_case(random, seed);
     if (!random.one_in(3)) spec.pairing = {};
-    spec.pairing.w = {random.pick(block_formats())};
-    spec.k += -spec.k & (traits(spec.pairing.w.format).block_values - 1);
-    spec.layout = random.pick({Layout::contiguous, Layout::unaligned, Layout::upside_down});
+    spec.pairing.w = random.pick(weights_only_operands());
+    if (spec.pairing.w.format == Format::fp8_e4m3 && spec.pairing.a.group > 0)
+      spec.pairing.a.group = 32;
+    if (is_blocks(spec.pairing.w.format)) {
+      spec.k += -spec.k & (traits(spec.pairing.w.format).block_values - 1);
+      spec.layout = random.pick({Layout::contiguous, Layout::unaligned, Layout::upside_down});
+    }
     Trial trial(spec);
     const Context context = random_context(random, executor);
     trial.packed = pack(trial.w, {spec.gated}, context);

@@ -58,7 +58,7 @@ Tensor addends(Random& random, Format format, const Shape& shape) {
 bool Pairing::integer() const {
   const auto integral = [](Format f) { return f == Format::int8 || f == Format::mxfp4; };
   const Format weights = traits(w.format).packs_to;
-  if (is_blocks(weights)) {
+  if (is_weights_only(weights) && weights != Format::fp8_e4m3) {
     return is_float(a.format) ? input <= InputFormat::per_token
                               : a.format == Format::int8 && a.group == 0;
   }
@@ -71,6 +71,14 @@ std::vector<Format> block_formats() {
   for (const Format format : formats()) {
     if (is_blocks(format)) result.push_back(format);
   }
+  return result;
+}
+
+std::vector<Operand> weights_only_operands() {
+  std::vector<Operand> result = {{Format::nvfp4},    {Format::int4, 32},     {Format::int4, 128},
+                                 {Format::int4},     {Format::uint4, 32},    {Format::uint4, 192},
+                                 {Format::fp8_e4m3}, {Format::fp8_e4m3, 128}};
+  for (const Format format : block_formats()) result.push_back({format});
   return result;
 }
 

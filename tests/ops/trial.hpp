@@ -63,6 +63,8 @@ inline constexpr std::array tuning_switches = {
 
 /// ggml's types.
 std::vector<Format> block_formats();
+/// Those, and the other formats that only weights have, in several groups.
+std::vector<Operand> weights_only_operands();
 /// Every other way to store weights, and so every output but int32.
 std::vector<Operand> all_operands();
 /// Every kind of activations against every kind of weights.

@@ -58,6 +58,10 @@ Array::Array(Format format, const Shape& shape, std::int64_t group, Layout layou
     : layout_(layout), view_(format, shape, nullptr, nullptr, group) {
   view_.data = allocate(data_, view_.strides, layout, shape,
                         elements_per_row(format, shape.columns), element_size(format));
+  if (extra_size(format) > 0) {
+    view_.extras = allocate(extras_, view_.extra_strides, layout, shape,
+                            extras_per_row(format, shape.columns, group), extra_size(format));
+  }
   if (scale_size(format) == 0) return;
   view_.scales = allocate(scales_, view_.scale_strides, layout, shape,
                           scales_per_row(format, shape.columns, group), scale_size(format));
@@ -68,11 +72,14 @@ Array::Array(const View& values, Layout layout)
   reference::copy(values, view_);
 }
 
-bool Array::untouched() const { return all_poison(data_) && all_poison(scales_); }
+bool Array::untouched() const {
+  return all_poison(data_) && all_poison(scales_) && all_poison(extras_);
+}
 
 bool Array::gaps_untouched() const {
   const Array clean(view_, layout_);
-  return same_bytes(data_, clean.data_) && same_bytes(scales_, clean.scales_);
+  return same_bytes(data_, clean.data_) && same_bytes(scales_, clean.scales_) &&
+         same_bytes(extras_, clean.extras_);
 }
 
 }  // namespace tilefold::test

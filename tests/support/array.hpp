@@ -46,6 +46,7 @@ class Array {
   Layout layout_;
   Guarded data_;
   Guarded scales_;
+  Guarded extras_;
   MutableView view_;
 };
 

@@ -1,6 +1,7 @@
 #include "tests/support/data.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <vector>
 
@@ -49,20 +50,51 @@ void fill_from_floats(Random& random, const MutableView& row, Texture texture, i
   reference::quantize(View(x.data(), row.shape), row);
 }
 
+// Packing keeps the scales of int4 in the narrowest of these that holds them all.
+Format scale_type_for(const Shape& shape) {
+  constexpr std::array types = {Format::bfloat16, Format::float32, Format::float16};
+  return types[shape.columns % 3];
+}
+
+// E4M3 of any sign. The textures up to `close_scales` keep within a few binades, as real rows do.
+std::uint8_t nv_scale(Random& random, Texture texture) {
+  if (texture == Texture::zero_blocks && random.one_in(3)) return 0;
+  const std::int64_t magnitude =
+      texture > Texture::close_scales
+          ? random.between(0, 0x7e)
+          : std::clamp<std::int64_t>(random.between(80, 95) + 8 * block_exponent(random, texture),
+                                     0, 0x7e);
+  return magnitude | (random.one_in(9) ? 0x80 : 0);
+}
+
+void fill_extras(Random& random, const MutableView& row, int shift) {
+  for (std::int64_t i = 0; i < reference::extra_count(row); ++i) {
+    const double global = std::ldexp(random.normal(), shift - 8);
+    reference::set_extra_code(row, 0, i,
+                              row.format == Format::uint4
+                                  ? random.between(0, random.one_in(9) ? 255 : 15)
+                                  : reference::encode(Format::float32, global));
+  }
+}
+
 void fill_with_codes(Random& random, const MutableView& row, Texture texture, int shift) {
   for (std::int64_t k = 0; k < row.shape.columns; ++k) {
-    const std::uint32_t code = random.bits() % (row.format == Format::mxfp4 ? 16 : 256);
+    const std::uint32_t code = random.bits() % (reference::has_nibbles(row.format) ? 16 : 256);
     reference::set_code(row, 0, k, std::isfinite(reference::decode(row.format, code)) ? code : 1);
   }
+  const Format scale_type =
+      reference::is_int4(row.format) ? scale_type_for(row.shape) : Format::float32;
   if (texture != Texture::any_scales) {
     shift -= is_mx(row.format) ? std::ilogb(reference::largest(row.format)) : 6;
   }
   for (std::int64_t i = 0; i < scales_per_row(row.format, row.shape.columns, row.group); ++i) {
     const int exponent = std::clamp(block_exponent(random, texture) + shift, -127, 127);
-    const std::uint32_t code =
-        is_mx(row.format)
-            ? exponent + 127
-            : reference::encode(Format::float32, std::ldexp(random.normal() / 4, exponent));
+    std::uint32_t code = exponent + 127;
+    if (row.format == Format::nvfp4) code = nv_scale(random, texture);
+    if (is_grouped(row.format)) {
+      const double scale = std::ldexp(random.normal() / 4, exponent);
+      code = reference::encode(Format::float32, reference::round_to(scale_type, scale));
+    }
     reference::set_scale_code(row, 0, i, code);
   }
 }
@@ -79,7 +111,10 @@ void fill_with_blocks(Random& random, const MutableView& row, Texture texture, i
   for (std::int64_t k = 0; k < row.shape.columns; k += type.block_values) {
     std::generate_n(block, type.block_bytes, [&] { return std::uint8_t(random.bits()); });
     const int exponent = block_exponent(random, texture) + shift;
-    if (type.factors.empty()) block[0] = std::clamp(exponent + 125, 0, 255);
+    if (row.format == Format::ggml_mxfp4) block[0] = std::clamp(exponent + 125, 0, 255);
+    if (row.format == Format::ggml_nvfp4 && texture != Texture::any_scales) {
+      std::generate_n(block, 4, [&] { return nv_scale(random, texture); });
+    }
     for (const std::int64_t place : type.factors) {
       const double usual = std::ldexp(random.normal(), std::clamp(exponent - 6, -26, 12));
       const std::uint32_t sign = random.one_in(2) ? 0x8000 : 0;
@@ -93,9 +128,11 @@ void fill_with_blocks(Random& random, const MutableView& row, Texture texture, i
 }
 
 void fill(Random& random, const MutableView& row, Texture texture, int shift) {
+  fill_extras(random, row, shift);
   if (is_blocks(row.format)) {
     fill_with_blocks(random, row, texture, shift);
-  } else if (is_quantized(row.format) && has_random_scales(texture)) {
+  } else if (is_weights_only(row.format) ||
+             (is_quantized(row.format) && has_random_scales(texture))) {
     fill_with_codes(random, row, texture, shift);
   } else {
     fill_from_floats(random, row, texture, shift);
@@ -104,9 +141,12 @@ void fill(Random& random, const MutableView& row, Texture texture, int shift) {
 
 void spoil(Random& random, const MutableView& row) {
   if (row.shape.columns == 0 || row.format == Format::int32 || is_blocks(row.format)) return;
-  if (is_quantized(row.format)) {
+  if (row.format == Format::fp8_e4m3 && random.one_in(2)) {
+    reference::set_code(row, 0, random.between(0, row.shape.columns - 1), 0x7f);
+  } else if (is_quantized(row.format)) {
     const std::int64_t scales = scales_per_row(row.format, row.shape.columns, row.group);
-    const std::uint32_t nan = is_mx(row.format) ? 255 : reference::encode(Format::float32, NAN);
+    const std::uint32_t nan =
+        !is_grouped(row.format) ? 255 : reference::encode(Format::float32, NAN);
     reference::set_scale_code(row, 0, random.between(0, scales - 1), nan);
   } else {
     const std::int64_t column = random.between(0, row.shape.columns - 1);
@@ -183,10 +223,11 @@ Tensor constant_blocks(Format format, const Shape& shape, std::uint8_t byte) {
   const reference::GgmlType& type = reference::ggml_type(format);
   Tensor result(format, shape);
   auto* const bytes = static_cast<std::uint8_t*>(result.view().data);
-  std::fill_n(bytes, result.size_bytes(), byte);
-  for (std::uint8_t* block = bytes; block < bytes + result.size_bytes();
-       block += type.block_bytes) {
-    if (type.factors.empty()) block[0] = 127;
+  const std::int64_t size = reference::row_count(shape) * elements_per_row(format, shape.columns);
+  std::fill_n(bytes, size, byte);
+  for (std::uint8_t* block = bytes; block < bytes + size; block += type.block_bytes) {
+    if (format == Format::ggml_mxfp4) block[0] = 127;
+    if (format == Format::ggml_nvfp4) std::fill_n(block, 4, reference::encode(Format::fp8_e4m3, 1));
     for (const std::int64_t place : type.factors) {
       set_half(block + place, reference::encode(Format::float16, 1));
     }
@@ -198,7 +239,9 @@ Tensor constant_tensor(Format format, const Shape& shape, double element, std::i
   Tensor result(format, shape, group);
   const MutableView view = result;
   const std::uint32_t code = reference::encode(format, element);
-  const std::uint32_t one = is_mx(format) ? 127 : reference::encode(Format::float32, 1);
+  const std::uint32_t one =
+      is_mx(format) ? 127
+                    : reference::encode(is_grouped(format) ? Format::float32 : Format::fp8_e4m3, 1);
   for (std::int64_t row = 0; row < reference::row_count(shape); ++row) {
     for (std::int64_t k = 0; k < shape.columns; ++k) reference::set_code(view, row, k, code);
     for (std::int64_t i = 0; i < scales_per_row(format, shape.columns, group); ++i) {

@@ -1,6 +1,6 @@
 // Any operands as bfloat16 or float32. Expanding the weights applies all their scales but those of
-// int8, whose groups are summed one by one. The few results that involve Inf, NaN or an extreme
-// scale are computed again in float64.
+// int8 and fp8_e4m3, whose groups are summed one by one. The few results that involve Inf, NaN or
+// an extreme scale are computed again in float64.
 #include <bit>
 #include <cstring>
 #include <numeric>
@@ -16,7 +16,7 @@ class FloatKernel final : public SegmentWalk {
  public:
   FloatKernel(Arena& arena, const Team& team, const Operation& op)
       : SegmentWalk(arena, team, op, op.path.engine == Engine::bfloat16 ? "bfloat16" : "float32"),
-        decode_(is_blocks(op.path.w) ? kernels_.scaled->of(op.path.w).decode : nullptr),
+        decode_(is_scaled(op.path.w) ? kernels_.scaled->of(op.path.w).decode : nullptr),
         totals_(arena.take<float>(op.path.grouped() ? op.blocking.block_rows * panel_width : 0)),
         exact_(arena.take<double>((std::min(op.blocking.block_rows, engine_.shape.rows) + 1) *
                                   op.size.k)),
@@ -46,6 +46,11 @@ class FloatKernel final : public SegmentWalk {
   ScaleJob finish(const RowTile& tile, const Panel& panel) override {
     float* floats = op_.path.grouped() ? totals(tile) : reinterpret_cast<float*>(sums(tile));
     redo_extremes(tile, panel, floats);
+    if (op_.path.w == Format::fp8_e4m3) {
+      static constexpr auto units = filled(1 / e4m3_as_float16);
+      kernels_.epilogue.dequantize({floats, false, tile.rows.size(), units.data(), nullptr},
+                                   nullptr, floats);
+    }
     return result(tile, panel, floats, false);
   }
 
@@ -141,7 +146,7 @@ class FloatKernel final : public SegmentWalk {
 
   float* totals(const RowTile& tile) const { return totals_ + tile.rows.begin * panel_width; }
 
-  /// Null unless the weights are blocks with their own scales.
+  /// Null unless the weights are of a scaled format.
   decltype(ScaledTiles::decode) decode_;
   float* totals_;
   /// A column of weights, and then a tile's rows of A, whose numbers follow.
@@ -153,7 +158,13 @@ class FloatKernel final : public SegmentWalk {
 }  // namespace
 
 KernelChoice float_kernel(const Kernels& kernels, const Path& path) {
-  return {kernels[path.engine].shape, make_kernel<FloatKernel>};
+  const EngineKernels& engine = kernels[path.engine];
+  KernelChoice choice = {engine.shape, make_kernel<FloatKernel>};
+  if (is_fp8(path.w)) {
+    choice.shape.direct_format = path.w;
+    choice.shape.direct_rows = engine.fp8_rows;
+  }
+  return choice;
 }
 
 }  // namespace tilefold::detail

@@ -1,8 +1,10 @@
-// Integers with a float step for each block or group: ggml's types, int8 in groups, and MXFP4 that
-// does not fold. It walks K a span at a time. A few rows read the weights as they are packed, and
-// more share a copy in L1. cpu/scaled_tiles.hpp says what happens within a span.
+// Integers with a float step for each block or group: ggml's types, int8 and int4 in groups, and
+// MXFP4 that does not fold. NVFP4 has an integer step instead, where int32 holds the total. It
+// walks K a span at a time. A few rows read the weights as they are packed, and more share a copy
+// in L1. cpu/scaled_tiles.hpp says what happens within a span.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <utility>
 
 #include "cpu/operation.hpp"
@@ -19,6 +21,12 @@ const ScaledTiles& tiles_for(const Kernels& kernels, const Path& path, Format st
   return is_short ? kernels.scaled->short_int8 : kernels.scaled->of(stored);
 }
 
+Index step_of(const Operation& op) {
+  if (op.path.engine != Engine::scaled) return op.path.segment();
+  if (is_int4(op.path.w)) return std::gcd(op.w->group, span_values);
+  return op.path.w == Format::nvfp4 ? nv_block : block_layout(op.path.w).step;
+}
+
 class ScaledKernel final : public MatmulKernel {
  public:
   ScaledKernel(Arena& arena, const Team& team, const Operation& op);
@@ -29,13 +37,15 @@ class ScaledKernel final : public MatmulKernel {
  private:
   Span span(Index index) const;
   Index steps_in(Range blocks) const { return divide_up(blocks.size() * mx_block, step_); }
-  void stage_row(Index row, Word* low, Word* high);
+  float stage_row(Index row, Word* low, Word* high);
+  ScaleJob finish(Index rows, bool folded) const;
 
   const Operation& op_;
   const Kernels& kernels_;
   const ScaledTiles& tiles_;
   /// Whether the totals are float64, and so take two floats each.
   const bool exact_;
+  const bool may_fold_;
   const bool fetches_;
   RowReader reader_;
   /// The values that share both operands' scales.
@@ -62,7 +72,13 @@ class ScaledKernel final : public MatmulKernel {
   Word* low_;
   Word* high_;
 
-  Range* tile_rows_;
+  struct RowTile {
+    Range rows;
+    /// A panel folds for these rows if its `largest_norm` is below this.
+    float norm_limit;
+  };
+
+  RowTile* row_tiles_;
   Span* spans_;
   /// `[span][tile]`, which is the order of their use and of their words.
   StagedSpan* staged_;
@@ -82,10 +98,11 @@ ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
     : op_(op),
       kernels_(team.kernels()),
       tiles_(tiles_for(kernels_, op.path, op.w->stored)),
-      exact_(op.path.exact_mx()),
+      exact_(op.path.exact_mx() || op.path.w == Format::nvfp4),
+      may_fold_(op.path.w == Format::nvfp4),
       fetches_(team.tuning().double_buffering),
       reader_(arena, team.kernels(), op.path, op.size.k, false),
-      step_(op.path.engine == Engine::scaled ? block_layout(op.path.w).step : op.path.segment()),
+      step_(step_of(op)),
       scale_span_(op.path.a == Format::mxfp4 ? mx_block : std::min(op.path.a_group, max_k)),
       capacity_(op.blocking.block_rows) {
   const Range all = blocks_of({0, op.size.k});
@@ -98,7 +115,7 @@ ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
   isolated_ = arena.take<std::int16_t>(all.end * mx_block);
   low_ = arena.take<Word>(height * stride_);
   high_ = arena.take<Word>(height * stride_);
-  tile_rows_ = arena.take<Range>(tiles);
+  row_tiles_ = arena.take<RowTile>(tiles);
   spans_ = arena.take<Span>(spans);
   staged_ = arena.take<StagedSpan>(spans * tiles);
   words_ = arena.take<Word>(capacity_ * all.end * tiles_.shape.a_words + spans * tiles * max_lanes);
@@ -140,10 +157,13 @@ void ScaledKernel::stage(Range rows, Range k) {
   }
   WideDigits* wide = wide_;
   for (Index tile = 0; tile < tile_count_; ++tile) {
-    const Range mine = tile_rows_[tile] = Range{0, rows.size()}.share(tile, tile_count_);
+    const Range mine = Range{0, rows.size()}.share(tile, tile_count_);
+    float norm = 1;
     for (Index i = 0; i < mine.size() && !k.empty(); ++i) {
-      stage_row(mine.begin + i, low_ + i * stride_, high_ + i * stride_);
+      norm = std::max(norm, stage_row(mine.begin + i, low_ + i * stride_, high_ + i * stride_));
     }
+    // A sum is at most the product of the two lengths. The margin covers their rounding.
+    row_tiles_[tile] = {mine, may_fold_ ? 0.99F * 0x1p62F / norm : 0};
     for (Index index = 0; index < span_count_; ++index) {
       const Range blocks = spans_[index].blocks;
       const Index before = blocks.begin - blocks_.begin;
@@ -160,7 +180,8 @@ void ScaledKernel::stage(Range rows, Range k) {
   }
 }
 
-void ScaledKernel::stage_row(Index row, Word* low, Word* high) {
+/// Returns the square of the row's length, if the tiles may fold.
+float ScaledKernel::stage_row(Index row, Word* low, Word* high) {
   const EncodedRow encoded = reader_.integers(op_.a, op_.a.row(rows_.begin + row));
   const Index origin = blocks_.begin * mx_block;
   const std::int16_t* values = encoded.values();
@@ -175,20 +196,36 @@ void ScaledKernel::stage_row(Index row, Word* low, Word* high) {
     row_scales_[i] = encoded.scales()[scale_span_ > 0 ? Word(k) / Word(scale_span_) : 0];
     if (exact_) exact_row_scales_[i] = op_.path.a_scale_follows() ? 1 : row_scales_[i];
   }
+  return may_fold_ ? kernels_.stage.sum_of_squares(values, blocks_.size()) : 0;
+}
+
+/// The results of the job that has just taken the last span.
+ScaleJob ScaledKernel::finish(Index rows, bool folded) const {
+  float* const results = exact_ ? reinterpret_cast<float*>(sums_) : job_.totals;
+  if (folded) {
+    const float* const units = panel_.scales() + panel_width;
+    kernels_.epilogue.dequantize({job_.totals, true, rows, units, nullptr}, nullptr, results);
+  } else if (exact_) {
+    kernels_.sum.round_to_float(reinterpret_cast<double*>(job_.totals), rows, results);
+  }
+  return {results, false, rows, op_.path.w_scale_follows() ? panel_.scales() : nullptr,
+          op_.path.a_scale_follows() ? job_.row_scales : nullptr};
 }
 
 Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) {
   const Panel& panel = panel_ = w.panel(matrix, panel_index);
   const bool expands = rows_.size() > tiles_.shape.direct_rows;
-  const auto& by_height = expands ? tiles_.expanded : tiles_.packed;
-  const auto hand_over = [&](Range tile, const float* totals, const float* row_scales) {
-    consume({rows_.begin + tile.begin, rows_.begin + tile.end},
-            {totals, false, tile.size(), nullptr, row_scales});
+  const auto by_height = expands ? &TilesByHeight::expanded : &TilesByHeight::packed;
+  const auto rows_of = [this](Range tile) {
+    return Range{rows_.begin + tile.begin, rows_.begin + tile.end};
   };
-  const std::span tile_rows(tile_rows_, tile_count_);
+  const std::span row_tiles(row_tiles_, tile_count_);
   if (span_count_ == 0) {
-    for (const Range tile : tile_rows) hand_over(tile, zeros.data(), nullptr);
+    for (const RowTile& tile : row_tiles) {
+      consume(rows_of(tile.rows), {zeros.data(), false, tile.rows.size(), nullptr, nullptr});
+    }
   }
+  Route route = {"scaled", expands, false};
   // Panels follow each other in the strands and in the side data, so the fetches run straight on
   // into the next one.
   const Fetch strands = Fetch::of(panel.bytes, w.layout.block_stride()).after(ahead_);
@@ -205,24 +242,22 @@ Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, 
       job.side_fetch.from = side.after(span.blocks.begin).from;
     }
     if (expands) tiles_.expand(panel, span, *expanded_);
-    for (const Range tile : tile_rows) {
+    for (const auto& [tile, norm_limit] : row_tiles) {
+      const bool folds = may_fold_ && panel.notes->largest_norm < norm_limit;
+      route.stepwise |= !folds;
       job.a = *staged++;
       job.row_scales = row_scales_ + first_scale + tile.begin;
       if (exact_) job.exact_row_scales = exact_row_scales_ + first_scale + tile.begin;
       job.totals = totals_ + (tile.begin * panel_width << int{exact_});
       job.before = index == 0 ? zeros.data() : job.totals;
-      by_height[tile.size() - 1](job);
+      ((folds ? tiles_.folded : tiles_.stepwise).*by_height)[tile.size() - 1](job);
       job.strand_fetch.from += span.blocks.size() * job.strand_fetch.rate;
       job.side_fetch.from += span.blocks.size() * job.side_fetch.rate;
-      if (index < span_count_ - 1) continue;
-      float* const results = exact_ ? reinterpret_cast<float*>(sums_) : job.totals;
-      if (exact_)
-        kernels_.sum.round_to_float(reinterpret_cast<double*>(job.totals), tile.size(), results);
-      hand_over(tile, results, op_.path.a_scale_follows() ? job.row_scales : nullptr);
+      if (index == span_count_ - 1) consume(rows_of(tile), finish(tile.size(), folds));
     }
     first_scale += span.steps.end * job.row_scale_stride;
   }
-  return {"scaled", expands, true};
+  return route;
 }
 
 }  // namespace

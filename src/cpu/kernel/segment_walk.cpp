@@ -28,7 +28,7 @@ SegmentWalk::SegmentWalk(Arena& arena, const Team& team, const Operation& op, co
 void SegmentWalk::stage(Range rows, Range k) {
   a_.stage(rows, k);
   rows_ = rows;
-  tiles_ = a_.expands() ? &engine_.expanded : &engine_.packed;
+  tiles_ = a_.expands() ? &engine_.expanded : &engine_.packed_for(op_.w->format);
 }
 
 Route SegmentWalk::multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) {
@@ -159,7 +159,7 @@ void SegmentWalk::add_corrections(const RowTile& tile, const Panel& panel, Range
 const float* SegmentWalk::column_scales(const Panel& panel, Index segment) {
   const Index group = op_.path.w_group;
   const Index first = group > 0 ? a_.segments().range(segment).begin / group * panel_width : 0;
-  if (op_.w->stored != Format::q8_0) return panel.scales() + first;
+  if (panel.layout->scale_format == Format::float32) return panel.scales() + first;
   kernels_.row.load(Format::float16, panel.side + first * element_size(Format::float16),
                     panel_width, decoded_scales_);
   return decoded_scales_;

@@ -8,6 +8,13 @@
 
 namespace tilefold::detail {
 
+/// The same factor for each column.
+constexpr std::array<float, panel_width> filled(float factor) {
+  std::array<float, panel_width> factors{};
+  factors.fill(factor);
+  return factors;
+}
+
 class SegmentWalk : public MatmulKernel {
  public:
   void stage(Range rows, Range k) final;
@@ -37,11 +44,7 @@ class SegmentWalk : public MatmulKernel {
   ScaleJob result(const RowTile& tile, const Panel& panel, const void* totals, bool integers) const;
 
   /// Factors that change nothing.
-  static constexpr auto ones = [] {
-    std::array<float, panel_width> values{};
-    values.fill(1.0F);
-    return values;
-  }();
+  static constexpr auto ones = filled(1);
 
   const Operation& op_;
   const Kernels& kernels_;

@@ -47,7 +47,7 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
 void StagedRows::stage(Range rows, Range k) {
   const TileShape& shape = engine_.shape;
   segments_ = Segments(k, op_.path.segment());
-  expands_ = !shape.reads_packed(op_.w->format, rows.size());
+  expands_ = !op_.kernel.shape.reads_packed(op_.w->format, rows.size());
   tile_count_ = divide_up(rows.size(), shape.rows);
   cut_chunks(rows.size());
   const Index blocks = segments_.staged_blocks();

@@ -7,6 +7,50 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
+/// Reads FP8 as words of `To`, with any MX scale. Either element type is the upper byte of a
+/// float16, once E4M3 has a fifth exponent bit. Inf and NaN make a column extreme, so whatever
+/// comes out for those is not used.
+template <Format From, Format To>
+class Fp8Reader : PlainReader<From> {
+ public:
+  static constexpr Index rows = words_per_block(To);
+
+  TILEFOLD_INLINE explicit Fp8Reader(const Piece& w) : PlainReader<From>(w) {}
+
+  TILEFOLD_INLINE void seek(Index block) {
+    PlainReader<From>::seek(block);
+    first_ = this->words_;
+    stored_row_ = 0;
+  }
+
+  TILEFOLD_INLINE void skip_four_rows() {
+    stored_row_ += values_per_word(To);
+    this->words_ = first_ + this->layout_.row_offset(stored_row_);
+  }
+
+  TILEFOLD_INLINE U32 operator()(Index row, Index column) const {
+    if constexpr (To == Format::float32) return as<U32>(value(row, column));
+    return as<U32>(value(2 * row, column)) >> 16 | as<U32>(value(2 * row + 1, column));
+  }
+
+ private:
+  TILEFOLD_INLINE F32 value(Index k, Index column) const {
+    constexpr bool is_e5m2 = From == Format::mxfp8_e5m2;
+    auto bits = load<HalfU16>(this->address(k / 4, 0) + (k & 2) * panel_width + 2 * column);
+    if (k % 2 == 0) bits <<= 8;
+    if (!is_e5m2) bits = as<HalfU16>(as<HalfI16>(bits) >> 1) & 0xbf80;
+    if (is_e5m2 && k % 2 == 1) bits &= 0xff00;
+    const F32 element = load_float16(&bits);
+    if constexpr (!is_mx(From)) return element;
+    // A scale that is not ordinary belongs to zeros or to an extreme column.
+    const I32 bytes = load_widened<std::uint8_t>(this->scale_bytes(column)) + (is_e5m2 ? 0 : 8);
+    return element * as<F32>(min(bytes, splat(nan_scale - 1)) << 23);
+  }
+
+  const std::byte* first_ = nullptr;
+  Index stored_row_ = 0;
+};
+
 /// Writes two values that are neighbours along K, and moves on.
 template <Format To>
 TILEFOLD_INLINE void put_pair(Word*& out, F32 first, F32 second) {
@@ -31,9 +75,9 @@ TILEFOLD_INLINE void put_four(Word*& out, const Value& value) {
 template <Format From, Format To, Reader R>
 TILEFOLD_INLINE void expand_block(R read, const Panel& panel, Index column, Word* out) {
   F32 scale = splat(1.0F);
-  if constexpr (is_mx(From)) scale = decode_scales(read.scale_bytes(column));
   if constexpr (From == Format::mxfp4) {
-    scale = panel.notes->folded ? load<F32>(panel.scales() + column) : scale * 0.5F;
+    scale = panel.notes->folded ? load<F32>(panel.scales() + column)
+                                : decode_scales(read.scale_bytes(column)) * 0.5F;
   }
   TILEFOLD_NO_UNROLL
   for (Index first = 0; first < R::rows; first += 4, read.skip_four_rows()) {
@@ -43,8 +87,9 @@ TILEFOLD_INLINE void expand_block(R read, const Panel& panel, Index column, Word
       if constexpr (From == Format::int8 || From == Format::mxfp4) {
         put_four<To>(
             out, [&](Index i) { return to_float(signed_byte(words ^ 0x80808080U, i)) * scale; });
-      } else if constexpr (is_mx(From)) {
-        put_four<To>(out, [&](Word i) { return decode_finite<From>(words >> (8 * i)) * scale; });
+      } else if constexpr (is_fp8(From)) {
+        store(out, words);
+        out += panel_width;
       } else if constexpr (From == Format::bfloat16) {
         put_pair<To>(out, as<F32>(words << 16), as<F32>(words & 0xffff0000U));
       } else {
@@ -58,7 +103,8 @@ TILEFOLD_INLINE void expand_block(R read, const Panel& panel, Index column, Word
 
 template <Format From, Format To, typename Expander>
 void expand_blocks(const Piece& w, Word* out) {
-  std::conditional_t<From == Format::mxfp4, Mxfp4Reader<Expander>, PlainReader<From>> read(w);
+  using Others = std::conditional_t<is_fp8(From), Fp8Reader<From, To>, PlainReader<From>>;
+  std::conditional_t<From == Format::mxfp4, Mxfp4Reader<Expander>, Others> read(w);
   for (Index block = 0; block < w.blocks.size();
        ++block, out += words_per_block(To) * panel_width) {
     read.seek(block);
@@ -84,7 +130,7 @@ TILEFOLD_INLINE void put_corrections(const Piece& w, Word* out) {
 template <Format To, typename Expander>
 void expand_floats(const Piece& w, Word* out) {
   using enum Format;
-  with_format<mxfp8_e4m3, mxfp8_e5m2, mxfp4, int8, bfloat16, float16>(
+  with_format<fp8_e4m3, mxfp8_e4m3, mxfp8_e5m2, mxfp4, int8, bfloat16, float16>(
       w.panel->layout->format, [&](auto from) { expand_blocks<from(), To, Expander>(w, out); });
   put_corrections<To>(w, out);
 }

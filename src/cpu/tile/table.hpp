@@ -58,13 +58,18 @@ template <Index Rows, Dot D = Float32Dot, Format F = Format::float32,
           typename Expander = ShiftingExpander>
 constexpr EngineKernels float_engine(Index rate) {
   constexpr Index words = words_per_block(F);
+  constexpr Index fp8_rows = std::min<Index>(Rows, 6);
   return {.shape = {Rows, rate, words, words, F, any_rows},
           .stage = F == Format::float32 ? stage_float32 : stage_bfloat16,
           .wide_words = 0,
           .expand = expand_floats<F, Expander>,
           .packed = make_tiles<DotTile<D, PlainReader<F>>, Rows>(),
           .expanded = make_tiles<DotTile<D, ExpandedReader<words>>, Rows>(),
-          .weight_offset = 0};
+          .weight_offset = 0,
+          .fp8 = {make_tiles<DotTile<D, Fp8Reader<Format::mxfp8_e4m3, F>>, fp8_rows>(),
+                  make_tiles<DotTile<D, Fp8Reader<Format::mxfp8_e5m2, F>>, fp8_rows>(),
+                  make_tiles<DotTile<D, Fp8Reader<Format::fp8_e4m3, F>>, fp8_rows>()},
+          .fp8_rows = fp8_rows};
 }
 
 constexpr Kernels make_kernels(const EngineKernels& int8, const EngineKernels& mxfp4,
@@ -84,6 +89,7 @@ constexpr Kernels make_kernels(const EngineKernels& int8, const EngineKernels& m
                 .widen = widen,
                 .round_to_bfloat16 = round_row_to_bfloat16,
                 .sum = sum_row,
+                .sum_of_squares = sum_of_squares,
                 .list_wide = list_wide},
       .row = {.load = load_row,
               .store = store_row,

@@ -18,6 +18,8 @@ using I16 [[gnu::vector_size(vector_bytes)]] = std::int16_t;
 using U16 [[gnu::vector_size(vector_bytes)]] = std::uint16_t;
 using F64 [[gnu::vector_size(vector_bytes)]] = double;
 using HalfF32 [[gnu::vector_size(vector_bytes / 2)]] = float;
+using HalfI16 [[gnu::vector_size(vector_bytes / 2)]] = std::int16_t;
+using HalfU16 [[gnu::vector_size(vector_bytes / 2)]] = std::uint16_t;
 
 template <typename To, typename From>
 TILEFOLD_INLINE To as(From value) {

@@ -12,9 +12,9 @@
 
 namespace tilefold::detail {
 
-/// ggml's MXFP4 is not one of them: its scales fold.
+/// ggml's MXFP4 and NVFP4 are not among them: they are packed as any other MXFP4 or NVFP4.
 constexpr bool is_scaled_blocks(Format format) {
-  return is_blocks(format) && !is_mx(traits(format).packs_to);
+  return is_blocks(format) && !has_nibbles(traits(format).packs_to);
 }
 
 /// Calls `body` with each of those formats as a compile-time constant.

@@ -13,9 +13,9 @@ TILEFOLD_TARGET_BEGIN("avx2,fma,f16c")
 namespace tilefold::detail::avx2 {
 
 template <int Bits, Index Words>
-using Dots =
-    std::conditional_t<Bits == 8, BoundedStepDot,
-                       std::conditional_t<Bits == 4, NibbleStepDot, CenteredStepDot<Bits, Words>>>;
+using Dots = std::conditional_t<
+    Bits == 8, BoundedStepDot,
+    std::conditional_t<(Words << Bits) <= 128, NibbleStepDot, CenteredStepDot<Bits, Words>>>;
 
 constexpr ScaledTable scaled_table = make_scaled<Dots, 6>();
 

@@ -18,11 +18,16 @@ struct BoundedStepDot : StepDot<BoundedDot, 5, 30> {
   }
 };
 
-/// With 4 bits, half a step's products fit 16 bits, so one `vpmaddwd` serves the step.
+/// With 4 bits, or 5 and a short step, half a step's products fit 16 bits, so one `vpmaddwd` serves
+/// the step.
 struct NibbleStepDot : StepDot<PairDot, 6, 50> {
   static constexpr bool has_short_sums = true;
 
   TILEFOLD_INLINE static U32 widen(U16 halves) { return add_pairs(halves, splat(0x10001U)); }
+
+  TILEFOLD_INLINE static U32 add_weighted(U32 total, U16 halves, U32 scales) {
+    return total + add_pairs(halves, scales);
+  }
 
   TILEFOLD_INLINE static U32 wide_products(U32 w, U32 digits, Index /*place*/) {
     return add_pairs(multiply_pairs(w, digits), splat(0x10001U << places[0]));

@@ -72,6 +72,12 @@ struct IntegerDot : WholeWordDot<U32> {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(w), "v"(a));
     return sum;
   }
+
+  /// The same for signed halves.
+  TILEFOLD_INLINE static Sum add_pairs(Sum sum, U32 x, U32 y) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+    return sum;
+  }
 };
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

@@ -26,7 +26,16 @@ struct Coding {
   /// Whether a step may have several blocks.
   bool long_steps = false;
 
-  constexpr Index factors() const { return totals == Totals::with_minimum ? 2 : 1; }
+  /// What a step's second factor is, if it is not a minimum.
+  enum class Second : std::uint8_t {
+    none,
+    zero_point,     ///< An int32, which multiplies `offset`.
+    integer_scale,  ///< The first factor in its column's unit, as a Dot's `add_weighted` takes it.
+  } second = Second::none;
+
+  constexpr Index factors() const {
+    return totals == Totals::with_minimum || second != Second::none ? 2 : 1;
+  }
 };
 
 #ifdef __x86_64__
@@ -80,55 +89,91 @@ class ExpandedBlocks {
   const float* factors_;
 };
 
-/// int8, or q8_0, whose groups may be longer than a step.
-template <Index Words>
-class PackedInt8 : public ByteCodes {
+/// Nibbles that are dealt to strands.
+class NibbleCodes {
  public:
-  static constexpr Coding coding = {8, weight_offset, Words, Totals::int8_groups,
-                                    Words == digit_words};
-
-  TILEFOLD_INLINE PackedInt8(const Panel& panel, const Span& span)
-      : ByteCodes(panel, span),
-        scales_(panel.side),
-        first_(Word(span.blocks.begin * mx_block)),
-        step_(Word(Words * sizeof(Word)) << span.step_shift),
-        group_(Word(panel.layout->group)),
-        halves_(panel.layout->stored == Format::q8_0) {}
-
-  TILEFOLD_INLINE explicit PackedInt8(const ScaledJob& job) : PackedInt8(*job.panel, job.span) {}
-
-  TILEFOLD_INLINE F32 factor(Index step, Index /*which*/, Index column) const {
-    const Index i = Index{(first_ + Word(step) * step_) / group_} * panel_width + column;
-    return halves_ ? load_float16(scales_ + 2 * i) : load<F32>(scales_ + 4 * i);
-  }
-
- private:
-  const std::byte* scales_;
-  Word first_;
-  Word step_;
-  Word group_;
-  bool halves_;
-};
-
-/// A panel of MXFP4 that is not folded.
-class PackedMxfp4 {
- public:
-  static constexpr Coding coding = {5, raised_e2m1[0], digit_words, Totals::float64};
   static constexpr bool unpacks = true;
 
-  TILEFOLD_INLINE PackedMxfp4(const Panel& panel, const Span& span)
-      : panel_(panel),
-        first_(span.blocks.begin),
-        bytes_(panel.bytes + panel.layout->block_offset(first_)),
+  TILEFOLD_INLINE NibbleCodes(const Panel& panel, const Span& span)
+      : bytes_(panel.bytes + panel.layout->block_offset(span.blocks.begin)),
         strand_bytes_(panel.layout->strand_bytes) {}
-
-  TILEFOLD_INLINE explicit PackedMxfp4(const ScaledJob& job) : PackedMxfp4(*job.panel, job.span) {}
 
   TILEFOLD_INLINE U32 codes(Index block, Index row, Index column) const {
     const U32 words = load<U32>(bytes_ + block * word_row_bytes + (row >> 1) * strand_bytes_ +
                                 column * sizeof(Word));
-    return look_up(raised_e2m1, words >> Word(4 * (row & 1)) & 15 * each_byte);
+    return words >> Word(4 * (row & 1)) & 15 * each_byte;
   }
+
+ private:
+  const std::byte* bytes_;
+  Index strand_bytes_;
+};
+
+/// The same as doubled E2M1 values.
+struct E2m1Codes : NibbleCodes {
+  TILEFOLD_INLINE E2m1Codes(const Panel& panel, const Span& span) : NibbleCodes(panel, span) {}
+
+  TILEFOLD_INLINE U32 codes(Index block, Index row, Index column) const {
+    return look_up(raised_e2m1, NibbleCodes::codes(block, row, column));
+  }
+};
+
+/// A grouped format, or q8_0. Its groups may be longer than a step.
+template <typename Codes, Coding C>
+class PackedGroups : public Codes {
+ public:
+  static constexpr Coding coding = C;
+
+  TILEFOLD_INLINE PackedGroups(const Panel& panel, const Span& span)
+      : Codes(panel, span),
+        side_(panel.side),
+        first_(Word(span.blocks.begin * mx_block)),
+        step_(Word(C.words * sizeof(Word)) << span.step_shift),
+        group_(Word(panel.layout->group)),
+        group_bytes_(panel.layout->group_bytes),
+        format_(panel.layout->scale_format) {}
+
+  TILEFOLD_INLINE explicit PackedGroups(const ScaledJob& job)
+      : PackedGroups(*job.panel, job.span) {}
+
+  TILEFOLD_INLINE F32 factor(Index step, Index which, Index column) const {
+    const std::byte* const own =
+        side_ + Index{(first_ + Word(step) * step_) / group_} * group_bytes_;
+    if (which == 1) {
+      return as<F32>(load_widened<std::uint8_t>(own + group_bytes_ - panel_width + column));
+    }
+    if (format_ == Format::float16) return load_float16(own + 2 * column);
+    if (C.bits == 4 && format_ == Format::bfloat16)
+      return load_as<Format::bfloat16>(own + 2 * column);
+    return load<F32>(own + 4 * column);
+  }
+
+ private:
+  const std::byte* side_;
+  Word first_;
+  Word step_;
+  Word group_;
+  Index group_bytes_;
+  Format format_;
+};
+
+template <Index Words>
+using PackedInt8 = PackedGroups<ByteCodes, Coding{8, weight_offset, Words, Totals::int8_groups,
+                                                  Words == digit_words}>;
+using PackedInt4 =
+    PackedGroups<NibbleCodes, Coding{4, int4_offset, digit_words, Totals::scaled, true}>;
+using PackedUint4 = PackedGroups<NibbleCodes, Coding{4, 1, digit_words, Totals::scaled, true,
+                                                     Coding::Second::zero_point}>;
+
+/// A panel of MXFP4 that is not folded.
+class PackedMxfp4 : public E2m1Codes {
+ public:
+  static constexpr Coding coding = {5, raised_e2m1[0], digit_words, Totals::float64};
+
+  TILEFOLD_INLINE PackedMxfp4(const Panel& panel, const Span& span)
+      : E2m1Codes(panel, span), panel_(panel), first_(span.blocks.begin) {}
+
+  TILEFOLD_INLINE explicit PackedMxfp4(const ScaledJob& job) : PackedMxfp4(*job.panel, job.span) {}
 
   TILEFOLD_INLINE F32 factor(Index step, Index /*which*/, Index column) const {
     return decode_scales(panel_.scale_bytes(first_ + step) + column) * 0.5F;
@@ -137,8 +182,33 @@ class PackedMxfp4 {
  private:
   const Panel& panel_;
   Index first_;
-  const std::byte* bytes_;
-  Index strand_bytes_;
+};
+
+/// NVFP4, as formats/nvfp4.hpp lays it out. With `Paired`, an integer scale fills both halves of
+/// its lane.
+template <bool Paired>
+class PackedNvfp4 : public E2m1Codes {
+ public:
+  static constexpr Coding coding = {
+      5, raised_e2m1[0], digit_words / 2, Totals::float64, false, Coding::Second::integer_scale};
+
+  TILEFOLD_INLINE PackedNvfp4(const Panel& panel, const Span& span)
+      : E2m1Codes(panel, span),
+        units_(panel.scales() + panel_width),
+        scales_(panel.side + nv_header_bytes + 2 * span.blocks.begin * panel_width) {}
+
+  TILEFOLD_INLINE explicit PackedNvfp4(const ScaledJob& job) : PackedNvfp4(*job.panel, job.span) {}
+
+  TILEFOLD_INLINE F32 factor(Index step, Index which, Index column) const {
+    const U32 bytes = as<U32>(load_widened<std::uint8_t>(scales_ + step * panel_width + column));
+    const U32 scale = (bytes & 15) << (bytes >> 4);
+    if (which == 1) return as<F32>(Paired ? scale | scale << 16 : scale);
+    return to_float(as<I32>(scale)) * load<F32>(units_ + column);
+  }
+
+ private:
+  const float* units_;
+  const std::byte* scales_;
 };
 
 /// A format of formats/blocks, as block.hpp lays it out.
@@ -248,11 +318,15 @@ void decode_panel(const Panel& panel, Range blocks, float* out) {
       for (Index column = 0; column < panel_width; column += lanes) {
         const U32 codes = read.codes(0, row, column);
         const F32 scale = read.factor(row / coding.words, 0, column);
-        const F32 minimum =
-            coding.factors() == 2 ? read.factor(row / coding.words, 1, column) : splat(-0.0F);
+        const auto second = [&]() TILEFOLD_LAMBDA {
+          return read.factor(row / coding.words, 1, column);
+        };
+        const F32 minimum = coding.totals == Totals::with_minimum ? second() : splat(-0.0F);
+        const I32 offset =
+            coding.second == Coding::Second::zero_point ? as<I32>(second()) : splat(coding.offset);
         TILEFOLD_UNROLL
         for (Word i = 0; i < 4; ++i) {
-          const I32 values = as<I32>(codes >> (8 * i) & 0xff) - coding.offset;
+          const I32 values = as<I32>(codes >> (8 * i) & 0xff) - offset;
           store(out + i * panel_width + column, to_float(values) * scale + minimum);
         }
       }

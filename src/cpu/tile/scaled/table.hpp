@@ -2,16 +2,24 @@
 // StepDot for codes of each width, summed over so many words.
 #pragma once
 
-#include "cpu/tile/scaled/tile.hpp"
+#include "cpu/tile/scaled/folded.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-template <typename D, typename Reader, Index First, Index Last>
-constexpr auto tiles_by_height() {
-  decltype(ScaledTiles::packed) tiles{};
-  if constexpr (Last > First) tiles = tiles_by_height<D, Reader, First, Last - 1>();
-  tiles[Last - 1] = scaled_tile<D, Reader, Last>;
+template <typename Tile, Index First, Index Last>
+constexpr auto each_height() {
+  decltype(TilesByHeight::packed) tiles{};
+  if constexpr (Last > First) tiles = each_height<Tile, First, Last - 1>();
+  if constexpr (Last >= First) tiles[Last - 1] = Tile::template multiply<Last>;
   return tiles;
+}
+
+/// Expanded tiles start at the height `Shortest`.
+template <template <typename, typename> typename Tile, typename D, typename Packed,
+          Index PackedRows, Index Shortest>
+constexpr TilesByHeight tiles_by_height() {
+  return {each_height<Tile<D, Packed>, 1, PackedRows>(),
+          each_height<Tile<D, ExpandedBlocks<Packed::coding>>, Shortest, D::rows>()};
 }
 
 /// Codes that are stored as bytes need no copy. Others are expanded for more rows than one packed
@@ -23,6 +31,10 @@ constexpr ScaledTiles make_scaled_tiles() {
   using D = Dots<coding.bits, coding.words>;
   static_assert(D::rows <= std::min(max_tile_rows, lanes));
   constexpr Index packed_rows = Packed::unpacks ? std::min(PackedRows, D::rows) : D::rows;
+  constexpr bool is_cheap = coding.bits == 4 || coding.second == Coding::Second::integer_scale;
+  constexpr Index direct = packed_rows * (is_cheap && packed_rows == D::rows ? 2 : 1);
+  constexpr Index shortest =
+      Packed::unpacks ? std::min(direct + 1, (D::rows + 1) / 2) : D::rows + 1;
   ScaledTiles tiles = {
       .shape = {.rows = D::rows,
                 .rate = D::rate,
@@ -34,15 +46,15 @@ constexpr ScaledTiles make_scaled_tiles() {
       .split = D::split,
       .wide_words = D::wide_words,
       .stage = stage_span<D, Dots<8, digit_words>, coding>,
-      .packed = tiles_by_height<D, Packed, 1, packed_rows>(),
+      .stepwise = tiles_by_height<StepwiseTile, D, Packed, packed_rows, shortest>(),
   };
   if constexpr (Packed::unpacks) {
-    constexpr Index direct = packed_rows * (coding.bits == 4 && packed_rows == D::rows ? 2 : 1);
-    constexpr Index shortest = std::min(direct + 1, (D::rows + 1) / 2);
     tiles.shape.expanded_words = digit_words;
     tiles.shape.direct_rows = direct;
     tiles.expand = expand_span<Packed>;
-    tiles.expanded = tiles_by_height<D, ExpandedBlocks<coding>, shortest, D::rows>();
+  }
+  if constexpr (coding.second == Coding::Second::integer_scale) {
+    tiles.folded = tiles_by_height<FoldedTile, D, Packed, packed_rows, shortest>();
   }
   return tiles;
 }
@@ -51,15 +63,18 @@ constexpr ScaledTiles make_scaled_tiles() {
 template <template <int, Index> typename Dots, Index PackedRows>
 constexpr ScaledTable make_scaled() {
   ScaledTable table{};
-  for_each_scaled_format([&](auto format) {
-    using Packed = PackedBlocks<format()>;
-    ScaledTiles& tiles = table.by_format[std::size_t(format())];
+  const auto add = [&]<Format F, typename Packed>() {
+    ScaledTiles& tiles = table.by_format[std::size_t(F)];
     tiles = make_scaled_tiles<Dots, Packed, PackedRows>();
-    if constexpr (traits(format()).packs_to == format()) tiles.decode = decode_panel<Packed>;
-  });
-  table.by_format[std::size_t(Format::int8)] =
-      make_scaled_tiles<Dots, PackedInt8<digit_words>, PackedRows>();
-  table.by_format[std::size_t(Format::mxfp4)] = make_scaled_tiles<Dots, PackedMxfp4, PackedRows>();
+    if constexpr (is_scaled(traits(F).packs_to)) tiles.decode = decode_panel<Packed>;
+  };
+  for_each_scaled_format(
+      [&](auto format) { add.template operator()<format(), PackedBlocks<format()>>(); });
+  add.template operator()<Format::int8, PackedInt8<digit_words>>();
+  add.template operator()<Format::int4, PackedInt4>();
+  add.template operator()<Format::uint4, PackedUint4>();
+  add.template operator()<Format::mxfp4, PackedMxfp4>();
+  add.template operator()<Format::nvfp4, PackedNvfp4<Dots<5, digit_words / 2>::has_short_sums>>();
   table.short_int8 = make_scaled_tiles<Dots, PackedInt8<digit_words / 2>, PackedRows>();
   return table;
 }

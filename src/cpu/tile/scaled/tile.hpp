@@ -27,6 +27,15 @@ struct StepDot : D {
   TILEFOLD_INLINE static U32 wide_products(U32 w, U32 digits, Index /*place*/) {
     return D::add(U32{}, D::weights(w), D::activations(digits)) << 8;
   }
+
+  /// `total + sums * scales`, where the last two fit 16 bits.
+  TILEFOLD_INLINE static U32 add_weighted(U32 total, U32 sums, U32 scales) {
+    if constexpr (requires { D::add_pairs(total, sums, scales); }) {
+      return D::add_pairs(total, sums, scales);
+    } else {
+      return total + sums * scales;
+    }
+  }
 };
 
 /// Where a step's terms are, in word rows. One that the tiles do not need is -1.
@@ -36,9 +45,12 @@ struct Terms {
   static constexpr Index start = C.offset != D::removed ? 0 : -1;
   static constexpr Index centering = D::is_centered ? start + 1 : -1;
   /// The sum of the activations, as float32.
-  static constexpr Index sum = C.factors() == 2 ? std::max(start, centering) + 1 : -1;
-  static constexpr Index count = std::max({start, centering, sum}) + 1;
-  static_assert(count <= max_step_terms);
+  static constexpr Index sum =
+      C.totals == Totals::with_minimum ? std::max(start, centering) + 1 : -1;
+  /// As `start`, for the low digits alone and in a Dot's own sums.
+  static constexpr Index low_start =
+      C.second == Coding::Second::integer_scale ? std::max(start, centering) + 1 : -1;
+  static constexpr Index count = std::max({start, centering, sum, low_start}) + 1;
 };
 
 /// The power of two of the words in a step.
@@ -92,6 +104,11 @@ WideDigits* stage_span(const Word* low, const Word* high, Index stride, Index ro
       store(terms + T::centering * rows, D::centering(words + first * rows, rows));
     }
     if constexpr (T::sum >= 0) store(terms + T::sum * rows, to_float(as<I32>(all)));
+    if constexpr (T::low_start >= 0) {
+      static_assert(D::removed == 0);
+      store(terms + T::low_start * rows,
+            lows * Word(-C.offset) & (D::has_short_sums ? 0xffff : ~0U));
+    }
   }
   return list;
 }
@@ -126,7 +143,8 @@ TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read, SpanFet
   constexpr bool is_crowded = (Rows + 2) * vectors + 3 > vector_registers;
   using Partial = Sums<D, Rows, vectors>;
   const Index blocks = job.span.blocks.size();
-  const Index last_in_step = coding.long_steps ? (Index{1} << job.span.step_shift) - 1 : 0;
+  const int step_shift = coding.long_steps ? job.span.step_shift : 0;
+  const Index last_in_step = (Index{1} << step_shift) - 1;
   const Word* a = job.a.words;
   const Word* terms = a + blocks * digit_words * Rows;
   Word* sums = job.sums;
@@ -140,6 +158,20 @@ TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read, SpanFet
         const auto codes = [&](Index row, Index at)
                                TILEFOLD_LAMBDA { return read.codes(block, row, at); };
         Partial partial;
+        // Calls `take` with each sum's number, and with what its step starts from.
+        const auto for_each_start = [&](const auto& take) TILEFOLD_LAMBDA {
+          constexpr bool has_zeros = coding.second == Coding::Second::zero_point;
+          U32 zeros[vectors];
+          TILEFOLD_UNROLL
+          for (Index v = 0; v < (has_zeros ? vectors : 0); ++v) {
+            zeros[v] = as<U32>(read.factor(block >> step_shift, 1, column + v * lanes));
+          }
+          TILEFOLD_UNROLL
+          for (Index i = 0; i < Rows * vectors; ++i) {
+            const U32 start = T::start >= 0 ? splat(terms[i / vectors]) : U32{};
+            take(i, has_zeros ? start * zeros[i % vectors] : start);
+          }
+        };
         forget_memory();
         if constexpr (D::is_centered) {
           partial.fill(terms + T::centering * Rows);
@@ -147,10 +179,8 @@ TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read, SpanFet
           partial.template add<true>(a, codes, first, column);
         } else if (continues) {
           partial.load_from(sums + column);
-        } else if constexpr (T::start >= 0) {
-          partial.fill(terms);
         } else {
-          partial = {};
+          for_each_start([&](Index i, U32 start) TILEFOLD_LAMBDA { partial.sums[i] = start; });
         }
         TILEFOLD_UNROLL
         for (Index row = D::has_short_sums && !D::is_centered ? 1 : 0; row < coding.words; ++row) {
@@ -158,14 +188,15 @@ TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read, SpanFet
           partial.add(a, codes, first + row, column);
         }
         if constexpr (D::has_short_sums) {
-          TILEFOLD_UNROLL
-          for (Index i = 0; i < Rows; ++i) {
-            const U32 start = T::start >= 0 ? splat(terms[i]) : U32{};
+          const auto finish = [&](Index i, U32 start) TILEFOLD_LAMBDA {
+            store(sums + column + Partial::offset(i), D::widen(partial.sums[i]) + start);
+          };
+          if (continues) {
             TILEFOLD_UNROLL
-            for (Index v = i * vectors; v < (i + 1) * vectors; ++v) {
-              Word* const sum = sums + column + Partial::offset(v);
-              store(sum, D::widen(partial.sums[v]) + (continues ? load<U32>(sum) : start));
-            }
+            for (Index i = 0; i < Rows * vectors; ++i)
+              finish(i, load<U32>(sums + column + Partial::offset(i)));
+          } else {
+            for_each_start(finish);
           }
         } else {
           partial.store_to(sums + column);
@@ -283,17 +314,20 @@ TILEFOLD_INLINE void scale_steps_exactly(const ScaledJob& job, const Reader& rea
   }
 }
 
-template <typename D, typename Reader, Index Rows>
-void scaled_tile(const ScaledJob& job) {
-  const Reader read(job);
-  SpanFetcher fetcher(job);
-  sum_steps<D, Rows>(job, read, fetcher);
-  add_wide_digits<D>(job, read);
-  if constexpr (Reader::coding.totals == Totals::float64) {
-    scale_steps_exactly<Rows>(job, read, fetcher);
-  } else {
-    scale_steps<D, Rows>(job, read, fetcher);
+template <typename D, typename Reader>
+struct StepwiseTile {
+  template <Index Rows>
+  static void multiply(const ScaledJob& job) {
+    const Reader read(job);
+    SpanFetcher fetcher(job);
+    sum_steps<D, Rows>(job, read, fetcher);
+    add_wide_digits<D>(job, read);
+    if constexpr (Reader::coding.totals == Totals::float64) {
+      scale_steps_exactly<Rows>(job, read, fetcher);
+    } else {
+      scale_steps<D, Rows>(job, read, fetcher);
+    }
   }
-}
+};
 
 }  // namespace tilefold::detail::TILEFOLD_ISA
