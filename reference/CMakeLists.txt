@@ -10,6 +10,7 @@ add_library(tilefold_reference STATIC
   matmul.cpp
   quantize.cpp
   sums.cpp
+  weight_quantizers.cpp
 )
 tilefold_in_batches(tilefold_reference)
 target_compile_options(tilefold_reference PRIVATE $<$<CONFIG:Release>:-O2>)

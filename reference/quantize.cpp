@@ -8,19 +8,10 @@
 
 #include "reference/codecs.hpp"
 #include "reference/elements.hpp"
+#include "reference/weight_quantizers.hpp"
 
 namespace tilefold::reference {
 namespace {
-
-// NaN if any value is Inf or NaN.
-float largest_magnitude(std::span<const float> x) {
-  float amax = 0;
-  for (const float value : x) {
-    if (!std::isfinite(value)) return std::numeric_limits<float>::quiet_NaN();
-    amax = std::max(amax, std::abs(value));
-  }
-  return amax;
-}
 
 std::span<const float> piece(std::span<const float> x, std::size_t first, std::size_t size) {
   return x.subspan(first, std::min(size, x.size() - first));
@@ -49,13 +40,6 @@ bool steps_up(Format format, ScaleRule rule, double m) {
   }
 }
 
-// Where a piece of a row goes.
-struct Place {
-  std::int64_t row;
-  std::int64_t first_column;
-  std::int64_t scale_index;
-};
-
 void store_int8(std::span<const float> x, const MutableView& out, const Place& place) {
   const IntegerRow q = quantize_int8(x);
   set_scale_code(out, place.row, place.scale_index, encode(Format::float32, q.scale));
@@ -66,7 +50,9 @@ void store_int8(std::span<const float> x, const MutableView& out, const Place& p
 
 void store_mx(std::span<const float> x, const MutableView& out, const Place& place,
               ScaleRule rule) {
-  const std::uint8_t byte = scale_byte(out.format, rule, largest_magnitude(x));
+  const std::uint8_t byte = rule == ScaleRule::search
+                                ? searched_scale_byte(out.format, x)
+                                : scale_byte(out.format, rule, largest_magnitude(x));
   set_scale_code(out, place.row, place.scale_index, byte);
   for (std::int64_t k = 0; k < std::ssize(x); ++k) {
     set_element(out, place.row, place.first_column + k,
@@ -74,23 +60,41 @@ void store_mx(std::span<const float> x, const MutableView& out, const Place& pla
   }
 }
 
-void store_row(std::span<const float> x, const MutableView& out, std::int64_t row, ScaleRule rule) {
+void store_row(std::span<const float> x, const MutableView& out, std::int64_t row, ScaleRule rule,
+               Format source) {
   if (!has_scales(out.format)) {
     for (std::int64_t k = 0; k < std::ssize(x); ++k) set_element(out, row, k, x[k]);
     return;
   }
+  const float divisor = store_global_scale(x, out, row, rule);
   const std::int64_t span = scale_span(out) == 0 ? std::ssize(x) : scale_span(out);
   for (std::int64_t i = 0; i < scale_count(out); ++i) {
     const Place place{row, i * span, i};
+    const std::span<const float> values = piece(x, i * span, span);
     if (has_mx_scales(out.format)) {
-      store_mx(piece(x, i * span, span), out, place, rule);
+      store_mx(values, out, place, rule);
+    } else if (out.format == Format::int8) {
+      store_int8(values, out, place);
+    } else if (out.format == Format::nvfp4) {
+      store_nvfp4(values, out, place, rule, divisor);
+    } else if (out.format == Format::fp8_e4m3) {
+      store_fp8(values, out, place, source);
     } else {
-      store_int8(piece(x, i * span, span), out, place);
+      store_int4(values, out, place, rule, source);
     }
   }
 }
 
 }  // namespace
+
+float largest_magnitude(std::span<const float> x) {
+  float amax = 0;
+  for (const float value : x) {
+    if (!std::isfinite(value)) return std::numeric_limits<float>::quiet_NaN();
+    amax = std::max(amax, std::abs(value));
+  }
+  return amax;
+}
 
 IntegerRow quantize_int8(std::span<const float> x) {
   return divide(x, largest_magnitude(x) / 127.0F, 127.0F);
@@ -135,7 +139,7 @@ void quantize(const View& x, const MutableView& out, const QuantizeOptions& opti
       const double factor = options.smooth_scales ? value_at(*options.smooth_scales, 0, k) : 1;
       values[k] = static_cast<float>(value_at(x, row, k) * factor);
     }
-    store_row(values, out, row, options.scale_rule);
+    store_row(values, out, row, options.scale_rule, x.format);
   }
 }
 

@@ -18,6 +18,9 @@ Tensor quantize(const View& x, Format format, std::int64_t group = 0,
 /// `element * scale`, rounded to float32.
 Tensor dequantize(const View& q);
 
+/// NaN if any value is Inf or NaN.
+float largest_magnitude(std::span<const float> x);
+
 /// Integers on one scale.
 struct IntegerRow {
   std::vector<std::int32_t> integers;

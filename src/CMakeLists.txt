@@ -43,6 +43,7 @@ add_library(tilefold
   plan/planner.cpp
   plan/schedule.cpp
   support/pages.cpp
+  formats/weight_quantizer.cpp
 )
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(tilefold PRIVATE

@@ -10,6 +10,9 @@ using namespace detail::gpu;
 void quantize(const View& x, const MutableView& out, const QuantizeOptions& options,
               const Context& context) {
   check_quantize(x, out, options);
+  if (options.scale_rule == ScaleRule::search) {
+    fail("quantize: scale_rule cannot be search on the GPU: quantize the weights on the CPU");
+  }
   const DeviceCheck check("quantize", context);
   check.view("x", x);
   check.view("out", out);

@@ -39,6 +39,9 @@ void check_bias(const char* op, const View& bias, bool has_raw_sums, Index group
 void check_options(const char* op, const MatmulOptions& options) {
   check_enum({op, "input_format"}, options.input_format);
   check_enum({op, "scale_rule"}, options.scale_rule);
+  if (options.scale_rule == ScaleRule::search) {
+    fail(op, ": scale_rule cannot be search, which is only for quantizing weights");
+  }
   check_activation(op, options.activation);
   for (const Step& step : options.steps) {
     if (!step.apply) fail(op, ": a step has no function");

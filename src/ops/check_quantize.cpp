@@ -4,7 +4,7 @@ namespace tilefold::detail {
 namespace {
 
 void check_conversion(Argument input, const View& from, const View& out) {
-  const Argument output = {input.op, "out"};
+  const Argument output = {input.op, "out", !is_blocks(out.format)};
   check_input(input, from);
   check_output(output, out);
   if (from.format == Format::int32) input.refuse(" cannot be int32");
