@@ -170,12 +170,14 @@ void fill_blocks(const MutableView& out, const Data& data) {
   const reference::GgmlType& type = reference::ggml_type(out.format);
   const std::vector<std::uint16_t> factors = centered_factors(type, data.scale);
   const std::int64_t size = elements_per_row(out.format, out.shape.columns);
+  const auto nv = reference::encode(Format::mxfp8_e4m3, data.scale / 4);
   for (std::int64_t row = 0; row < out.shape.rows; ++row) {
     Random random((data.seed << 32) + static_cast<std::uint64_t>(row));
     auto* const bytes = static_cast<std::uint8_t*>(out.rows(row, 1).data);
     draw_bytes(random, bytes, size);
     for (std::uint8_t* block = bytes; block < bytes + size; block += type.block_bytes) {
-      if (type.factors.empty()) block[0] = 125 + std::ilogb(data.scale) + block[0] % 2;
+      if (out.format == Format::ggml_mxfp4) block[0] = 125 + std::ilogb(data.scale) + block[0] % 2;
+      for (int i = 0; out.format == Format::ggml_nvfp4 && i < 4; ++i) block[i] = nv + block[i] % 4;
       for (std::size_t i = 0; i < type.factors.size(); ++i) {
         detail::write(block + type.factors[i], factors[i]);
       }

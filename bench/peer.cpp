@@ -38,6 +38,7 @@ const TilefoldPeer& load_peer(const std::string& file) {
 
 std::vector<PeerWeights> PeerWeights::load(std::span<const TilefoldPeer* const> peers,
                                            const View& weights, const std::optional<View>& down) {
+  if (weights.group > 0) return {};  // the interface has no groups
   const TilefoldPeerTensor first = peer_tensor(weights);
   const TilefoldPeerTensor last = peer_tensor(down.value_or(weights));
   std::vector<PeerWeights> loaded;

@@ -20,7 +20,7 @@ struct Custom {
   std::int64_t n = 0;
   std::int64_t k = 0;
   std::string model = {};
-  Format format = Format::mxfp4;
+  Encoding weights = Format::mxfp4;
   InputFormat input = InputFormat::precise;
   Distribution data = Distribution::normal;
 };

@@ -55,6 +55,12 @@ constexpr Suite all_suites[] = {
                   {q4_0, q4_1, q4_k, iq4_nl, iq4_xs, q5_0, q5_1, q5_k, q6_k, q8_0},
                   InputFormat::precise, {mxfp4, int8});
      }},
+    {"experts-scaled", "expert layers of NVFP4, int4 and FP8, beside our MXFP4 and int8",
+     [](Runner& r) {
+       run_layers(r, {qwen3_30b, granite},
+                  {nvfp4, ggml_nvfp4, {int4, 32}, {int4, 128}, {uint4, 128}, {fp8_e4m3, 128}},
+                  InputFormat::precise, {mxfp4, int8});
+     }},
     {"models", "the expert layers of three other models",
      [](Runner& r) {
        for (const Format format : {mxfp4, int8}) {
@@ -77,7 +83,7 @@ std::span<const Suite> suites() { return all_suites; }
 void run_custom(Runner& runner) {
   const Custom& custom = runner.settings().custom;
   if (custom.model.empty()) return run_custom_matmul(runner);
-  run_layers(runner, {find_model(custom.model)}, {custom.format}, custom.input);
+  run_layers(runner, {find_model(custom.model)}, {custom.weights}, custom.input);
 }
 
 }  // namespace tilefold::bench

@@ -21,9 +21,9 @@ Data expert_data(Projection projection, std::int64_t expert) {
   return {.distribution = Distribution::student_t4, .scale = weight_scale, .seed = 1000 + seed};
 }
 
-PackedWeights pack_projection(const Model& model, Projection projection, Format format, Gated gated,
-                              const Context& context) {
-  Tensor matrix(format, expert_shape(model, projection));
+PackedWeights pack_projection(const Model& model, Projection projection, Encoding encoding,
+                              Gated gated, const Context& context) {
+  Tensor matrix(encoding.format, expert_shape(model, projection), encoding.group);
   const auto next = [&](std::int64_t expert) -> View {
     fill(matrix, expert_data(projection, expert), context);
     return matrix;
@@ -58,7 +58,7 @@ Work no_work(Format weights, InputFormat input) {
   if (!path.on_integers()) return {.peak = Peak::bfloat16};
   const bool is_narrow = detail::is_scaled_blocks(weights)
                              ? detail::block_layout(weights).offset != detail::weight_offset
-                             : path.w == Format::mxfp4;
+                             : path.w != Format::int8;
   return {.peak = Peak::int8, .fits_narrow = is_narrow};
 }
 
@@ -66,6 +66,11 @@ Work no_work(Format weights, InputFormat input) {
 
 std::string label(const MatmulShape& shape) {
   return std::to_string(shape.m) + "x" + std::to_string(shape.n) + "x" + std::to_string(shape.k);
+}
+
+std::string label(const Encoding& encoding) {
+  return std::string(to_string(encoding.format)) +
+         (encoding.group > 0 ? "-group" + std::to_string(encoding.group) : "");
 }
 
 const Model& find_model(std::string_view name) {
@@ -82,20 +87,20 @@ Tensor generate_expert(const Model& model, Projection projection, std::int64_t e
                   context);
 }
 
-Tensor generate_experts(const Model& model, Projection projection, Format format,
+Tensor generate_experts(const Model& model, Projection projection, Encoding encoding,
                         const Context& context) {
   const Shape shape = expert_shape(model, projection);
-  Tensor all(format, {model.experts, shape.rows, shape.columns});
+  Tensor all(encoding.format, {model.experts, shape.rows, shape.columns}, encoding.group);
   for (std::int64_t expert = 0; expert < model.experts; ++expert) {
     fill(all.view().matrix(expert), expert_data(projection, expert), context);
   }
   return all;
 }
 
-Experts generate_layer(const Model& model, Format format, const ExpertsOptions& options,
+Experts generate_layer(const Model& model, Encoding encoding, const ExpertsOptions& options,
                        const Context& context) {
-  return {pack_projection(model, Projection::gate_up, format, Gated::halves, context),
-          pack_projection(model, Projection::down, format, Gated::none, context), options};
+  return {pack_projection(model, Projection::gate_up, encoding, Gated::halves, context),
+          pack_projection(model, Projection::down, encoding, Gated::none, context), options};
 }
 
 Tensor generate_tokens(std::int64_t tokens, std::int64_t hidden, const Context& context) {
@@ -147,15 +152,19 @@ std::vector<Routes> rotations(const Routes& routes, std::int64_t experts) {
 }
 
 double checkpoint_bytes(Format format, const Shape& shape, std::int64_t group) {
-  const std::int64_t row = elements_per_row(format, shape.columns) * element_size(format) +
-                           scales_per_row(format, shape.columns, group) * scale_size(format);
-  return static_cast<double>(row) * static_cast<double>(shape.rows * shape.matrices);
+  // A checkpoint has the scales of int4 in 16 bits, and its zero points in 4.
+  const double scale = format == Format::uint4  ? 2.5
+                       : format == Format::int4 ? 2
+                                                : double(scale_size(format));
+  const double row = double(elements_per_row(format, shape.columns) * element_size(format)) +
+                     double(scales_per_row(format, shape.columns, group)) * scale;
+  return row * static_cast<double>(shape.rows * shape.matrices);
 }
 
-Work matmul_work(const MatmulShape& shape, Format weights, InputFormat input) {
-  Work work = no_work(weights, input);
+Work matmul_work(const MatmulShape& shape, Encoding weights, InputFormat input) {
+  Work work = no_work(weights.format, input);
   work.operations = 2.0 * static_cast<double>(shape.m) * static_cast<double>(shape.n * shape.k);
-  work.bytes = checkpoint_bytes(weights, {shape.n, shape.k});
+  work.bytes = checkpoint_bytes(weights.format, {shape.n, shape.k}, weights.group);
   return work;
 }
 

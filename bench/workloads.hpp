@@ -30,6 +30,18 @@ inline constexpr MatmulShape mx_shapes[] = {{8448, 12288, 4096}, {8448, 4096, 40
                                             {8192, 1024, 1024},  {256, 256, 4096},
                                             {128, 4096, 8192},   {128, 81920, 4096}};
 
+/// How weights are stored.
+struct Encoding {
+  Format format;
+  std::int64_t group;
+
+  constexpr Encoding(Format its_format, std::int64_t its_group = 0)
+      : format(its_format), group(its_group) {}
+};
+
+/// As in "mxfp4" and "int4-group32".
+std::string label(const Encoding& encoding);
+
 /// The shape of a model's expert layer.
 struct Model {
   std::string_view name;
@@ -59,11 +71,11 @@ Tensor generate_expert(const Model& model, Projection projection, std::int64_t e
                        Format format, const Context& context = {});
 
 /// All the experts, as `[E, 2I, H]` or `[E, H, I]`.
-Tensor generate_experts(const Model& model, Projection projection, Format format,
+Tensor generate_experts(const Model& model, Projection projection, Encoding encoding,
                         const Context& context = {});
 
 /// A layer of those weights, packed a matrix at a time.
-Experts generate_layer(const Model& model, Format format, const ExpertsOptions& options = {},
+Experts generate_layer(const Model& model, Encoding encoding, const ExpertsOptions& options = {},
                        const Context& context = {});
 
 /// Float32 `[tokens, hidden]`: Student-t(4), with outlier channels.
@@ -94,7 +106,7 @@ std::vector<Routes> rotations(const Routes& routes, std::int64_t experts);
 double checkpoint_bytes(Format format, const Shape& shape, std::int64_t group = 0);
 
 /// 2MNK operations, and the bytes of the weights. `input` is what the activations become.
-Work matmul_work(const MatmulShape& shape, Format weights, InputFormat input);
+Work matmul_work(const MatmulShape& shape, Encoding weights, InputFormat input);
 
 /// The operations of the slots that are not skipped, and the bytes of the experts that they hit.
 Work experts_work(const Experts& layer, const Routing& routing);

@@ -68,6 +68,8 @@ class Bench : public Command {
     arguments.option("--model", custom.model, "Your own choice of expert layer")
         .one_of(names_in(bench::models));
     arguments.option("--format", format_, "Weights of your own case (default: mxfp4)");
+    arguments.option("--group", custom.weights.group, "Its values per scale (default: a row)")
+        .at_least(1);
     arguments.option("--input-format", input_, "Activations of your own case (default: precise)");
     arguments.option("--data", data_, "Values of your own matmul (default: normal)")
         .one_of({"normal", "t3", "t4", "random-scales"});
@@ -133,11 +135,11 @@ class Bench : public Command {
       require_sizes("--n", {custom.n}, largest_size);
       require_sizes("--k", {custom.k}, max_k);
     }
-    if (!has_custom() && !(format_.empty() && input_.empty())) {
-      fail("bench: --format and --input-format need --model, or --m, --n and --k");
+    if (!has_custom() && !(format_.empty() && input_.empty() && custom.weights.group == 0)) {
+      fail("bench: --format, --group and --input-format need --model, or --m, --n and --k");
     }
     if (!has_shape() && !data_.empty()) fail("bench: --data needs --m, --n and --k");
-    if (!format_.empty()) custom.format = parse_format(format_);
+    if (!format_.empty()) custom.weights.format = parse_format(format_);
     if (!input_.empty()) custom.input = parse_input_format(input_);
     if (!data_.empty()) custom.data = bench::parse_distribution(data_);
   }

@@ -55,6 +55,9 @@ void write_mxfp4(const Tensor& w, std::uint8_t* out) {
 
 ggml_type type_of(const Tensor& w) {
   if (has_format(w, "ggml_mxfp4")) return GGML_TYPE_MXFP4;
+#ifndef TILEFOLD_IK
+  if (has_format(w, "ggml_nvfp4")) return GGML_TYPE_NVFP4;
+#endif
   for (const ggml_type type : {GGML_TYPE_MXFP4, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,
                                GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_Q4_K, GGML_TYPE_Q5_K,
                                GGML_TYPE_Q6_K, GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS}) {

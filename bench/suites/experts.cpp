@@ -41,7 +41,7 @@ struct Yardstick {
 /// One generated layer, as we and each peer hold it.
 class Layer {
  public:
-  Layer(Runner& runner, const Model& model, Format format, InputFormat input)
+  Layer(Runner& runner, const Model& model, Encoding format, InputFormat input)
       : Layer(runner, model,
               generate_experts(with_copies(model), Projection::gate_up, format, runner.context()),
               generate_experts(with_copies(model), Projection::down, format, runner.context()),
@@ -148,13 +148,13 @@ class Layer {
   Fault fault_;
 };
 
-std::vector<Batch> wanted_batches(const Runner& runner, const Model& model, Format format) {
+std::vector<Batch> wanted_batches(const Runner& runner, const Model& model, Encoding format) {
   std::vector<Batch> batches;
   for (const std::int64_t tokens : runner.settings().tokens) {
     for (const Skew skew : {Skew::even, Skew::skewed}) {
       if (tokens == 1 && skew == Skew::skewed) continue;  // one token has no skew
-      const std::string name = std::string(model.name) + "/" + std::string(to_string(format)) +
-                               "/" + std::to_string(tokens) + "/" + skew_name(skew);
+      const std::string name = std::string(model.name) + "/" + label(format) + "/" +
+                               std::to_string(tokens) + "/" + skew_name(skew);
       if (runner.wants(name)) batches.push_back({name, tokens, skew});
     }
   }
@@ -164,15 +164,17 @@ std::vector<Batch> wanted_batches(const Runner& runner, const Model& model, Form
 }  // namespace
 
 void run_layers(Runner& runner, std::initializer_list<Model> chosen,
-                std::initializer_list<Format> formats, InputFormat input,
+                std::initializer_list<Encoding> formats, InputFormat input,
                 std::initializer_list<Format> others) {
-  const std::string weights =
-      formats.size() == 1 ? std::string(to_string(*formats.begin())) : "GGUF";
+  const Encoding first = *formats.begin();
+  const std::string weights = formats.size() == 1       ? label(first)
+                              : is_blocks(first.format) ? "GGUF"
+                                                        : "scaled";
   Table table{"Expert layers: " + weights + " weights, " + std::string(to_string(input)) +
               " activations"};
   for (const Model& model : chosen) {
     std::vector<Yardstick> yardsticks;
-    for (const Format format : formats) {
+    for (const Encoding format : formats) {
       const std::vector<Batch> batches = wanted_batches(runner, model, format);
       if (batches.empty()) continue;
       for (const Format other : std::span(others).subspan(yardsticks.size())) {

@@ -60,7 +60,7 @@ void climb(Runner& runner, Ladder& ladder, const std::vector<Setup>& setups,
 
 void run_shapes(Runner& runner, const char* title, std::span<const MatmulShape> shapes,
                 MatmulCase spec) {
-  const std::vector<Setup> setups = setups_for(spec.weights, runner.context());
+  const std::vector<Setup> setups = setups_for(spec.weights.format, runner.context());
   Ladder ladder{title};
   for (const Setup& setup : setups) ladder.rungs.push_back({setup.name});
   for (const MatmulShape& shape : shapes) {

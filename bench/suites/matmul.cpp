@@ -167,7 +167,7 @@ void run_custom_matmul(Runner& runner) {
   Table table{"Matmul: " + std::string(to_string(custom.input)) + " activations, " +
               std::string(to_string(custom.data)) + " data"};
   for (const std::int64_t m : custom.m) {
-    MatmulCase spec{{m, custom.n, custom.k}, custom.format, custom.input, custom.data};
+    MatmulCase spec{{m, custom.n, custom.k}, custom.weights, custom.input, custom.data};
     if (custom.data == Distribution::random_scales && custom.input == InputFormat::mxfp4) {
       spec.activations = Format::mxfp4;
     }

@@ -21,6 +21,12 @@ std::int64_t scale_bytes(Format format, const Shape& shape, std::int64_t group) 
   return shape.rows * scales_per_row(format, shape.columns, group) * scale_size(format);
 }
 
+Tensor weights_for(const MatmulCase& spec, const Context& context) {
+  Tensor w(spec.weights.format, {spec.shape.n, spec.shape.k}, spec.weights.group);
+  fill(w, {.distribution = spec.data, .scale = weight_scale, .seed = 2}, context);
+  return w;
+}
+
 std::vector<PackedWeights> pack_copies(const View& w, const Context& context, bool from_memory) {
   std::vector<PackedWeights> copies = {pack(w, {}, context)};
   const std::size_t bytes = from_memory ? beyond_cache_bytes(context.threads) : 0;
@@ -57,16 +63,13 @@ Fault bits_differ(const View& expected, const View& got) {
   return reference::mismatch(expected, got);
 }
 
-std::string label(const MatmulCase& spec) {
-  return label(spec.shape) + "/" + std::string(to_string(spec.weights));
-}
+std::string label(const MatmulCase& spec) { return label(spec.shape) + "/" + label(spec.weights); }
 
 Matmul::Matmul(const MatmulCase& spec, const Context& context, bool from_memory)
     : spec_(spec),
       options_{.input_format = spec.input},
       a_(activations_as(spec.activations, context)),
-      w_(generate(spec.weights, {spec.shape.n, spec.shape.k},
-                  {.distribution = spec.data, .scale = weight_scale, .seed = 2}, context)),
+      w_(weights_for(spec, context)),
       packed_(pack_copies(w_, context, from_memory)),
       out_(Format::bfloat16, {spec.shape.m, spec.shape.n}) {}
 

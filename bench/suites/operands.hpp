@@ -47,7 +47,7 @@ Fault bits_differ(const View& expected, const View& got);
 
 struct MatmulCase {
   MatmulShape shape;
-  Format weights = Format::int8;
+  Encoding weights = Format::int8;
   InputFormat input = InputFormat::per_token;
   Distribution data = Distribution::normal;
   /// The activations arrive in this format. Floats are converted to `input` inside the time.

@@ -16,7 +16,7 @@ void run_custom_matmul(Runner& runner);
 
 /// experts.cpp. Our own layers in the `others` formats run beside each case.
 void run_layers(Runner& runner, std::initializer_list<Model> chosen,
-                std::initializer_list<Format> formats, InputFormat input = InputFormat::precise,
+                std::initializer_list<Encoding> formats, InputFormat input = InputFormat::precise,
                 std::initializer_list<Format> others = {});
 
 // formats.cpp
