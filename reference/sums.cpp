@@ -138,8 +138,9 @@ double float_tolerance(const Row& a, const Row& w, const Slice& slice) {
       if (still_to_apply < 1) unscaled += product / std::max(still_to_apply, DBL_MIN);
       if (flushes && (may_flush(a, k) || may_flush(w, k))) underflow += product;
     }
-    underflow += static_cast<double>(piece.end - piece.begin) * std::max(group_scale, 1.0) *
-                 (flushes ? FLT_MIN : FLT_TRUE_MIN) * (w.format == Format::fp8_e4m3 ? 256 : 1);
+    underflow += static_cast<double>(piece.end - piece.begin) *
+                 std::max({group_scale, a_group, 1.0}) * (flushes ? FLT_MIN : FLT_TRUE_MIN) *
+                 (w.format == Format::fp8_e4m3 ? 256 : 1);
   });
   const auto roundings = static_cast<double>(slice.end - slice.begin + (grouped ? 3 : 0));
   const double tolerance = roundings * 0x1p-24 * magnitude + underflow;

@@ -68,17 +68,23 @@ void run_quantize(Runner& runner) {
 }
 
 void run_pack(Runner& runner) {
-  std::vector<std::pair<Format, Distribution>> cases = {
+  std::vector<std::pair<Encoding, Distribution>> cases = {
       {Format::int8, Distribution::normal},       {Format::mxfp4, Distribution::normal},
       {Format::mxfp4, Distribution::student_t4},  {Format::mxfp4, Distribution::student_t3},
       {Format::mxfp8_e4m3, Distribution::normal}, {Format::bfloat16, Distribution::normal}};
   for (const Format format : formats()) {
     if (is_blocks(format)) cases.emplace_back(format, Distribution::normal);
   }
+  for (const Encoding scaled : {Encoding(Format::nvfp4),
+                                {Format::int4, 32},
+                                {Format::uint4, 128},
+                                {Format::fp8_e4m3, 128}}) {
+    cases.emplace_back(scaled, Distribution::normal);
+  }
   const MatmulShape shape{3, 32 * 2 * qwen3_30b.intermediate, qwen3_30b.hidden};
   Table table{"Packing on one thread, into new memory", Shown::without_floor};
   for (const auto& [format, data] : cases) {
-    const std::string name = std::string(to_string(format)) + "/" + std::string(to_string(data));
+    const std::string name = label(format) + "/" + std::string(to_string(data));
     if (!runner.wants(name)) continue;
     table.results.push_back(
         measure_packing(runner, name, {shape, format, InputFormat::precise, data}));

@@ -173,6 +173,8 @@ struct Kernels {
   StageKernels stage;
   RowKernels row;
   EpilogueKernels epilogue;
+  /// A tile that reads its weights once and in order fetches this many bytes ahead in each strand.
+  Index streaming_distance;
   const AmxTable* amx = nullptr;
 
   const EngineKernels& operator[](Engine engine) const { return engines[std::size_t(engine)]; }

@@ -4,9 +4,10 @@
 // the dense pass sums each step's 8-bit digits, the sparse pass adds the few higher digits to those
 // integers, and the last pass scales them and adds them to float32 totals that it holds in
 // registers. So a step's sum is exact before it meets its scale, however an instruction set has
-// split the activations into digits.
+// split the activations into digits. AVX-512 has the registers to make the three passes one.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "cpu/tile_basics.hpp"
@@ -29,13 +30,17 @@ struct WideDigits {
   std::uint8_t place;
 };
 
+inline void sort_along_k(WideDigits* first, WideDigits* end) {
+  std::sort(first, end, [](const WideDigits& a, const WideDigits& b) { return a.word < b.word; });
+}
+
 /// A span of a few rows of A.
 struct StagedSpan {
   /// The low digits as word rows. Each step's terms follow them all: where its sums start, and the
   /// sum of its values, as far as the tiles need those.
   Word* words;
+  /// Ended by one whose word is `span_words`.
   const WideDigits* wide;
-  const WideDigits* wide_end;
 };
 
 /// What a span covers of K.

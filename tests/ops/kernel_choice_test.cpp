@@ -1,4 +1,5 @@
 // Which kernel a call takes. Results cannot tell, because every route gives the same bits.
+#include <cmath>
 #include <set>
 
 #include "tests/ops/common.hpp"
@@ -7,7 +8,8 @@ namespace tilefold::test {
 namespace {
 
 /// Expects one route for all of a call, on every instruction set. amx_test.cpp has those of AMX.
-void expect_route(const Trial& trial, const std::string& route) {
+/// With `copied`, the scaled tiles expand the weights, except on AVX-512.
+void expect_route(const Trial& trial, const std::string& route, bool copied = false) {
   on_every_isa([&](Context context) {
     if (context.isa == Isa::amx && trial.spec.m > 12) return;
     std::set<std::string> taken;
@@ -18,7 +20,8 @@ void expect_route(const Trial& trial, const std::string& route) {
                    (event.expanded ? ", expanded" : ""));
     };
     trial.run(context);
-    EXPECT_EQ(taken, std::set{route}) << trial.describe();
+    const bool direct = context.isa == Isa::avx512 || context.isa == Isa::avx512_bf16;
+    EXPECT_EQ(taken, std::set{route + (copied && !direct ? ", expanded" : "")}) << trial.describe();
   });
 }
 
@@ -85,7 +88,7 @@ TEST(KernelChoice, BlocksAndGroupsAreScaledInTheTile) {
   for (const Pairing& pairing : pairings) {
     expect_route(trial_of(pairing, 1), "scaled, stepwise");
     const bool bytes = traits(pairing.w.format).packs_to == Format::int8;
-    expect_route(trial_of(pairing, 13), bytes ? "scaled, stepwise" : "scaled, stepwise, expanded");
+    expect_route(trial_of(pairing, 13), "scaled, stepwise", !bytes);
   }
 }
 
@@ -93,12 +96,12 @@ TEST(KernelChoice, Nvfp4KeepsOneIntegerSumWhereItsScalesAllow) {
   for (const Format format : {Format::nvfp4, Format::ggml_nvfp4}) {
     for (const Texture texture : {Texture::student, Texture::zero_blocks, Texture::close_scales}) {
       expect_route(trial_of({{}, {format}}, 1, texture), "scaled");
-      expect_route(trial_of({{}, {format}}, 13, texture), "scaled, expanded");
+      expect_route(trial_of({{}, {format}}, 13, texture), "scaled", true);
     }
     expect_route(trial_of({{}, {format}}, 1, Texture::far_scales), "scaled, stepwise");
     Trial trial = trial_of({{}, {format}}, 13);
     trial.packed = pack(trial.w, {}, {.tuning = {.fold = false}});
-    expect_route(trial, "scaled, stepwise, expanded");
+    expect_route(trial, "scaled, stepwise", true);
     trial.check();
   }
 }
@@ -123,7 +126,30 @@ TEST(KernelChoice, FewRowsReadFp8AsItIsPacked) {
     expect_route(trial_of({{}, {format}}, 4), "bfloat16");
   }
   expect_route(trial_of({{}, {Format::fp8_e4m3, 128}}, 1), "bfloat16, stepwise");
-  expect_route(trial_of({{}, {Format::fp8_e4m3, 128}}, 48), "bfloat16, stepwise, expanded");
+  expect_route(trial_of({{}, {Format::fp8_e4m3, 128}}, 60), "bfloat16, stepwise, expanded");
+}
+
+// One activation is not zero, so each result is a single product, which the tolerance tells from
+// that of any other code.
+TEST(KernelChoice, EveryFp8CodeHasItsValuePackedAndExpanded) {
+  for (const Format format : {Format::mxfp8_e4m3, Format::mxfp8_e5m2, Format::fp8_e4m3}) {
+    for (const int scale : {17, 127, 238}) {
+      Tensor w = constant_tensor(format, {256, 32}, 1);
+      auto* const codes = static_cast<std::uint8_t*>(w.view().data);
+      for (std::int64_t i = 0; i < 256 * 32; ++i) {
+        const auto code = std::uint8_t(i / 32 + i % 32);
+        codes[i] = std::isfinite(reference::decode(format, code)) ? code : 0;
+        if (is_mx(format)) reference::set_scale_code(w, i / 32, 0, scale);
+      }
+      for (const std::int64_t m : {4, 60}) {
+        Tensor a = constant_tensor(Format::float32, {m, 32}, 0);
+        for (std::int64_t row = 0; row < m; ++row) reference::set_element(a, row, row % 32, 1);
+        const Trial trial(a, w);
+        expect_route(trial, m == 4 ? "bfloat16" : "bfloat16, expanded");
+        trial.check();
+      }
+    }
+  }
 }
 
 TEST(KernelChoice, OtherGroupsAreSummedOneByOne) {
@@ -132,7 +158,7 @@ TEST(KernelChoice, OtherGroupsAreSummedOneByOne) {
 
 TEST(KernelChoice, Floats) {
   expect_route(trial_of({{}, {Format::float32}}, 4), "float32");
-  expect_route(trial_of({{}, {Format::mxfp8_e4m3}}, 48), "bfloat16, expanded");
+  expect_route(trial_of({{}, {Format::mxfp8_e4m3}}, 60), "bfloat16, expanded");
   expect_route(trial_of({{}, {Format::q4_k}, InputFormat::bfloat16}, 4), "float32, expanded");
 }
 

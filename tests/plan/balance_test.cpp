@@ -77,7 +77,7 @@ void add_matmul(Account& account, const MatmulSize& size, const std::vector<Inde
 }
 
 TEST(Balance, ExpertLayersOn8To192Workers) {
-  std::puts("Least balance, of the workers woken (and of all)");
+  std::puts("Least balance, of the workers woken (of all, and of 192)");
   for (const Model& model : models) {
     std::printf("%-14s", model.name);
     for (const Index tokens : {1, 32, 512}) {
@@ -85,6 +85,7 @@ TEST(Balance, ExpertLayersOn8To192Workers) {
       const Index m = tokens * model.top_k;
       double of_woken = 1;
       double of_all = 1;
+      double of_192 = 1;
       for (const Format format : {Format::mxfp4, Format::int8}) {
         for (const TileShape& tile : {narrow_tile, wide_tile}) {
           for (Index workers = 8; workers <= 192; workers += tokens == 1 ? 1 : 8) {
@@ -94,10 +95,12 @@ TEST(Balance, ExpertLayersOn8To192Workers) {
             add_matmul(account, {m, model.hidden, model.intermediate, format}, rows, hardware);
             of_woken = std::min(of_woken, account.busy / account.woken);
             of_all = std::min(of_all, account.busy / account.available);
+            if (workers == 192) of_192 = std::min(of_192, account.busy / account.available);
           }
         }
       }
-      std::printf("  %3d tokens: %5.1f%% (%5.1f%%)", int(tokens), 100 * of_woken, 100 * of_all);
+      std::printf("  %3d tokens: %5.1f%% (%5.1f%%, %5.1f%%)", int(tokens), 100 * of_woken,
+                  100 * of_all, 100 * of_192);
       EXPECT_GE(of_woken, 0.9);
       // One token has only a few hundred panels, which cannot be dealt evenly to every team.
       EXPECT_GE(of_all, tokens == 1 ? 0.7 : 0.9);

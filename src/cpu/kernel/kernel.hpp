@@ -17,11 +17,6 @@ namespace tilefold::detail {
 
 struct Operation;
 
-/// A tile that reads its weights once and in order fetches just this many bytes ahead in each
-/// strand. The processor's own prefetcher does the rest, and a longer distance only gets in its
-/// way.
-inline constexpr Index streaming_distance = 512;
-
 /// Each worker has its own, in its arena.
 class MatmulKernel {
  public:

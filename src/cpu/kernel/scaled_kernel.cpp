@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
-#include <utility>
 
 #include "cpu/operation.hpp"
 #include "cpu/scaled_tiles.hpp"
@@ -109,8 +108,6 @@ ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
   const Index height = std::min(tiles_.shape.rows, capacity_);
   const Index tiles = divide_up(capacity_, tiles_.shape.rows);
   const Index spans = divide_up(all.end, span_blocks);
-  // On every instruction set alike, so that a workspace for the fastest serves the portable one.
-  const bool expands = capacity_ > 1 && tiles_.expand != nullptr;
   stride_ = bank_aware_stride(all.end * tiles_.wide_words + max_lanes, team.tuning());
   isolated_ = arena.take<std::int16_t>(all.end * mx_block);
   low_ = arena.take<Word>(height * stride_);
@@ -119,11 +116,12 @@ ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
   spans_ = arena.take<Span>(spans);
   staged_ = arena.take<StagedSpan>(spans * tiles);
   words_ = arena.take<Word>(capacity_ * all.end * tiles_.shape.a_words + spans * tiles * max_lanes);
-  wide_ = arena.take<WideDigits>(capacity_ * all.end * tiles_.wide_words);
+  wide_ = arena.take<WideDigits>(capacity_ * all.end * tiles_.wide_words + spans * tiles);
   const Index row_scales = capacity_ * (scale_span_ > 0 ? steps_in(all) + 1 : 1);
   row_scales_ = arena.take<float>(row_scales);
   exact_row_scales_ = arena.take<double>(exact_ ? row_scales : 0);
-  job_.expanded = expanded_ = arena.take<ExpandedSpan>(expands ? 1 : 0);
+  // On every instruction set alike, so that a workspace for the fastest serves the portable one.
+  job_.expanded = expanded_ = arena.take<ExpandedSpan>(capacity_ > 1 ? 1 : 0);
   sums_ = arena.take<Word>(steps_in({0, span_blocks}) * height * panel_width);
   totals_ = arena.take<float>(capacity_ * panel_width << int{exact_});
   job_.panel = &panel_;
@@ -150,7 +148,7 @@ void ScaledKernel::stage(Range rows, Range k) {
   span_count_ = k.empty() ? 0 : divide_up(blocks_.end, span_blocks) - blocks_.begin / span_blocks;
   for (Index index = 0; index < span_count_; ++index) spans_[index] = span(index);
   // Several tiles each fetch an equal part of the next span.
-  ahead_ = tile_count_ == 1 ? streaming_distance / op_.w->layout.block_bytes : span_blocks;
+  ahead_ = tile_count_ == 1 ? kernels_.streaming_distance / op_.w->layout.block_bytes : span_blocks;
   if (fetches_) {
     job_.strand_fetch.rate = divide_up(op_.w->layout.block_stride(), tile_count_);
     job_.side_fetch.rate = divide_up(op_.w->layout.side_rate, tile_count_);
@@ -172,10 +170,9 @@ void ScaledKernel::stage(Range rows, Range k) {
       Word* const words =
           words_ + turn * max_lanes +
           (before * rows.size() + mine.begin * blocks.size()) * tiles_.shape.a_words;
-      WideDigits* const end =
-          tiles_.stage(low_ + before * digit_words, high_ + before * tiles_.wide_words, stride_,
-                       mine.size(), spans_[index], words, wide);
-      staged_[turn] = {words, std::exchange(wide, end), end};
+      staged_[turn] = {words, wide};
+      wide = tiles_.stage(low_ + before * digit_words, high_ + before * tiles_.wide_words, stride_,
+                          mine.size(), spans_[index], words, wide);
     }
   }
 }

@@ -80,7 +80,7 @@ bool SegmentWalk::is_stepwise(const RowTile& /*tile*/, const Panel& /*panel*/) c
 Fetch SegmentWalk::fetch_ahead(const Panel& panel, Range blocks) const {
   if (!tuning_.double_buffering) return {};
   const Fetch here = Fetch::of(panel.words(blocks.begin, 0), panel.layout->block_stride());
-  if (rows_.size() <= streaming_rows) return {here.from + streaming_distance, here.rate};
+  if (rows_.size() <= streaming_rows) return {here.from + kernels_.streaming_distance, here.rate};
   return here.after(blocks.size()).shared_by(std::ssize(a_.tiles()));
 }
 

@@ -1,6 +1,7 @@
 #include "cpu/kernel/staged_rows.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -10,6 +11,11 @@ namespace {
 /// Interleaving writes up to a vector past its end.
 constexpr Index spill = max_lanes;
 
+/// Folded MXFP4 weights have no segments of their own, and the scaled kernel takes the others.
+Index segment_size(const Path& path) {
+  return path.grouped() || path.a == Format::mxfp4 ? path.segment() : 0;
+}
+
 }  // namespace
 
 StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
@@ -17,7 +23,7 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
       kernels_(team.kernels()),
       engine_(kernels_[op.path.engine]),
       reader_(arena, kernels_, op.path, op.size.k, op.mostly_folded),
-      segments_({0, op.size.k}, op.path.segment()),
+      segments_({0, op.size.k}, segment_size(op.path)),
       capacity_(op.blocking.block_rows),
       scale_span_(op.path.a == Format::mxfp4 && op.path.on_integers() ? mx_block : op.path.a_group),
       keeps_values_(op.path.on_integers() && (op.has_corrections || engine_.wide_limit > 0)) {
@@ -46,7 +52,7 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
 
 void StagedRows::stage(Range rows, Range k) {
   const TileShape& shape = engine_.shape;
-  segments_ = Segments(k, op_.path.segment());
+  segments_ = Segments(k, segment_size(op_.path));
   expands_ = !op_.kernel.shape.reads_packed(op_.w->format, rows.size());
   tile_count_ = divide_up(rows.size(), shape.rows);
   cut_chunks(rows.size());
@@ -104,7 +110,11 @@ bool StagedRows::stage_row(Index source_row, Index row, RowTile& tile) {
   const Index offset = (row - tile.rows.begin) * stride_;
   if (!op_.path.on_integers()) {
     const RowReader::Floats floats = reader_.floats(op_.a, source_row);
-    tile.extreme_rows |= std::uint32_t{floats.extreme} << (row - tile.rows.begin);
+    const std::span slice(floats.values + segments_.k().begin, segments_.k().size());
+    // NaN makes every result NaN in the tiles as well.
+    const bool extreme =
+        floats.extreme && std::ranges::none_of(slice, [](float x) { return std::isnan(x); });
+    tile.extreme_rows |= std::uint32_t{extreme} << (row - tile.rows.begin);
     keep_scales(floats.scales, row);
     starts_[row] = 0;
     return engine_.stage(isolate_segments(floats.values), blocks, row_words_ + offset, nullptr);

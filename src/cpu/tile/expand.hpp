@@ -7,13 +7,13 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-/// Reads FP8 as words of `To`, with any MX scale. Either element type is the upper byte of a
+/// Reads FP8 as float32, with any MX scale. Either element type is the upper byte of a
 /// float16, once E4M3 has a fifth exponent bit. Inf and NaN make a column extreme, so whatever
 /// comes out for those is not used.
-template <Format From, Format To>
+template <Format From>
 class Fp8Reader : PlainReader<From> {
  public:
-  static constexpr Index rows = words_per_block(To);
+  static constexpr Index rows = mx_block;
 
   TILEFOLD_INLINE explicit Fp8Reader(const Piece& w) : PlainReader<From>(w) {}
 
@@ -24,29 +24,23 @@ class Fp8Reader : PlainReader<From> {
   }
 
   TILEFOLD_INLINE void skip_four_rows() {
-    stored_row_ += values_per_word(To);
-    this->words_ = first_ + this->layout_.row_offset(stored_row_);
+    this->words_ = first_ + this->layout_.row_offset(++stored_row_);
   }
 
-  TILEFOLD_INLINE U32 operator()(Index row, Index column) const {
-    if constexpr (To == Format::float32) return as<U32>(value(row, column));
-    return as<U32>(value(2 * row, column)) >> 16 | as<U32>(value(2 * row + 1, column));
-  }
-
- private:
-  TILEFOLD_INLINE F32 value(Index k, Index column) const {
+  TILEFOLD_INLINE U32 operator()(Index k, Index column) const {
     constexpr bool is_e5m2 = From == Format::mxfp8_e5m2;
     auto bits = load<HalfU16>(this->address(k / 4, 0) + (k & 2) * panel_width + 2 * column);
     if (k % 2 == 0) bits <<= 8;
     if (!is_e5m2) bits = as<HalfU16>(as<HalfI16>(bits) >> 1) & 0xbf80;
     if (is_e5m2 && k % 2 == 1) bits &= 0xff00;
     const F32 element = load_float16(&bits);
-    if constexpr (!is_mx(From)) return element;
+    if constexpr (!is_mx(From)) return as<U32>(element);
     // A scale that is not ordinary belongs to zeros or to an extreme column.
     const I32 bytes = load_widened<std::uint8_t>(this->scale_bytes(column)) + (is_e5m2 ? 0 : 8);
-    return element * as<F32>(min(bytes, splat(nan_scale - 1)) << 23);
+    return as<U32>(element * as<F32>(min(bytes, splat(nan_scale - 1)) << 23));
   }
 
+ private:
   const std::byte* first_ = nullptr;
   Index stored_row_ = 0;
 };
@@ -101,9 +95,9 @@ TILEFOLD_INLINE void expand_block(R read, const Panel& panel, Index column, Word
   }
 }
 
-template <Format From, Format To, typename Expander>
+template <Format From, Format To, typename Expander, template <Format> typename Fp8>
 void expand_blocks(const Piece& w, Word* out) {
-  using Others = std::conditional_t<is_fp8(From), Fp8Reader<From, To>, PlainReader<From>>;
+  using Others = std::conditional_t<is_fp8(From), Fp8<From>, PlainReader<From>>;
   std::conditional_t<From == Format::mxfp4, Mxfp4Reader<Expander>, Others> read(w);
   for (Index block = 0; block < w.blocks.size();
        ++block, out += words_per_block(To) * panel_width) {
@@ -127,11 +121,12 @@ TILEFOLD_INLINE void put_corrections(const Piece& w, Word* out) {
   }
 }
 
-template <Format To, typename Expander>
+template <Format To, typename Expander, template <Format> typename Fp8>
 void expand_floats(const Piece& w, Word* out) {
   using enum Format;
   with_format<fp8_e4m3, mxfp8_e4m3, mxfp8_e5m2, mxfp4, int8, bfloat16, float16>(
-      w.panel->layout->format, [&](auto from) { expand_blocks<from(), To, Expander>(w, out); });
+      w.panel->layout->format,
+      [&](auto from) { expand_blocks<from(), To, Expander, Fp8>(w, out); });
   put_corrections<To>(w, out);
 }
 

@@ -53,23 +53,25 @@ constexpr EngineKernels mxfp4_engine(Index rate) {
           .weight_offset = weight_offset};
 }
 
-/// The Dot works on words of `F`. One on float32 also serves as the bfloat16 engine.
+/// The Dot works on words of `F`. One on float32 also serves as the bfloat16 engine. Up to
+/// `Fp8Rows` rows read FP8 as it is packed, through `Fp8`.
 template <Index Rows, Dot D = Float32Dot, Format F = Format::float32,
-          typename Expander = ShiftingExpander>
+          typename Expander = ShiftingExpander, template <Format> typename Fp8 = Fp8Reader,
+          Index Fp8Rows = std::min<Index>(Rows, 6)>
 constexpr EngineKernels float_engine(Index rate) {
   constexpr Index words = words_per_block(F);
-  constexpr Index fp8_rows = std::min<Index>(Rows, 6);
+  constexpr Index fp8_height = std::min(Rows, Fp8Rows);
   return {.shape = {Rows, rate, words, words, F, any_rows},
           .stage = F == Format::float32 ? stage_float32 : stage_bfloat16,
           .wide_words = 0,
-          .expand = expand_floats<F, Expander>,
+          .expand = expand_floats<F, Expander, Fp8>,
           .packed = make_tiles<DotTile<D, PlainReader<F>>, Rows>(),
           .expanded = make_tiles<DotTile<D, ExpandedReader<words>>, Rows>(),
           .weight_offset = 0,
-          .fp8 = {make_tiles<DotTile<D, Fp8Reader<Format::mxfp8_e4m3, F>>, fp8_rows>(),
-                  make_tiles<DotTile<D, Fp8Reader<Format::mxfp8_e5m2, F>>, fp8_rows>(),
-                  make_tiles<DotTile<D, Fp8Reader<Format::fp8_e4m3, F>>, fp8_rows>()},
-          .fp8_rows = fp8_rows};
+          .fp8 = {make_tiles<DotTile<D, Fp8<Format::mxfp8_e4m3>>, fp8_height>(),
+                  make_tiles<DotTile<D, Fp8<Format::mxfp8_e5m2>>, fp8_height>(),
+                  make_tiles<DotTile<D, Fp8<Format::fp8_e4m3>>, fp8_height>()},
+          .fp8_rows = Fp8Rows};
 }
 
 constexpr Kernels make_kernels(const EngineKernels& int8, const EngineKernels& mxfp4,
@@ -103,6 +105,8 @@ constexpr Kernels make_kernels(const EngineKernels& int8, const EngineKernels& m
                    .separate = separate,
                    .activate = activate,
                    .store = store_tile},
+      // Zen 4 reads 4-bit weights a third faster with the longer distance, and Zen 3 slower.
+      .streaming_distance = lanes == 16 ? 2048 : 512,
   };
 }
 

@@ -8,6 +8,7 @@ TILEFOLD_TARGET_BEGIN(
 
 #include "cpu/tile/avx512/primitives.hpp"
 // These build on the primitives.
+#include "cpu/tile/avx512/fp8_reader.hpp"
 #include "cpu/tile/avx512/permuting_expander.hpp"
 #include "cpu/tile/table.hpp"
 
@@ -22,10 +23,10 @@ struct Bfloat16Dot : WholeWordDot<F32> {
 
 using Expander = PermutingExpander;
 
-constexpr Kernels table =
-    make_kernels(int8_engine<IntegerDot, 12>(128), mxfp4_engine<IntegerDot, 12, Expander>(128),
-                 float_engine<12, Bfloat16Dot, Format::bfloat16, Expander>(64),
-                 float_engine<12, Float32Dot, Format::float32, Expander>(32), avx512_scaled);
+constexpr Kernels table = make_kernels(
+    int8_engine<IntegerDot, 12>(128), mxfp4_engine<IntegerDot, 12, Expander>(128),
+    float_engine<12, Bfloat16Dot, Format::bfloat16, Expander, PermutingFp8Reader, 48>(64),
+    float_engine<12, Float32Dot, Format::float32, Expander>(32), avx512_scaled);
 
 }  // namespace tilefold::detail::avx512_bf16
 

@@ -11,12 +11,10 @@ TILEFOLD_TARGET_BEGIN("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vn
 
 namespace tilefold::detail::avx512 {
 
-/// Short steps have twice the sums to keep in L1, so their tiles are lower.
 template <int Bits, Index Words>
-using Dots = std::conditional_t<Words == digit_words, StepDot<IntegerDot, 12, 100>,
-                                StepDot<IntegerDot, 8, 84>>;
+using Dots = StepDot<IntegerDot, 12, Words == digit_words ? 100 : 84>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 6>();
+constexpr ScaledTable scaled_table = make_scaled<Dots, 12>();
 
 }  // namespace tilefold::detail::avx512
 

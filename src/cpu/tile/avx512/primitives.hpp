@@ -73,7 +73,19 @@ struct IntegerDot : WholeWordDot<U32> {
     return sum;
   }
 
-  /// The same for signed halves.
+  /// The same for one word of activations, which the instruction loads.
+  TILEFOLD_INLINE static Sum add_broadcast(Sum sum, U32 w, const Word& a) {
+    asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(w), "m"(a));
+    return sum;
+  }
+
+  /// Volatile, so that it stays in its branch.
+  TILEFOLD_INLINE static Sum add_sums(Sum sum, Sum other) {
+    asm volatile("vpaddd %1, %0, %0" : "+v"(sum) : "v"(other));
+    return sum;
+  }
+
+  /// The products of signed halves.
   TILEFOLD_INLINE static Sum add_pairs(Sum sum, U32 x, U32 y) {
     asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
     return sum;

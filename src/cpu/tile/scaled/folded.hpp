@@ -66,7 +66,7 @@ struct FoldedTile {
 
   TILEFOLD_INLINE static void add_wide(const ScaledJob& job, const Reader& read, Word rows,
                                        Word* totals) {
-    for (const WideDigits *wide = job.a.wide, *end = job.a.wide_end; wide != end; ++wide) {
+    for (const WideDigits* wide = job.a.wide; wide->word < span_words; ++wide) {
       const U32 digits = splat(wide->digits);
       const Word word = wide->word;
       const Word step = word / coding.words;

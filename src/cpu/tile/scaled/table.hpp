@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/tile/scaled/folded.hpp"
+#include "cpu/tile/scaled/resident.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
@@ -30,11 +31,6 @@ constexpr ScaledTiles make_scaled_tiles() {
   constexpr Coding coding = Packed::coding;
   using D = Dots<coding.bits, coding.words>;
   static_assert(D::rows <= std::min(max_tile_rows, lanes));
-  constexpr Index packed_rows = Packed::unpacks ? std::min(PackedRows, D::rows) : D::rows;
-  constexpr bool is_cheap = coding.bits == 4 || coding.second == Coding::Second::integer_scale;
-  constexpr Index direct = packed_rows * (is_cheap && packed_rows == D::rows ? 2 : 1);
-  constexpr Index shortest =
-      Packed::unpacks ? std::min(direct + 1, (D::rows + 1) / 2) : D::rows + 1;
   ScaledTiles tiles = {
       .shape = {.rows = D::rows,
                 .rate = D::rate,
@@ -46,15 +42,29 @@ constexpr ScaledTiles make_scaled_tiles() {
       .split = D::split,
       .wide_words = D::wide_words,
       .stage = stage_span<D, Dots<8, digit_words>, coding>,
-      .stepwise = tiles_by_height<StepwiseTile, D, Packed, packed_rows, shortest>(),
+      .stepwise = {},
   };
-  if constexpr (Packed::unpacks) {
-    tiles.shape.expanded_words = digit_words;
-    tiles.shape.direct_rows = direct;
-    tiles.expand = expand_span<Packed>;
-  }
-  if constexpr (coding.second == Coding::Second::integer_scale) {
-    tiles.folded = tiles_by_height<FoldedTile, D, Packed, packed_rows, shortest>();
+  constexpr bool folds = coding.second == Coding::Second::integer_scale;
+  if constexpr (D::is_resident) {
+    using Tile = std::conditional_t<coding.totals == Totals::float64, StepwiseTile<D, Packed>,
+                                    ResidentTile<D, Packed>>;
+    tiles.stepwise.packed = each_height<Tile, 1, D::rows>();
+    if constexpr (folds)
+      tiles.folded.packed = each_height<ResidentTile<D, Packed, true>, 1, D::rows>();
+  } else {
+    constexpr Index packed_rows = Packed::unpacks ? std::min(PackedRows, D::rows) : D::rows;
+    constexpr bool is_cheap = coding.bits == 4 || folds;
+    constexpr Index direct = packed_rows * (is_cheap && packed_rows == D::rows ? 2 : 1);
+    constexpr Index shortest =
+        Packed::unpacks ? std::min(direct + 1, (D::rows + 1) / 2) : D::rows + 1;
+    tiles.stepwise = tiles_by_height<StepwiseTile, D, Packed, packed_rows, shortest>();
+    if constexpr (folds)
+      tiles.folded = tiles_by_height<FoldedTile, D, Packed, packed_rows, shortest>();
+    if constexpr (Packed::unpacks) {
+      tiles.shape.expanded_words = digit_words;
+      tiles.shape.direct_rows = direct;
+      tiles.expand = expand_span<Packed>;
+    }
   }
   return tiles;
 }

@@ -18,6 +18,8 @@ struct StepDot : D {
   /// Whether the sums have 16 bits until `widen`, and whether they start from `centering`.
   static constexpr bool has_short_sums = false;
   static constexpr bool is_centered = false;
+  /// Whether resident.hpp takes the place of the three passes.
+  static constexpr bool is_resident = lanes == 16;
 
   static constexpr auto split = stage_digits;
   static constexpr Index wide_words = digit_words;
@@ -64,6 +66,7 @@ template <typename D, typename Bytes, Coding C>
 WideDigits* stage_span(const Word* low, const Word* high, Index stride, Index rows,
                        const Span& span, Word* words, WideDigits* list) {
   using T = Terms<D, C>;
+  WideDigits* const listed = list;
   const Index count = span.blocks.size() * digit_words;
   const int shift = word_shift<C>(span);
   interleave(low, stride, rows, count, words);
@@ -88,6 +91,8 @@ WideDigits* stage_span(const Word* low, const Word* high, Index stride, Index ro
     }
   }
 
+  if constexpr (D::is_resident) sort_along_k(listed, list);
+
   const auto ones = Bytes::weights(splat((1 + Bytes::removed) * each_byte));
   Word* terms = words + count * rows;
   for (Index first = 0; first < count; first += Index{1} << shift, terms += T::count * rows) {
@@ -110,6 +115,7 @@ WideDigits* stage_span(const Word* low, const Word* high, Index stride, Index ro
             lows * Word(-C.offset) & (D::has_short_sums ? 0xffff : ~0U));
     }
   }
+  *list++ = {0, 0, span_words, 0};
   return list;
 }
 
@@ -214,7 +220,7 @@ TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read, SpanFet
 template <typename D, typename Reader>
 TILEFOLD_INLINE void add_wide_digits(const ScaledJob& job, const Reader& read) {
   Word* const sums = job.sums;
-  for (const WideDigits *wide = job.a.wide, *end = job.a.wide_end; wide != end; ++wide) {
+  for (const WideDigits* wide = job.a.wide; wide->word < span_words; ++wide) {
     const U32 digits = splat(wide->digits);
     const Index word = wide->word;
     const Index place = wide->place;
