@@ -104,6 +104,7 @@ TEST(Balance, ExpertLayersOn8To192Workers) {
       EXPECT_GE(of_woken, 0.9);
       // One token has only a few hundred panels, which cannot be dealt evenly to every team.
       EXPECT_GE(of_all, tokens == 1 ? 0.7 : 0.9);
+      EXPECT_GE(of_192, 0.8);
     }
     std::puts("");
   }
