@@ -24,6 +24,7 @@ struct PlanRequest {
   /// The rows are shared evenly among this many matrices of weights.
   Index experts = 1;
   Format weights = Format::mxfp4;
+  Index group = 0;
   Format output = Format::bfloat16;
   MatmulOptions options;
 };
@@ -35,9 +36,10 @@ PackedWeights weights_without_data(const PlanRequest& request) {
   if (gated != Gated::none && request.n % 2 != 0) {
     fail(op, ": a gated activation needs an even N, not ", request.n);
   }
-  check_layout({op, "weights", true}, View(request.weights, shape, nullptr));
+  check_layout({op, "weights", true},
+               View(request.weights, shape, nullptr, nullptr, request.group));
   const Shape none = {0, request.n, request.k};
-  auto weights = std::make_shared<Weights>(request.weights, none, 0, gated, Tuning{});
+  auto weights = std::make_shared<Weights>(request.weights, none, request.group, gated, Tuning{});
   weights->shape = shape;
   weights->has_corrections = weights->format == Format::mxfp4;
   return PackedWeights(std::move(weights));
@@ -116,6 +118,7 @@ Json plan_for_cpu(const PlanRequest& request) {
           {"k", request.k},
           {"experts", request.experts},
           {"format", to_string(request.weights)},
+          {"group", request.group},
           {"input_format", to_string(request.options.input_format)},
           {"output_format", to_string(request.output)},
           {"isa", to_string(isa())},
@@ -183,6 +186,8 @@ class Plan : public Command {
         .at_least(1);
     arguments.option("--format", format_, "Of the weights (default: mxfp4, or int8 on a 910B)")
         .shown_as("NAME");
+    arguments.option("--group", request_.group, "The weights' values per scale (default: a row)")
+        .at_least(1);
     arguments.option("--chip", chip_, "Plan for a model of this Ascend chip, and not for the CPU")
         .one_of(names_in(ascend::chips()));
     arguments.option("--input-format", input_, "What becomes of float activations")
@@ -205,6 +210,9 @@ class Plan : public Command {
     require_at_most("--experts", request_.experts, max_groups);
     request_.weights = format_.empty() ? Format::mxfp4 : parse_format(format_);
     if (request_.weights == Format::int32) fail("plan: weights cannot be int32");
+    if (request_.group != 0 && !is_grouped(request_.weights)) {
+      fail("plan: ", request_.weights, " takes no --group");
+    }
     request_.output = parse_format(output_);
     request_.options.input_format = parse_input_format(input_);
     request_.options.activation = parse_activation(activation_);
@@ -216,11 +224,11 @@ class Plan : public Command {
 
   int run_for_chip(const Common& common) const {
     const Plan plain;
-    if (request_.experts != plain.request_.experts || input_ != plain.input_ ||
-        output_ != plain.output_ || activation_ != plain.activation_) {
+    if (request_.experts != plain.request_.experts || request_.group != 0 ||
+        input_ != plain.input_ || output_ != plain.output_ || activation_ != plain.activation_) {
       fail(
-          "plan: --experts, --input-format, --output-format and --activation are for the CPU; with "
-          "--chip, both operands are in --format");
+          "plan: --experts, --group, --input-format, --output-format and --activation are for the "
+          "CPU; with --chip, both operands are in --format");
     }
     const ascend::Chip& chip = ascend::find_chip(chip_);
     const Format format = format_.empty() ? default_format(chip) : parse_format(format_);

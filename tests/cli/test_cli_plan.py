@@ -62,6 +62,20 @@ def test_the_largest_layer_is_planned_without_walking_its_panels(experts):
     assert facts["balance"] == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("weights", "engine"),
+    [
+        (("nvfp4",), "scaled"),
+        (("ggml_nvfp4",), "scaled"),
+        (("int4", "--group", 32), "scaled"),
+        (("uint4",), "scaled"),
+        (("fp8_e4m3", "--group", 128), "bfloat16"),
+    ],
+)
+def test_the_engine_follows_the_weights(weights, engine):
+    assert plan(64, 1024, 1024, "--format", *weights)["engine"] == engine
+
+
 def test_the_text_gives_the_reasons_of_the_json():
     facts = plan(512, 1024, 1024)
     text = call(*sizes(512, 1024, 1024), "--threads", 2).stdout
@@ -76,6 +90,10 @@ def test_the_text_gives_the_reasons_of_the_json():
         (sizes(1, 32, 2**17), "--k must be at most 131071"),
         ((*sizes(1, 33, 32), "--activation", "swiglu"), "even N"),
         ((*sizes(1, 32, 32), "--format", "int32"), "int32"),
+        ((*sizes(1, 32, 32), "--format", "int4", "--group", 7), "group"),
+        ((*sizes(1, 32, 32), "--group", 32), "group"),
+        ((*sizes(1, 32, 32), "--output-format", "nvfp4"), "nvfp4"),
+        ((*sizes(1, 32, 32), "--format", "int4", "--chip", "ascend950"), "int4"),
         ((*sizes(1, 32, 32), "--format", "fp4"), "fp4"),
     ],
 )
