@@ -137,8 +137,7 @@ class Pipeline {
         product.tiles = list_tiles(WideProduct::Sums::height / product.planes, matrices);
         const Rows b = expands ? expand(format, matrices) : w_.rows();
         if (product.tiles.max_count == 0) return;
-        queue_.launch(WideProduct{product, b, matrices.begin, path_.on_integers(),
-                                  WideProduct::suits_unrolled(product.epilogue)});
+        queue_.launch(WideProduct{product, b, matrices.begin, path_.on_integers()});
         repair(product.tiles);
       });
     }

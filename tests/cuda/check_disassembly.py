@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections import deque
+from itertools import pairwise
 from pathlib import Path
 
 #: Instructions that the kernels with these names must hold.
@@ -18,10 +19,10 @@ REQUIRED = {
 
 #: The sums that a thread of the wide kernel holds.
 SUMS = 128
-#: For each output. Sums need 64 bits for MXFP4 activations, and for `precise` ones against MXFP4
-#: weights that have corrections.
-MAX_INSTRUCTIONS = {"one plane": 10, "two planes": 10, "two planes in 64 bits": 13}
-#: The epilogues to bfloat16 in each wide kernel.
+#: For each output.
+MAX_INSTRUCTIONS = 10
+#: The epilogues to bfloat16 in each wide kernel. Sums need 64 bits for MXFP4 activations, and for
+#: `precise` ones against MXFP4 weights that have corrections.
 EPILOGUES = {
     "Int8Loop": ["one plane", "two planes", "two planes in 64 bits", "two planes in 64 bits"],
     "Bfloat16Loop": ["one plane"],
@@ -48,29 +49,29 @@ def distances(code: list[str], start: int) -> dict[int, int]:
 
 
 def bfloat16_epilogues(listing: str) -> list[tuple[str, float]]:
-    """The kind of each epilogue whose loop has no branch in it, and its instructions per output.
+    """The kind of each epilogue that has no branch in it, and its instructions per output.
 
     They are counted for a whole tile without corrections, from the wait for the last wgmma to the
     barrier that hands the tile of sums on.
     """
     code = re.findall(r"^\s*/\*\w{4,}\*/\s+(.*?)\s*;", listing, re.MULTILINE)
     start = max(i for i, line in enumerate(code) if "WARPGROUP.DEPBAR.LE gsb0, 0x0" in line)
+    before = distances(code, start)
+    branches = [i for i, line in enumerate(code) if target_of(line) is not None]
     found = []
-    for last, line in enumerate(code):
-        first = target_of(line)
-        if first is None or first > last:
-            continue
-        body = "\n".join(code[first:last])
+    for previous, last in pairwise(branches):
+        body = "\n".join(code[previous + 1 : last])
         outputs = 2 * body.count("F2FP.BF16")
-        if not outputs or "BRA" in body or outputs != 4 * body.count("STG.E.64"):
+        if outputs not in (SUMS, SUMS // 2):
             continue
-        planes = body.count("LDS.128") * 4 // outputs
-        after = min(n for i, n in distances(code, last).items() if "SYNCS.ARRIVE" in code[i])
-        looping = (last + 1 - first) * SUMS // planes // outputs
-        kind = ("one plane", "two planes")[planes - 1] + (
-            " in 64 bits" if "I2F.S64" in body else ""
-        )
-        found.append((kind, (distances(code, start)[first] + looping + after) * planes / SUMS))
+        # The compiler branches around the last store, so count the way through that.
+        store = [i for i in range(previous, len(code)) if "STG" in code[i]][outputs // 4 - 1]
+        middle = next(i for i in range(previous, last) if "F2FP" in code[i])
+        after = min(n for i, n in distances(code, store).items() if "SYNCS.ARRIVE" in code[i])
+        count = before[middle] + distances(code, middle)[store] + after
+        kind = "one plane" if outputs == SUMS else "two planes"
+        kind += " in 64 bits" if "I2F.S64" in body else ""
+        found.append((kind, count / outputs))
     return sorted(found)
 
 
@@ -81,8 +82,8 @@ def epilogue_faults(name: str, code: str) -> list[str]:
         if [kind for kind, _ in epilogues] != EPILOGUES[kernel]:
             found.append(f"has {len(epilogues)} unrolled epilogues to bfloat16")
         for kind, count in epilogues:
-            print(f"{kernel}, {kind}: {count:.1f} instructions for each output")
-            if count > MAX_INSTRUCTIONS[kind]:
+            print(f"{kernel}, {kind}: {count:.2f} instructions for each output")
+            if count > MAX_INSTRUCTIONS:
                 found.append(f"takes {count:.1f} instructions for each output with {kind}")
     return found
 

@@ -124,8 +124,9 @@ void run_tile(const WideProduct& job, const WideProduct::Place& at) {
   team.each([&](int thread) {
     sums.put_factors(thread, job.product.factors(thread, at.tile, at.first_column));
   });
-  if (job.integers) return job.complete<std::int32_t>(team, at, sums);
-  job.complete<float>(team, at, sums);
+  const auto share = [&](int thread) { return job.share(thread, at); };
+  if (job.integers) return job.complete<std::int32_t>(team, at, sums, share);
+  job.complete<float>(team, at, sums, share);
 }
 
 void run_grid(const WideProduct& job) {

@@ -129,6 +129,7 @@ __device__ __forceinline__ void consume(const WideProduct& job, const typename L
        turn += consumers * turns.step) {
     const WideProduct::Place at = job.place(turn, turns.tile_count, turns.rank);
     const Factors factors = job.product.factors(team.thread, at.tile, at.first_column);
+    const WideProduct::Share share = job.share(team.thread, at);
     auto sums = partition_fragment_C(mma, tile_shape);
     baton.wait();
     loop.mma(pipeline, state, sums, turns.k_tiles, team.thread, storage.operands, params);
@@ -143,7 +144,8 @@ __device__ __forceinline__ void consume(const WideProduct& job, const typename L
       store(&storage.sums.at(get<0>(places(i)), get<1>(places(i))), pair);
     }
     storage.sums.put_factors(team.thread, factors);
-    job.complete<typename Loop::ElementAccumulator>(team, at, storage.sums);
+    job.complete<typename Loop::ElementAccumulator>(team, at, storage.sums,
+                                                    [&](int) { return share; });
     ordering([&] { baton.arrive(); });
   }
 }

@@ -94,23 +94,12 @@ TILEFOLD_HD void store(void* address, const T& value) {
 #endif
 }
 
-/// `mad.wide`: one instruction, where the compiler would take several.
-TILEFOLD_HD std::byte* row_address(std::byte* rows, int row, int pitch) {
-#ifdef __CUDA_ARCH__
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(rows) : "r"(row), "r"(pitch));
-  return rows;
-#else
-  return rows + Index{row} * pitch;
-#endif
-}
-
-/// Stores 8 or 16 bytes of global memory in row `row`. It is one predicated instruction, where the
-/// compiler would branch around all the arithmetic that leads to `value`.
+/// Stores 8 or 16 bytes of global memory. It is one predicated instruction, where the compiler
+/// would branch around all the arithmetic that leads to `value`.
 template <int Count>
-TILEFOLD_HD void store_if(bool wanted, std::byte* rows, int row, int pitch,
+TILEFOLD_HD void store_if(bool wanted, std::byte* address,
                           const Pack<std::uint32_t, Count>& value) {
 #ifdef __CUDA_ARCH__
-  std::byte* address = row_address(rows, row, pitch);
   if constexpr (Count == 2) {
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }"
                  :
@@ -123,7 +112,7 @@ TILEFOLD_HD void store_if(bool wanted, std::byte* rows, int row, int pitch,
           "r"(value[3]));
   }
 #else
-  if (wanted) store(row_address(rows, row, pitch), value);
+  if (wanted) store(address, value);
 #endif
 }
 

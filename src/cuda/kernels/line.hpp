@@ -30,8 +30,8 @@ TILEFOLD_HD Quad first_items(Quad quad, Index count) {
 /// Calls `use.operator()<format>()`.
 template <typename Use>
 TILEFOLD_HD auto with_float_format(Format format, const Use& use) {
-  if (format == Format::float32) return use.template operator()<Format::float32>();
   if (format == Format::bfloat16) return use.template operator()<Format::bfloat16>();
+  if (format == Format::float32) return use.template operator()<Format::float32>();
   if (format == Format::float16) return use.template operator()<Format::float16>();
   trap();
 }

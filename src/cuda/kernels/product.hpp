@@ -95,13 +95,22 @@ struct Epilogue {
   }
 };
 
+/// What the sums of each plane count for. If the compiler cannot see these, it takes one
+/// instruction for each to reach 64 bits, and otherwise three for the two.
+struct PlaneWeights {
+  int low = 1;
+  int high = plane_weight;
+};
+
 /// The sums of two planes as one. In int32, the total must fit though its terms need not.
 template <typename Sum>
-TILEFOLD_HD Pack<Sum, 4> join_planes(const Words& low, const Words& high) {
+TILEFOLD_HD Pack<Sum, 4> join_planes(const Words& low, const Words& high,
+                                     PlaneWeights weights = {}) {
   Pack<Sum, 4> sums;
   TILEFOLD_UNROLLED
   for (int i = 0; i < 4; ++i) {
-    sums[i] = Sum(std::int64_t{std::int32_t(high[i])} * plane_weight + std::int32_t(low[i]));
+    sums[i] = Sum(std::int64_t{std::int32_t(high[i])} * weights.high +
+                  std::int64_t{std::int32_t(low[i])} * weights.low);
   }
   return sums;
 }

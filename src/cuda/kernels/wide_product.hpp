@@ -13,23 +13,23 @@ struct WideProduct {
   static constexpr int cluster = 2;
   /// Of the sliding window, in tiles: about square in bytes for one wave of clusters.
   static constexpr Index window = 12;
-  /// Keeps the bytes from one row of the output to the next within int32.
-  static constexpr Index max_row_stride = INT32_MAX / sizeof(float);
 
   Product product;
   /// int8 if `integers`, and otherwise bfloat16: the weights from `first_matrix` on.
   Rows b;
   Index first_matrix = 0;
   bool integers = true;
-  /// Whether the unrolled epilogue applies, as `suits_unrolled` says.
-  bool unrolled = false;
+  bool unrolled = suits_unrolled(product.epilogue);
+  /// A row of `precise` integers is light enough for its sums with int8 to fit int32.
+  bool sums_need_64_bits =
+      product.row_scales_first || (product.planes == 2 && product.w.corrections != nullptr);
+  PlaneWeights weights = {};
 
-  /// It stores four floats at once, and adds no int32 bias.
+  /// The unrolled epilogue stores four floats at once, and adds no int32 bias.
   static bool suits_unrolled(const Epilogue& epilogue) {
     const MutableView& out = epilogue.out;
     return is_float(out.format) && epilogue.bias.format != Format::int32 &&
            out.strides.column == 1 && out.shape.columns % 4 == 0 && out.strides.row % 4 == 0 &&
-           -max_row_stride <= out.strides.row && out.strides.row <= max_row_stride &&
            is_aligned(out.data, 4 * element_size(out.format));
   }
 
@@ -57,69 +57,88 @@ struct WideProduct {
     return (at.tile.matrix - first_matrix) * product.w.n + at.first_column;
   }
 
-  /// From a tile's sums and factors to the output. `team` has `each`, for the threads that hold it.
-  template <typename Sum, typename Team>
-  TILEFOLD_HD void complete(Team& team, const Place& at, Sums& sums) const {
+  /// What one thread stores in the unrolled epilogue: in some consecutive rows, four columns of the
+  /// tile's left half and four of its right, so that one address serves two stores.
+  struct Share {
+    std::byte* to;
+    /// Those that each half has from there on.
+    int rows[2];
+    /// Where their scales start.
+    int row_quad;
+  };
+
+  /// Like the Factors, this is asked for before the main loop, while the thread would only wait.
+  TILEFOLD_HD Share share(int thread, const Place& at) const {
+    const MutableView& out = product.epilogue.out;
+    const int first = thread / across * (product.planes == 2 ? thread_rows / 2 : thread_rows);
+    const Index column = at.first_column + 4 * (thread % across);
+    const int rows = at.tile.rows - first;
+    if (!unrolled || column >= product.w.n || rows <= 0) return {};
+    const Index offset = (at.tile.first_row + first) * out.strides.row + column;
+    return {static_cast<std::byte*>(out.data) + offset * (out.format == Format::float32 ? 4 : 2),
+            {rows, column + 4 * across < product.w.n ? rows : 0},
+            first / 4};
+  }
+
+  /// From a tile's sums and factors to the output. `team` has `each`, for the threads that hold it,
+  /// and `share_of` gives a thread's Share.
+  template <typename Sum, typename Team, typename Shares>
+  TILEFOLD_HD void complete(Team& team, const Place& at, Sums& sums, const Shares& share_of) const {
     if (std::is_integral_v<Sum> && product.w.corrections != nullptr) {
       team.each([&](int thread) { product.correct(thread, at.tile, at.first_column, sums); });
     }
     team.each([&](int thread) {
       if (!unrolled) return product.finish<Sum>(thread, at.tile, at.first_column, sums);
+      const Share own = share_of(thread);
+      if (own.rows[0] == 0) return;
       with_float_format(product.epilogue.out.format, [&]<Format F>() {
         if constexpr (std::is_integral_v<Sum>) {
-          using Wide = std::int64_t;
-          if (product.row_scales_first) return finish<Wide, F, 2, true>(thread, at, sums);
-          if (product.planes == 2) {
-            // A row of `precise` integers is light enough for its sums with int8 to fit int32.
-            if (product.w.corrections == nullptr) return finish<Sum, F, 2, false>(thread, at, sums);
-            return finish<Wide, F, 2, false>(thread, at, sums);
+          if (sums_need_64_bits) {
+            if (product.row_scales_first)
+              return finish<std::int64_t, F, 2, true>(thread, own, sums);
+            return finish<std::int64_t, F, 2, false>(thread, own, sums);
           }
+          if (product.planes == 2) return finish<Sum, F, 2, false>(thread, own, sums);
         }
-        finish<Sum, F, 1, false>(thread, at, sums);
+        finish<Sum, F, 1, false>(thread, own, sums);
       });
     });
   }
 
  private:
-  /// With a short K, this must take less time than the other warp group's main loop, and so nothing
-  /// in its loop branches. A warp takes eight whole rows at a time.
+  /// The threads that share a row, and the rows of sums that each takes.
+  static constexpr int across = Sums::width / 8;
+  static constexpr int thread_rows = Sums::height / (Product::tile_threads / across);
+
+  /// With a short K, this must take less time than the other warp group's main loop, and so it is
+  /// straight code.
   template <typename Sum, Format F, int Planes, bool RowScalesFirst>
-  TILEFOLD_HD void finish(int thread, const Place& at, const Sums& sums) const {
-    constexpr int batch = 8;
-    constexpr int warps = Product::tile_threads / warp_size;
+  TILEFOLD_HD void finish(int thread, const Share& own, const Sums& sums) const {
+    constexpr int rows = thread_rows / Planes;
     constexpr int size = element_size(F);
-    static_assert(Sums::width == 4 * warp_size);
-    const MutableView& out = product.epilogue.out;
-    const int quad = int(unsigned(thread) % warp_size);
-    const Index column = at.first_column + 4 * quad;
-    if (column >= product.w.n) return;
-    const int warp = int(unsigned(thread) / warp_size);
-    const int pitch = int(out.strides.row) * size;
-    std::byte* to = static_cast<std::byte*>(out.data) + column * size;
-    const Quad scales = sums.column_scales(quad);
-    const Quad biases = sums.biases(quad);
-    TILEFOLD_ROLLED
-    for (int part = warp; part * batch < at.tile.rows; part += warps) {
-      const int first = part * batch;
-      const Quad of_rows[] = {sums.row_scales(2 * part), sums.row_scales(2 * part + 1)};
-      Words held[Planes * batch];
-      TILEFOLD_UNROLLED
-      for (int i = 0; i < Planes * batch; ++i) held[i] = sums.quad(i, 4 * quad, Planes * first);
-      const auto sums_of = [&](int i) {
+    const int part = int(unsigned(thread) / across);
+    const Index pitch = product.epilogue.out.strides.row * size;
+    TILEFOLD_UNROLLED
+    for (int i = 0; i < 2 * rows; ++i) {
+      const int row = i / 2;
+      const int half = i % 2;
+      const int quad = int(unsigned(thread) % across) + half * across;
+      const auto plane = [&](int p) {
+        return sums.quad(Planes * row + p, 4 * quad, part * thread_rows);
+      };
+      const auto joined = [&] {
         if constexpr (Planes == 2) {
-          return join_planes<Sum>(held[2 * i], held[2 * i + 1]);
+          return join_planes<Sum>(plane(0), plane(1), sizeof(Sum) == 8 ? weights : PlaneWeights{});
         } else {
-          return as_sums<Sum>(held[i]);
+          return as_sums<Sum>(plane(0));
         }
       };
-      std::byte* first_row = row_address(to, at.tile.first_row + first, pitch);
-      TILEFOLD_UNROLLED
-      for (int i = 0; i < batch; ++i) {
-        const float of_row = of_rows[i / 4][i % 4];
-        const Quad results = Epilogue::scaled(sums_of(i), RowScalesFirst ? of_row : 1, scales,
-                                              RowScalesFirst ? 1 : of_row, biases);
-        store_if(i < at.tile.rows - first, first_row, i, pitch, rounded<F>(results));
-      }
+      const float of_row = sums.row_scales(own.row_quad + row / 4)[row % 4];
+      const Quad results =
+          Epilogue::scaled(joined(), RowScalesFirst ? of_row : 1, sums.column_scales(quad),
+                           RowScalesFirst ? 1 : of_row, sums.biases(quad));
+      store_if(row < own.rows[half], own.to + row * pitch + half * 4 * across * size,
+               rounded<F>(results));
     }
   }
 };
