@@ -59,8 +59,9 @@ struct Layer {
                                              down, options.down_bias);
     const CombineSlots combine{rows_of(second.epilogue.out), sort.rows, routing.weights.data(),
                                routing.top_k, out};
-    const Index height = narrow_height(first);
-    if (slots <= SortAndConvert::max_slots && height > 0 && narrow_height(second) == height) {
+    const Index height =
+        std::min(fused_height(first, x.shape.rows), fused_height(second, x.shape.rows));
+    if (slots <= SortAndConvert::max_slots && height > 0) {
       return enqueue_fused(queue, height, sort, first, second, combine);
     }
     queue.launch(sort);
@@ -82,16 +83,16 @@ struct Layer {
     const Index column_tiles = divide_up(combine.out.shape.columns, NarrowSums::width);
     auto* arrivals = queue.take<Index>(column_tiles);
     queue.with_scratch([&] {
-      const auto [convert, product] = narrow_steps(queue, first, tiles);
+      const FusedSteps steps(queue, first, tiles, sort.ids);
       queue.launch(
-          SortAndConvert{convert, sort, int(height), list, listed, arrivals, column_tiles});
-      with_narrow(product, [&](const auto& narrow) { queue.launch(narrow); });
+          SortAndConvert{steps.prepare, sort, int(height), list, listed, arrivals, column_tiles});
+      steps.launch_product(queue);
     });
-    const auto [convert, product] = narrow_steps(queue, second, tiles);
-    queue.launch(convert);
-    with_narrow(product, [&]<Format F>(const NarrowProduct<F>& narrow) {
-      queue.launch(MultiplyAndCombine<F>{narrow, combine, arrivals});
-    });
+    FusedSteps steps(queue, second, tiles, sort.ids);
+    steps.sequel.combine = combine;
+    steps.sequel.arrivals = arrivals;
+    queue.launch(steps.prepare);
+    steps.launch_product(queue);
   }
 };
 

@@ -1,5 +1,8 @@
 #include "cuda/multiply.hpp"
 
+#include <algorithm>
+#include <utility>
+
 namespace tilefold::detail::gpu {
 namespace {
 
@@ -64,6 +67,39 @@ Product product_of(const Multiplication& job, const Path& path, const View& stag
   return product;
 }
 
+/// Adds to `steps` what makes converted activations into rows that the tensor cores read.
+Product stage_activations(Queue& queue, const Multiplication& job, const Path& path, const View& a,
+                          PrepareOperands& steps) {
+  const Index rows = a.shape.rows;
+  std::uint8_t* flaws = is_mx(path.a) ? queue.take<std::uint8_t>(rows) : nullptr;
+  if (path.on_integers() && is_mx(path.a)) {
+    steps.fold = {a, queue.take_matrix(Format::int8, rows, a.shape.columns, 2), flaws};
+    return product_of(job, path, steps.fold.planes, steps.fold.planes);
+  }
+  if (path.on_integers() || path.a == Format::bfloat16) return product_of(job, path, a, a);
+  const MutableView floats = queue.take_matrix(Format::bfloat16, rows, a.shape.columns);
+  steps.decode = {.in = a, .out = floats, .int8_scales = false, .flaws = flaws};
+  return product_of(job, path, floats, a);
+}
+
+const std::uint8_t* flaws_of(const PrepareOperands& steps) {
+  return steps.fold.flaws != nullptr ? steps.fold.flaws : steps.decode.flaws;
+}
+
+/// Weights that must be expanded are taken a few matrices at a time, to bound the workspace.
+Index matrices_at_once(const Weights& w, Format format) {
+  if (w.packed.values.format == format) return w.shape.matrices;
+  const Index bytes = w.shape.rows * round_up(w.shape.columns, k_padding) * element_size(format);
+  return std::clamp<Index>(w.device->memory / 256 / bytes, 1, std::max<Index>(w.shape.matrices, 1));
+}
+
+/// Calls `use` with the NarrowProduct for the weights. Any but MXFP4 count as int8.
+template <typename Use>
+void with_narrow(const Product& product, const Use& use) {
+  if (product.w.values.format == Format::mxfp4) return use(NarrowProduct<Format::mxfp4>{product});
+  use(NarrowProduct<Format::int8>{product});
+}
+
 class Pipeline {
  public:
   Pipeline(Queue& queue, const Multiplication& job)
@@ -79,7 +115,11 @@ class Pipeline {
     if (!suits_tensor_cores(job_, path_)) {
       return sum_directly(list_tiles(direct_height, {0, matrices_}), 0);
     }
-    Product product = stage_activations();
+    PrepareOperands steps;
+    Product product = stage_activations(queue_, job_, path_, a_, steps);
+    if (steps.fold.blocks() > 0) queue_.launch(steps.fold);
+    if (steps.decode.blocks() > 0) queue_.launch(steps.decode);
+    a_flaws_ = flaws_of(steps);
     if (has_few_rows(job_, path_)) return run_narrow(product);
     run_wide(product);
   }
@@ -105,32 +145,16 @@ class Pipeline {
     return copied;
   }
 
-  Product stage_activations() {
-    if (is_mx(path_.a)) a_flaws_ = queue_.take<std::uint8_t>(job_.rows);
-    if (path_.on_integers() && is_mx(path_.a)) {
-      const MutableView planes = queue_.take_matrix(Format::int8, job_.rows, k_, 2);
-      queue_.launch(FoldRows{a_, planes, a_flaws_});
-      return product_of(job_, path_, planes, planes);
-    }
-    if (path_.on_integers() || path_.a == Format::bfloat16) return product_of(job_, path_, a_, a_);
-    const MutableView floats = queue_.take_matrix(Format::bfloat16, job_.rows, k_);
-    queue_.launch(DecodeRows{.in = a_, .out = floats, .int8_scales = false, .flaws = a_flaws_});
-    return product_of(job_, path_, floats, a_);
-  }
-
   void run_narrow(Product& product) {
     product.tiles = list_tiles(NarrowSums::height / product.planes, {0, matrices_});
     with_narrow(product, [&](const auto& kernel) { queue_.launch(kernel); });
     repair(product.tiles);
   }
 
-  /// Weights that must be expanded are taken a few matrices at a time, to bound the workspace.
   void run_wide(Product& product) {
     const Format format = path_.on_integers() ? Format::int8 : Format::bfloat16;
     const bool expands = path_.w != format;
-    const Index matrix_bytes = w_.n * round_up(k_, k_padding) * element_size(format);
-    const Index budget = job_.w.device->memory / 256;
-    const Index step = expands ? std::max<Index>(budget / matrix_bytes, 1) : matrices_;
+    const Index step = matrices_at_once(job_.w, format);
     for (Index i = 0; i * step < matrices_; ++i) {
       queue_.with_scratch([&] {
         const Range matrices = Range{0, matrices_}.chunk(i, step);
@@ -192,32 +216,76 @@ class Pipeline {
   Index matrices_;
   Path path_;
   View a_;
-  std::uint8_t* a_flaws_ = nullptr;
+  const std::uint8_t* a_flaws_ = nullptr;
   const std::uint8_t* used_ = nullptr;
   const Range* slices_ = nullptr;
 };
 
 }  // namespace
 
-Index narrow_height(const Multiplication& job) {
+Index fused_height(const Multiplication& job, Index tokens) {
   const Path path = path_of(job);
-  const bool narrow =
-      suits_tensor_cores(job, path) && has_few_rows(job, path) && !needs_repair(job, path);
-  return narrow ? NarrowSums::height / planes_of(path) : 0;
+  if (job.rows == 0 || job.w.shape.rows == 0 || job.w.shape.matrices == 0) return 0;
+  if (!suits_tensor_cores(job, path)) return NarrowSums::height;
+  if (has_few_rows(job, path)) return NarrowSums::height / planes_of(path);
+  // TMA cannot gather, and need not if all the rows are of one token.
+  const bool fits = job.rows <= matrices_at_once(job.w, Format::bfloat16);
+  return !path.on_integers() && tokens == 1 && fits ? 1 : 0;
 }
 
-NarrowSteps narrow_steps(Queue& queue, const Multiplication& job, const Tiles& tiles) {
+FusedSteps::FusedSteps(Queue& queue, const Multiplication& job, const Tiles& tiles,
+                       const std::int32_t* ids) {
   const Path path = path_of(job);
-  const MutableView a =
-      queue.take_matrix(path.a, job.a.values.shape.rows, job.w.shape.columns, planes_of(path));
-  NarrowSteps steps{{job.a, a, job.scale_rule, path.precise}, product_of(job, path, a, a)};
-  steps.product.tiles = tiles;
-  if (job.a.gather != nullptr) {
-    steps.product.gather = job.a.gather;
-    steps.convert.source.gather = nullptr;
-    steps.convert.source.valid_rows = nullptr;
+  const Packed& w = job.w.packed;
+  const Index k = job.w.shape.columns;
+  const bool directly = !suits_tensor_cores(job, path);
+  const bool wide = !directly && !path.on_integers();
+  RowSource source = job.a;
+  const std::int32_t* gather = std::exchange(source.gather, nullptr);
+  if (gather != nullptr) source.valid_rows = nullptr;
+  if (wide) gather = nullptr;
+  if (wide && source.values.shape.rows < job.rows) {  // A copy of the token for each slot.
+    source.values.shape.rows = job.rows;
+    source.values.strides.row = 0;
   }
-  return steps;
+  const MutableView a =
+      queue.take_matrix(path.a, source.values.shape.rows, k, path.precise ? 2 : 1);
+  prepare.convert = {source, a, job.scale_rule, path.precise};
+  product.w = w;
+  if (!directly) product = stage_activations(queue, job, path, a, prepare);
+  product.tiles = tiles;
+  product.gather = gather;
+  if (directly || needs_repair(job, path)) {
+    sequel.direct = {.path = path,
+                     .tiles = tiles,
+                     .a = a,
+                     .w = w,
+                     .epilogue = job.epilogue,
+                     .repairs = std::uint8_t(directly ? 0 : flaw_of(path)),
+                     .a_flaws = flaws_of(prepare),
+                     .gather = gather};
+  }
+  if (wide) b = w.rows();
+  if (wide && path.w != Format::bfloat16) {
+    const MutableView out = queue.take_matrix(Format::bfloat16, job.rows * w.n, k);
+    const MatrixRows which{.n = w.n, .ids = ids, .matrices = job.w.shape.matrices};
+    prepare.expand_weights = {.in = w.values, .out = out, .int8_scales = false, .which = which};
+    b = rows_of(out);
+  }
+}
+
+void FusedSteps::launch_product(const Queue& queue) const {
+  if (b) {
+    return queue.launch(WideProduct{.product = product,
+                                    .b = *b,
+                                    .integers = false,
+                                    .b_by_rows = prepare.expand_weights.blocks() > 0,
+                                    .sequel = sequel});
+  }
+  with_narrow(product, [&]<Format F>(const NarrowProduct<F>& narrow) {
+    if (sequel.direct.blocks() > 0) return queue.launch(NarrowWithSequel<F, true>{narrow, sequel});
+    queue.launch(NarrowWithSequel<F, false>{narrow, sequel});
+  });
 }
 
 void multiply(Queue& queue, const Multiplication& job) {

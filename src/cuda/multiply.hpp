@@ -30,26 +30,24 @@ struct Multiplication {
 
 void multiply(Queue& queue, const Multiplication& job);
 
-/// If the pipeline for float activations is a quantizer, a list and a NarrowProduct alone, the
-/// height of its tiles. Otherwise 0.
-Index narrow_height(const Multiplication& job);
+/// The rows of a tile if the two steps below can take a multiplication of an expert layer, and
+/// otherwise 0.
+Index fused_height(const Multiplication& job, Index tokens);
 
-/// The two ends of such a pipeline, for a caller that lists the tiles and launches them itself.
-/// Here it is the product that gathers, so `convert` need not wait for that list.
-struct NarrowSteps {
-  ConvertRows convert;
+/// The pipeline in two launches, for a caller that lists the tiles and launches `prepare` itself.
+/// Here it is the product that gathers, so `prepare` need not wait for that list.
+struct FusedSteps {
+  /// `ids` has the expert of each slot.
+  FusedSteps(Queue& queue, const Multiplication& job, const Tiles& tiles, const std::int32_t* ids);
+
+  void launch_product(const Queue& queue) const;
+
+  PrepareOperands prepare;
   Product product;
+  Sequel sequel;
+  /// The weights as bfloat16, if the wide kernel multiplies.
+  std::optional<Rows> b;
 };
-
-NarrowSteps narrow_steps(Queue& queue, const Multiplication& job, const Tiles& tiles);
-
-/// Calls `use` with the NarrowProduct for the format of the weights.
-template <typename Use>
-void with_narrow(const Product& product, const Use& use) {
-  if (product.w.values.format == Format::int8) return use(NarrowProduct<Format::int8>{product});
-  if (product.w.values.format == Format::mxfp4) return use(NarrowProduct<Format::mxfp4>{product});
-  trap();
-}
 
 inline Rows rows_of(const View& view, int planes = 1) {
   return {view.data, view.strides.row * element_size(view.format) / planes,

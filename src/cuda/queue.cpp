@@ -29,6 +29,7 @@ void Queue::run(const char* op, const cuda::Context& context, Work work) {
   queue.stream_ = context.stream;
   queue.status_ = context.status;
   queue.arena_ = Arena(workspace);
+  queue.peak_ = needed;
   work(queue);
 }
 

@@ -1,6 +1,9 @@
 // An operator is one function that takes scratch memory from a Queue and launches kernels on it.
 // The function runs twice: first on a Queue that only counts, which also answers `workspace_size`.
+// That one hands out null, so no size may depend on a pointer.
 #pragma once
+
+#include <stdexcept>
 
 #include "cuda/kernels/kernel.hpp"
 #include "cuda/kernels/wide_product.hpp"
@@ -21,6 +24,7 @@ class Queue {
   template <typename T>
   T* take(Index count) {
     T* memory = arena_.take<T>(count);
+    if (!counts_ && arena_.size() > peak_) throw std::logic_error("a workspace was miscounted");
     peak_ = std::max(peak_, arena_.size());
     return memory;
   }

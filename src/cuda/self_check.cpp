@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <random>
+#include <vector>
 
 #include "cuda/initialize.hpp"
 #include "cuda/memory.hpp"
@@ -33,12 +34,12 @@ class SelfCheck {
     return equal(expected, out);
   }
 
-  bool runs_experts(InputFormat input, Format down_format) {
-    constexpr Index tokens = 5;
+  bool runs_experts(InputFormat input, Format down_format, Index tokens) {
     constexpr Index hidden = 96;
-    constexpr std::array<std::int32_t, 2 * tokens> ids = {2, 0, 0, 1, -1, 2, 2, 1, 0, 2};
+    std::vector<std::int32_t> ids(2 * tokens);
+    for (std::int32_t& id : ids) id = std::int32_t(random_() % 4) - 1;
     const Tensor x = floats({tokens, hidden}, false);
-    const Tensor weights = floats({ids.size()}, false);
+    const Tensor weights = floats({2 * tokens}, false);
     const Tensor gate_up = quantize(floats({3, 128, hidden}, false), Format::mxfp4, 0, {}, cpu_);
     const Tensor down = quantize(floats({3, hidden, 64}, false), down_format, 0, {}, cpu_);
     const auto routing = [&](const void* its_ids, const void* its_weights) {
@@ -50,7 +51,7 @@ class SelfCheck {
     const DeviceTensor out = upload(expected);
     Experts(pack(gate_up, {}, cpu_), pack(down, {}, cpu_), {.input_format = input})(
         x, routing(ids.data(), weights.view().data), expected, cpu_);
-    const std::array inputs = {upload(x), upload(View(ids.data(), {ids.size()})), upload(weights)};
+    const std::array inputs = {upload(x), upload(View(ids.data(), {2 * tokens})), upload(weights)};
     const cuda::Experts layer(cuda::pack(gate_up, {}, gpu_), cuda::pack(down, {}, gpu_),
                               {.input_format = input}, gpu_);
     layer(inputs[0].view(), routing(inputs[1].view().data, inputs[2].view().data), out.view(),
@@ -105,8 +106,9 @@ std::string self_check(const Device& device, cuda::Stream stream) {
     return fault("MXFP4 on few rows");
   if (!check.multiplies(Format::mxfp8_e4m3, bfloat16, Format::float32, 70, 200, true))
     return fault("MXFP8");
-  if (!check.runs_experts(precise, Format::mxfp4)) return fault("an expert layer in four launches");
-  return check.runs_experts(mxfp4, Format::int8) ? "" : fault("an expert layer");
+  if (!check.runs_experts(precise, Format::mxfp4, 5) || !check.runs_experts(mxfp4, Format::int8, 5))
+    return fault("an expert layer in four launches");
+  return check.runs_experts(mxfp4, Format::int8, 20) ? "" : fault("an expert layer");
 }
 
 }  // namespace tilefold::detail::gpu

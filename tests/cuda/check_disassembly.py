@@ -13,7 +13,7 @@ REQUIRED = {
     "wide_product.*Int8Loop": [r"IGMMA\.64x128x32\.S8\.S8", r"UTMALDG\S*MULTICAST", "USETMAXREG"],
     "wide_product.*Bfloat16Loop": [r"HGMMA\.64x128x16\.F32\.BF16", "UTMALDG", "USETMAXREG"],
     "NarrowProduct": [r"IMMA\.16832\.S8\.S8", r"LDG\.E\.128"],
-    "MultiplyAndCombine": [r"IMMA\.16832\.S8\.S8", r"MEMBAR\.\w+\.GPU", "ATOMG"],
+    "NarrowWithSequel": [r"IMMA\.16832\.S8\.S8", r"MEMBAR\.\w+\.GPU", "ATOMG"],
     "ExpandWeights": ["PRMT", r"LDG\.E\.128", r"STG\.E\.128"],
 }
 
@@ -99,7 +99,7 @@ def faults(name: str, code: str) -> list[str]:
     if "wide_product" in name and not re.search(r"WARPGROUP\.DEPBAR\.LE gsb0, 0x1", code):
         found.append("never has two batches of wgmma in flight")
     # Elsewhere, divisions and square roots expand to fused instructions that round correctly.
-    if re.search("Product|wide_product|Combine", name) and re.search(r"\bFFMA\b", code):
+    if re.search("Product|wide_product|Sequel|Combine", name) and re.search(r"\bFFMA\b", code):
         found.append("fuses a multiplication with an addition")
     return found
 

@@ -66,7 +66,8 @@ TEST_F(NewDevice, TheSelfCheckRunsOnceAndNeverDuringCapture) {
   cuda::initialize();
   for (const char* kernel :
        {"WideProduct", "NarrowProduct", "ConvertRows", "FoldRows", "DecodeRows", "ExpandWeights",
-        "ListTiles", "SortSlots", "CombineSlots", "SortAndConvert", "MultiplyAndCombine"}) {
+        "ListTiles", "SortSlots", "CombineSlots", "SortAndConvert", "NarrowWithSequel",
+        "PrepareOperands"}) {
     EXPECT_GT(launches_of(kernel), 0) << kernel;
   }
   emulator().launches.clear();
@@ -129,6 +130,16 @@ TEST_F(NewDevice, ALayerOfFewSlotsIsFourLaunches) {
         forget();
       }
     }
+  }
+}
+
+TEST_F(NewDevice, ALayerAtOneTokenIsFourLaunchesOnEveryPath) {
+  cuda::initialize();
+  for (const LayerCase& spec : one_token_layers()) {
+    emulator().launches.clear();
+    const Layer layer(spec);
+    check(layer);
+    EXPECT_EQ(launches_of(""), 4) << layer.describe();
   }
 }
 

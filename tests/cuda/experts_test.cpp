@@ -15,19 +15,20 @@ TEST_F(Gpu, FewSlotsInEveryArrangementSmall) {
   Random random(7);
   for (std::uint64_t seed = 0; seed < 24; ++seed) {
     const auto weights = [&] { return Operand{random.pick({Format::int8, Format::mxfp4})}; };
-    Layer layer({.gate_up = weights(),
-                 .down = weights(),
-                 .input = random.pick({InputFormat::precise, InputFormat::per_token}),
-                 .tokens = random.pick({1, 2, 33, 51}),
-                 .top_k = random.pick({1, 5}),
-                 .experts = 32,
-                 .hidden = random.pick({32, 37}),
-                 .intermediate = 33,
-                 .biases = true,
-                 .x = random.pick(float_formats),
-                 .layout = random.pick(all_layouts),
-                 .seed = seed});
-    make_foldable(layer);
+    Layer layer(
+        {.gate_up = weights(),
+         .down = weights(),
+         .input = random.pick({InputFormat::precise, InputFormat::per_token, InputFormat::mxfp4}),
+         .tokens = random.pick({1, 2, 33, 51}),
+         .top_k = random.pick({1, 5}),
+         .experts = 32,
+         .hidden = random.pick({32, 37}),
+         .intermediate = 33,
+         .biases = true,
+         .x = random.pick(float_formats),
+         .layout = random.pick(all_layouts),
+         .seed = seed});
+    if (seed % 2 == 0) make_foldable(layer);
     // The first two are empty slots. With few experts in use, each has several tiles.
     const std::int64_t last = random.pick({-1, 2, 31});
     for (std::int32_t& id : layer.ids) {
@@ -40,6 +41,29 @@ TEST_F(Gpu, FewSlotsInEveryArrangementSmall) {
   }
 }
 
+TEST_F(Gpu, ATokenAloneGetsTheSameBitsAsInABatch) {
+  for (LayerCase spec : one_token_layers()) {
+    spec.tokens = 5;
+    spec.texture = Texture::hostile;
+    Layer layer(spec);
+    // Empty slots, an expert that is chosen twice, and a token without any.
+    layer.ids = {3, 0, 2, -1, 1, 4, 2, 2, 1, -1, 4, -1, 1, 3, 0};
+    const Array batch = run(layer);
+    const cuda::Experts on_device = experts(layer);
+    const MutableView x = upload(layer.x);
+    const std::span ids = upload(layer.ids);
+    const std::span weights = upload(layer.weights);
+    const Array alone(spec.x, x.shape);
+    const MutableView out = upload(alone);
+    for (std::int64_t token = 0; token < spec.tokens; ++token) {
+      on_device(x.rows(token, 1), {ids.subspan(3 * token, 3), weights.subspan(3 * token, 3), 3},
+                out.rows(token, 1), context(on_device.workspace_size(1, 3)));
+    }
+    EXPECT_TRUE(same(View(batch), download(out, alone))) << layer.describe();
+    forget();
+  }
+}
+
 TEST_F(Gpu, ExpertsMayWriteOverTheirInput) {
   const Layer layer({.gate_up = {Format::int8}, .tokens = 3});
   const MutableView x = upload(layer.x);
@@ -48,10 +72,11 @@ TEST_F(Gpu, ExpertsMayWriteOverTheirInput) {
 }
 
 TEST_F(Gpu, AWorkspaceForManyTokensSufficesForFewer) {
-  const cuda::Experts layer =
-      experts(Layer({.gate_up = {Format::int8}, .experts = 32, .hidden = 300}));
-  for (std::int64_t tokens = 0; tokens < 140; ++tokens) {
-    EXPECT_LE(layer.workspace_size(tokens, 2), layer.workspace_size(tokens + 1, 2)) << tokens;
+  for (const Format format : {Format::int8, Format::mxfp8_e4m3, Format::float16}) {
+    const cuda::Experts layer = experts(Layer({.gate_up = {format}, .experts = 32, .hidden = 300}));
+    for (std::int64_t tokens = 0; tokens < 140; ++tokens) {
+      EXPECT_LE(layer.workspace_size(tokens, 2), layer.workspace_size(tokens + 1, 2)) << tokens;
+    }
   }
 }
 
@@ -82,9 +107,10 @@ TEST_F(Gpu, ExpertsInEveryFormat) {
 
 TEST_F(Gpu, ABadExpertIdZeroesTheOutputAndSetsTheStatus) {
   for (const std::int32_t id : {-2, 5, std::numeric_limits<std::int32_t>::max()}) {
-    for (const std::int64_t tokens : {9, 90}) {
-      Layer layer({.gate_up = {Format::int8}, .tokens = tokens, .biases = true});
-      layer.ids[7] = id;
+    for (const std::int64_t tokens : {1, 9, 90}) {
+      const Format format = tokens == 1 ? Format::mxfp8_e4m3 : Format::int8;
+      Layer layer({.gate_up = {format}, .tokens = tokens, .biases = true});
+      layer.ids[1] = id;
       EXPECT_TRUE(same(Tensor(Format::float32, View(layer.x).shape), run(layer)));
       EXPECT_EQ(status(), cuda::Status::bad_expert_id);
     }

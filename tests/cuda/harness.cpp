@@ -46,6 +46,30 @@ std::vector<Case> unrolled_cases() {
   return cases;
 }
 
+std::vector<LayerCase> one_token_layers() {
+  std::vector<LayerCase> cases;
+  const std::vector<Operand> operands = on_gpu(all_operands());
+  Random random(8);
+  for (const Operand& w : operands) {
+    for (const InputFormat input : input_formats) {
+      LayerCase spec{.gate_up = w,
+                     .down = random.one_in(2) ? w : random.pick(operands),
+                     .input = input,
+                     .tokens = 1,
+                     .top_k = 3,
+                     .hidden = random.pick({37, 132}),
+                     .intermediate = 34,
+                     .biases = true,
+                     .x = random.pick(float_formats),
+                     .layout = random.pick(all_layouts),
+                     .seed = cases.size()};
+      if (input == InputFormat::mxfp4) spec.gate_up.group = spec.down->group = 0;
+      cases.push_back(spec);
+    }
+  }
+  return cases;
+}
+
 void make_foldable(Layer& layer) {
   Random random(layer.spec.seed);
   for (Tensor* w : {&layer.gate_up, &layer.down}) {
@@ -142,8 +166,8 @@ Array Gpu::run(const Layer& layer) {
   return download(out, result);
 }
 
-void Gpu::check(const LayerCase& spec) {
-  const Layer layer(spec);
+void Gpu::check(const Layer& layer) {
+  const LayerCase& spec = layer.spec;
   const Array result = run(layer);
   EXPECT_EQ(status(), cuda::Status::ok) << layer.describe();
   const auto is_integer = [&](const Operand& w) { return Pairing{{}, w, spec.input}.integer(); };

@@ -44,7 +44,8 @@ class Gpu : public ::testing::Test {
   /// Compares with the reference and, on the integer paths, with the CPU's bits.
   void check(const Trial& trial);
   void check(const Case& spec) { check(Trial(spec)); }
-  void check(const LayerCase& spec);
+  void check(const Layer& layer);
+  void check(const LayerCase& spec) { check(Layer(spec)); }
 
   cuda::Status status();
 
@@ -61,6 +62,9 @@ std::vector<Pairing> on_gpu(std::vector<Pairing> pairings);
 
 /// One or more for each form of the wide kernel's unrolled epilogue.
 std::vector<Case> unrolled_cases();
+
+/// One or more for each way in which a layer at one token multiplies.
+std::vector<LayerCase> one_token_layers();
 
 /// Replaces a layer's weights with ones that have corrections, but no row for DirectSums.
 void make_foldable(Layer& layer);

@@ -52,9 +52,12 @@ struct ThreadBlock {
 template <typename Body>
 constexpr int resident_blocks =
     std::is_same_v<Body, CombineSlots> || std::is_same_v<Body, ConvertRows> ||
-            std::is_same_v<Body, DirectSums> || std::is_same_v<Body, SortAndConvert>
+            std::is_same_v<Body, DirectSums> || std::is_same_v<Body, PrepareOperands> ||
+            std::is_same_v<Body, SortAndConvert>
         ? 3
         : 0;
+template <Format F>
+constexpr int resident_blocks<NarrowWithSequel<F, true>> = 3;
 
 template <typename Body>
 __global__ void __launch_bounds__(Body::threads, resident_blocks<Body>)

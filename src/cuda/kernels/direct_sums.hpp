@@ -9,7 +9,7 @@
 namespace tilefold::detail::gpu {
 
 struct DirectSums {
-  static constexpr int threads = 128;
+  static constexpr int threads = Product::tile_threads;
   static constexpr Index width = 32;
   using Shared = NoSharedMemory;
 
@@ -25,6 +25,8 @@ struct DirectSums {
   /// If not zero, only the results of rows and columns with this Flaw are computed.
   std::uint8_t repairs = 0;
   const std::uint8_t* a_flaws = nullptr;
+  /// As in a Product.
+  const std::int32_t* gather = nullptr;
 
   Index blocks() const { return slice_count * tiles.max_count * divide_up(w.n, width); }
 
@@ -33,20 +35,23 @@ struct DirectSums {
     const Cell cell = row_major_order(block.index, divide_up(w.n, width));
     const Cell place = row_major_order(cell.row, tiles.max_count);  // slice and tile
     if (place.column >= tiles.count()) return;
-    const RowTile tile = tiles[place.column];
     const Range columns = Range{0, w.n}.chunk(cell.column, width);
-    const Range k = slices != nullptr ? slices[place.row] : Range{0, a.shape.columns};
-    block.each([&](int thread) {
-      TILEFOLD_ROLLED
-      for (int i = thread; i < tile.rows * columns.size(); i += threads) {
-        const Index m = tile.first_row + i % tile.rows;
-        const Index n = columns.begin + i / tile.rows;
-        const Index w_row = tile.matrix * w.n + n;
-        if (repairs != 0 && !is_flawed(a_flaws, m) && !is_flawed(w.flaws, w_row)) continue;
-        const float bias = epilogue.bias_of(place.row + tile.matrix, n);
-        MutableLine(epilogue.out, place.row * tiles.rows + m).put(n, 1, result(m, w_row, k, bias));
-      }
-    });
+    block.each([&](int thread) { sum(thread, tiles[place.column], columns, place.row); });
+  }
+
+  /// One thread's share of a tile.
+  TILEFOLD_HD void sum(int thread, RowTile tile, Range columns, Index slice = 0) const {
+    const Range k = slices != nullptr ? slices[slice] : Range{0, a.shape.columns};
+    TILEFOLD_ROLLED
+    for (int i = thread; i < tile.rows * columns.size(); i += threads) {
+      const Index row = tile.first_row + i % tile.rows;
+      const Index m = gather != nullptr ? gather[row] : row;
+      const Index n = columns.begin + i / tile.rows;
+      const Index w_row = tile.matrix * w.n + n;
+      if (repairs != 0 && !is_flawed(a_flaws, m) && !is_flawed(w.flaws, w_row)) continue;
+      const float bias = epilogue.bias_of(slice + tile.matrix, n);
+      MutableLine(epilogue.out, slice * tiles.rows + row).put(n, 1, result(m, w_row, k, bias));
+    }
   }
 
  private:

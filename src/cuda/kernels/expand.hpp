@@ -7,14 +7,21 @@
 
 namespace tilefold::detail::gpu {
 
-/// The rows of some consecutive matrices of the weights.
+/// The rows of some matrices of the weights: consecutive ones, or those that `ids` names.
 struct MatrixRows {
   Index first_row = 0;
   Index n = 1;
   /// For each matrix, whether any group uses it. Null means all.
   const std::uint8_t* used = nullptr;
+  /// Those that are not below `matrices` are skipped.
+  const std::int32_t* ids = nullptr;
+  Index matrices = 0;
 
-  TILEFOLD_HD bool skips(Index row) const { return used != nullptr && used[row / n] == 0; }
+  /// Negative for one that is skipped.
+  TILEFOLD_HD Index operator[](Index row) const {
+    if (ids != nullptr) return ids[row / n] < matrices ? ids[row / n] * n + row % n : -1;
+    return used == nullptr || used[row / n] != 0 ? first_row + row : -1;
+  }
 };
 
 /// The blocks of MXFP4 weights that lie within their windows, as int8.
@@ -30,8 +37,8 @@ struct ExpandWeights {
 
   template <typename Block>
   TILEFOLD_HD void operator()(Block& block, Shared&) const {
-    if (which.skips(block.index)) return;
-    const Index row = which.first_row + block.index;
+    const Index row = which[block.index];
+    if (row < 0) return;
     std::byte* to = static_cast<std::byte*>(out.data) + block.index * out.strides.row;
     block.each([&](int thread) {
       for (Index i = thread; i * mx_block < out.shape.columns; i += threads) {
@@ -44,7 +51,7 @@ struct ExpandWeights {
 
 /// Quantized values as floats.
 struct DecodeRows {
-  static constexpr int threads = 128;
+  static constexpr int threads = ConvertRows::threads;
   using Shared = NoSharedMemory;
 
   View in;
@@ -59,8 +66,9 @@ struct DecodeRows {
 
   template <typename Block>
   TILEFOLD_HD void operator()(Block& block, Shared&) const {
-    if (which.skips(block.index)) return;
-    const Line from(in, which.first_row + block.index);
+    const Index row = which[block.index];
+    if (row < 0) return;
+    const Line from(in, row);
     const MutableLine to(out, block.index);
     const std::uint32_t flaw = block.max([&](int thread) {
       bool found = false;
@@ -89,7 +97,7 @@ struct DecodeRows {
 
 /// MXFP4 activations, folded onto one scale for each row, as two planes of int8.
 struct FoldRows {
-  static constexpr int threads = 128;
+  static constexpr int threads = ConvertRows::threads;
   static constexpr int max_shift = 11;
   static_assert(12 << max_shift <= max_wide_value);
   using Shared = NoSharedMemory;
@@ -97,7 +105,7 @@ struct FoldRows {
   /// Aligned, as `Rows` are.
   View in;
   MutableView planes;
-  std::uint8_t* flaws;
+  std::uint8_t* flaws = nullptr;
 
   Index blocks() const { return in.shape.rows; }
 

@@ -13,10 +13,13 @@
 namespace tilefold::detail::gpu {
 
 /// Any kernel of the kind that instructions.hpp describes.
-using Kernel = std::variant<ClearRows, CombineSlots, ConvertRows, CopyCodes, DecodeRows, DirectSums,
-                            ExpandWeights, FoldRows, ListTiles, MultiplyAndCombine<Format::int8>,
-                            MultiplyAndCombine<Format::mxfp4>, NarrowProduct<Format::int8>,
-                            NarrowProduct<Format::mxfp4>, Route, SortAndConvert, SortSlots>;
+using Kernel =
+    std::variant<ClearRows, CombineSlots, ConvertRows, CopyCodes, DecodeRows, DirectSums,
+                 ExpandWeights, FoldRows, ListTiles, NarrowProduct<Format::int8>,
+                 NarrowProduct<Format::mxfp4>, NarrowWithSequel<Format::int8, false>,
+                 NarrowWithSequel<Format::int8, true>, NarrowWithSequel<Format::mxfp4, false>,
+                 NarrowWithSequel<Format::mxfp4, true>, PrepareOperands, Route, SortAndConvert,
+                 SortSlots>;
 
 /// Like the functions of cuda/device.hpp, each `launch` is defined for CUDA and for the tests.
 void launch(const Kernel& kernel, cuda::Stream stream);

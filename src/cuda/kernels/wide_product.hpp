@@ -2,7 +2,7 @@
 // cuda/hopper/wide_product.cu.
 #pragma once
 
-#include "cuda/kernels/product.hpp"
+#include "cuda/kernels/few_slots.hpp"
 #include "plan/order.hpp"
 
 namespace tilefold::detail::gpu {
@@ -19,6 +19,10 @@ struct WideProduct {
   Rows b;
   Index first_matrix = 0;
   bool integers = true;
+  /// Whether `b` has a matrix for each row of the activations instead, each row being a tile.
+  bool b_by_rows = false;
+  /// For bfloat16 alone. Few rows of integers go to the narrow kernel.
+  Sequel sequel = {};
   bool unrolled = suits_unrolled(product.epilogue);
   /// A row of `precise` integers is light enough for its sums with int8 to fit int32.
   bool sums_need_64_bits =
@@ -54,7 +58,8 @@ struct WideProduct {
     return Index{at.tile.first_row} * product.planes;
   }
   TILEFOLD_HD Index b_row(const Place& at) const {
-    return (at.tile.matrix - first_matrix) * product.w.n + at.first_column;
+    const Index matrix = b_by_rows ? at.tile.first_row : at.tile.matrix - first_matrix;
+    return matrix * product.w.n + at.first_column;
   }
 
   /// What one thread stores in the unrolled epilogue: in some consecutive rows, four columns of the
@@ -103,6 +108,12 @@ struct WideProduct {
         finish<Sum, F, 1, false>(thread, own, sums);
       });
     });
+    if constexpr (!std::is_integral_v<Sum>) {
+      const Range columns{at.first_column, lesser(at.first_column + Sums::width, product.w.n)};
+      if (columns.begin >= columns.end) return;
+      sequel.sum_directly(team, at.tile, columns);
+      sequel.combine_if_last(team, product.tiles, columns.begin, sums);
+    }
   }
 
  private:
