@@ -35,6 +35,9 @@ Epilogue::Epilogue(Arena& arena, const Team& team, const Operation& op)
     : op_(op),
       options_(*op.options),
       kernels_(team.kernels()),
+      is_plain_(is_float(op.out.format) && op.out.strides.column == 1 && !op.deferred &&
+                !op.w->order.paired && options_.activation.kind == ActivationKind::none &&
+                !options_.residual && options_.steps.empty() && !has_int32_bias(options_)),
       codec_(arena, kernels_, is_quantized(op.out.format) ? op.out.shape.columns : 0,
              op.out.format),
       values_(arena.take<float>(max_tile_rows * panel_width + max_lanes)),
@@ -67,6 +70,11 @@ void Epilogue::begin_panel(Index panel, bool up, Index first_row) {
 void Epilogue::apply(Range rows, const ScaleJob& sums) {
   if (out_.format == Format::int32)
     return store_raw_sums(rows, static_cast<const std::int32_t*>(sums.sums));
+  if (is_plain_ && columns_.high.end == columns_.low.begin + panel_width) {
+    return kernels_.epilogue.write(out_.format, sums, float_bias(),
+                                   element_address(out_, rows.begin, columns_.low.begin),
+                                   row_bytes(rows));
+  }
   scale_and_add_bias(rows, sums);
   if (op_.deferred) {
     for_each_run(columns_, [&](Range columns, Index offset) {
@@ -112,7 +120,7 @@ void Epilogue::store_raw_sums(Range rows, const std::int32_t* sums) {
 }
 
 void Epilogue::scale_and_add_bias(Range rows, ScaleJob sums) {
-  const float* bias = options_.bias ? reinterpret_cast<const float*>(bias_) : nullptr;
+  const float* bias = float_bias();
   if (has_int32_bias(options_)) {
     const auto* integers = static_cast<const std::int32_t*>(sums.sums);
     for (Index i = 0; i < rows.size() * panel_width; ++i) {
@@ -173,8 +181,7 @@ void Epilogue::store(Range rows, Range columns, const float* values, bool waits)
                             waiting_.stride * Index{sizeof(float)});
   } else if (out_.strides.column == 1) {
     kernels_.epilogue.store(out_.format, values, rows.size(), columns.size(),
-                            element_address(out_, rows.begin, columns.begin),
-                            rows.size() == 1 ? 0 : out_.strides.row * element_size(out_.format));
+                            element_address(out_, rows.begin, columns.begin), row_bytes(rows));
   } else {
     for (Index row = rows.begin; row < rows.end; ++row, values += panel_width) {
       store_floats(kernels_, values, out_.columns(columns.begin, columns.size()), row);

@@ -31,6 +31,13 @@ class Epilogue {
   void row_pass(Range rows);
 
  private:
+  const float* float_bias() const {
+    return options_.bias ? reinterpret_cast<const float*>(bias_) : nullptr;
+  }
+  /// The stride of a single row may be anything.
+  Index row_bytes(Range rows) const {
+    return rows.size() == 1 ? 0 : out_.strides.row * element_size(out_.format);
+  }
   void store_raw_sums(Range rows, const std::int32_t* sums);
   void scale_and_add_bias(Range rows, ScaleJob sums);
   void meet_gate(Range rows);
@@ -43,6 +50,8 @@ class Epilogue {
   const Operation& op_;
   const MatmulOptions& options_;
   const Kernels& kernels_;
+  /// Whether scaled sums and their bias can go straight to the output.
+  const bool is_plain_;
   RowCodec codec_;
   /// `[rows][32]`
   float* values_;

@@ -160,6 +160,8 @@ struct EpilogueKernels {
   /// Writes `columns` columns of each row, contiguous, with the rows `stride` bytes apart.
   void (*store)(Format format, const float* values, Index rows, Index columns, std::byte* to,
                 Index stride);
+  /// `dequantize`, and `store` of all 32 columns.
+  void (*write)(Format format, const ScaleJob& job, const float* bias, std::byte* to, Index stride);
 };
 
 struct AmxTable;

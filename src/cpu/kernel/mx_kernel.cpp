@@ -49,6 +49,11 @@ class MxKernel final : public SegmentWalk {
     auto* floats = reinterpret_cast<float*>(sums(tile));
     if (is_stepwise(tile, panel)) {
       kernels_.sum.round_to_float(totals(tile), tile.rows.size(), floats);
+    } else if (op_.path.a == Format::int8 && op_.options->steps.empty()) {
+      // Unless a Step looks at the sums, the units may as well be the weights' scales.
+      ScaleJob job = result(tile, panel, floats, true);
+      job.column_scales = panel.scales();
+      return job;
     } else {
       const ScaleJob units = {
           floats, true, tile.rows.size(), op_.path.w == Format::mxfp4 ? panel.scales() : nullptr,

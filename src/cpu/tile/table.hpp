@@ -104,7 +104,8 @@ constexpr Kernels make_kernels(const EngineKernels& int8, const EngineKernels& m
       .epilogue = {.dequantize = dequantize,
                    .separate = separate,
                    .activate = activate,
-                   .store = store_tile},
+                   .store = store_tile,
+                   .write = write_tile},
       // Zen 4 reads 4-bit weights a third faster with the longer distance, and Zen 3 slower.
       .streaming_distance = lanes == 16 ? 2048 : 512,
   };

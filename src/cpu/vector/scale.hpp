@@ -5,7 +5,7 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-/// Calls `use(offset, column, value)` with each vector of `(sums * column_scales) * row_scales`.
+/// Calls `use(row, column, value)` with each vector of `(sums * column_scales) * row_scales`.
 /// A missing scale counts as 1, which changes no bit.
 template <typename Use>
 TILEFOLD_INLINE void for_each_scaled(const ScaleJob job, const Use& use) {
@@ -19,26 +19,45 @@ TILEFOLD_INLINE void for_each_scaled(const ScaleJob job, const Use& use) {
     const float row_scale = job.row_scales == nullptr ? 1.0F : job.row_scales[row];
     TILEFOLD_UNROLL
     for (Index v = 0; v < panel_vectors; ++v) {
-      const Index offset = row * panel_width + v * lanes;
-      const I32 bits = load<I32>(static_cast<const Word*>(job.sums) + offset);
+      const I32 bits =
+          load<I32>(static_cast<const Word*>(job.sums) + row * panel_width + v * lanes);
       const F32 sum = job.integers ? to_float(bits) : as<F32>(bits);
-      use(offset, v * lanes, sum * column_scales[v] * row_scale);
+      use(row, v * lanes, sum * column_scales[v] * row_scale);
     }
   }
 }
 
+template <typename Use>
+TILEFOLD_INLINE void for_each_result(const ScaleJob& job, const float* bias, const Use& use) {
+  for_each_scaled(job, [&](Index row, Index column, F32 value) {
+    use(row, column, bias == nullptr ? value : value + load<F32>(bias + column));
+  });
+}
+
 inline void dequantize(const ScaleJob& job, const float* bias, float* out) {
-  if (bias == nullptr) {
-    for_each_scaled(job, [out](Index offset, Index, F32 value) { store(out + offset, value); });
-  } else {
-    for_each_scaled(job, [out, bias](Index offset, Index column, F32 value) {
-      store(out + offset, value + load<F32>(bias + column));
+  for_each_result(job, bias, [out](Index row, Index column, F32 value) {
+    store(out + row * panel_width + column, value);
+  });
+}
+
+inline void write_tile(Format format, const ScaleJob& job, const float* bias, std::byte* to,
+                       Index stride) {
+  const Index rows = job.rows;
+  with_format<Format::bfloat16, Format::float16, Format::float32>(format, [&](auto f) {
+    constexpr Index size = element_size(f());
+    for_each_result(job, bias, [=](Index row, Index column, F32 value) {
+      std::byte* const place = to + row * stride + column * size;
+      store_as<f()>(place, value);
+      // As in `store_tile`.
+      if (column * size % cache_line == 0)
+        prefetch(reinterpret_cast<std::uintptr_t>(place) + rows * stride);
     });
-  }
+  });
 }
 
 inline void add_scaled_float(const ScaleJob& job, float* total) {
-  for_each_scaled(job, [total](Index offset, Index, F32 value) {
+  for_each_scaled(job, [total](Index row, Index column, F32 value) {
+    const Index offset = row * panel_width + column;
     store(total + offset, load<F32>(total + offset) + value);
   });
 }
