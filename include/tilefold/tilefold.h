@@ -34,8 +34,11 @@ typedef struct tilefold_input {
   int64_t columns;
   const void* data;
   int64_t row_stride; /* In elements of `data`, which are bytes in a quantized format. */
-  const void* scales; /* Contiguous. For int8 and the MX formats. */
-  int64_t group;      /* For int8: the values that share a scale, or 0 for the whole row. */
+  const void* scales; /* Contiguous. For all quantized formats but ggml's. */
+  int64_t group;      /* In int8, int4, uint4 and fp8_e4m3: values per scale, or 0 for a row. */
+  /* Contiguous. In uint4, a uint8_t zero point for each scale. In nvfp4 and ggml_nvfp4, a float for
+   * each row that multiplies it, or null for ones. */
+  const void* extras;
 } tilefold_input;
 
 /* The same for a result. Its format chooses the last step: a cast, or quantization. */

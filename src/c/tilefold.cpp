@@ -81,8 +81,11 @@ BasicView<Void> view_of(const Operand& operand, const Shape& shape) {
 
 View input(const char* name, const tilefold_input* pointer) {
   const tilefold_input& in = required(name, pointer);
-  return view_of<const void>(
+  View view = view_of<const void>(
       in, in.matrices == 0 ? Shape{in.rows, in.columns} : Shape{in.matrices, in.rows, in.columns});
+  // In a program built before these formats, the struct ends earlier.
+  if (extra_size(view.format) > 0) view.extras = in.extras;
+  return view;
 }
 
 std::optional<View> optional_input(const tilefold_input* pointer) {

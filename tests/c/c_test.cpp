@@ -20,7 +20,8 @@ tilefold_input input(const View& view) {
           view.data,
           view.strides.row,
           view.scales,
-          view.group};
+          view.group,
+          view.extras};
 }
 
 tilefold_output output(const MutableView& view) {
@@ -81,6 +82,25 @@ TEST_F(C, GroupedMatmul) {
             TILEFOLD_OK);
   EXPECT_TRUE(same(expected, got));
   EXPECT_TRUE(got.gaps_untouched());
+}
+
+TEST_F(C, WeightsWithZeroPointsOrGlobalScales) {
+  const std::array<std::int64_t, experts> counts = {2, 1, 3};
+  const Tensor rows = floats({m, 128});
+  const tilefold_input c_rows = input(rows);
+  for (const Format format :
+       {Format::nvfp4, Format::ggml_nvfp4, Format::int4, Format::uint4, Format::fp8_e4m3}) {
+    const Tensor its = random_tensor(random, format, {experts, n, 128}, Texture::normal,
+                                     is_grouped(format) ? 64 : 0);
+    Tensor expected(Format::float32, {m, n});
+    grouped_matmul(rows, pack(its), Groups::counts(counts), expected);
+    const Array got(Format::float32, expected.shape());
+    const tilefold_output out = output(got);
+    ASSERT_EQ(
+        tilefold_grouped_matmul(&c_rows, packed(its).get(), counts.data(), experts, &out, nullptr),
+        TILEFOLD_OK);
+    EXPECT_TRUE(same(expected, got)) << to_string(format);
+  }
 }
 
 TEST_F(C, IndexedMatmul) {
