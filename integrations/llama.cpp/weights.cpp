@@ -19,7 +19,7 @@ constexpr WeightType types[] = {
     {GGML_TYPE_Q8_0, "q8_0", Format::q8_0},         {GGML_TYPE_Q4_K, "q4_K", Format::q4_k},
     {GGML_TYPE_Q5_K, "q5_K", Format::q5_k},         {GGML_TYPE_Q6_K, "q6_K", Format::q6_k},
     {GGML_TYPE_IQ4_NL, "iq4_nl", Format::iq4_nl},   {GGML_TYPE_IQ4_XS, "iq4_xs", Format::iq4_xs},
-    {GGML_TYPE_MXFP4, "mxfp4", Format::ggml_mxfp4},
+    {GGML_TYPE_MXFP4, "mxfp4", Format::ggml_mxfp4}, {GGML_TYPE_NVFP4, "nvfp4", Format::ggml_nvfp4},
 };
 
 const WeightType* find_type(const ggml_tensor& tensor) {

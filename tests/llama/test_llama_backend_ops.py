@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 SCRIPT = Path(__file__).parents[2] / "scripts/llama"
-ANY_TYPE = "(q4_0|q4_1|q5_0|q5_1|q8_0|q4_K|q5_K|q6_K|iq4_nl|iq4_xs|mxfp4)"
+ANY_TYPE = "(q4_0|q4_1|q5_0|q5_1|q8_0|q4_K|q5_K|q6_K|iq4_nl|iq4_xs|mxfp4|nvfp4)"
 
 
 def backend_ops(op, pattern):
@@ -30,9 +30,9 @@ def backend_ops(op, pattern):
 @pytest.mark.parametrize(
     ("op", "sizes", "count", "types"),
     [
-        ("MUL_MAT", r",m=\d\d?,n=\d\d?,k=\d{1,3},", 323, 11),
-        ("MUL_MAT_ID", r",n_mats=4,.*,m=\d{1,3},n=(1|32),k=\d{1,3},", 78, 11),
-        ("MUL_MAT_FUSION", r",m=1,n=32,k=256,", 210, 5),
+        ("MUL_MAT", r",m=\d\d?,n=\d\d?,k=\d{1,3},", 360, 12),
+        ("MUL_MAT_ID", r",n_mats=4,.*,m=\d{1,3},n=(1|32),k=\d{1,3},", 90, 12),
+        ("MUL_MAT_FUSION", r",m=1,n=32,k=256,", 294, 6),
     ],
 )
 def test_matmuls(op, sizes, count, types):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from tiny import DEEPSEEK, GPT_OSS, LLAMA, QWEN3_MOE, assert_close
+from tiny import DEEPSEEK, GPT_OSS, LLAMA, NVFP4, QWEN3_MOE, assert_close
 
 WAYS = [
     {"ubatch": 1},
@@ -22,8 +22,8 @@ FLOAT_HEAD = replace(LLAMA, types=LLAMA.types | {"output": "F16"})
 
 @pytest.mark.parametrize(
     ("model", "attentions", "float_matmuls"),
-    [(GPT_OSS, 2, 2), (QWEN3_MOE, 2, 2), (DEEPSEEK, 3, 2), (FLOAT_HEAD, 2, 1)],
-    ids=["gpt-oss", "qwen3-moe", "deepseek", "llama"],
+    [(GPT_OSS, 2, 2), (QWEN3_MOE, 2, 2), (DEEPSEEK, 3, 2), (FLOAT_HEAD, 2, 1), (NVFP4, 2, 2)],
+    ids=["gpt-oss", "qwen3-moe", "deepseek", "llama", "nvfp4"],
 )
 def test_every_way_gives_the_same_bits(llama, model, attentions, float_matmuls):
     path, length = llama.write(model), {"prompt": 40, "steps": 38}

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from tiny import DEEPSEEK, GPT_OSS, LLAMA, QWEN3_MOE, assert_close, errors
+from tiny import DEEPSEEK, GPT_OSS, LLAMA, NVFP4, QWEN3_MOE, assert_close, errors
 
 GRAPHS = 9  # The prompt, and eight steps.
 MATMULS = ("expert layer", "indexed matmul", "gated matmul", "batched matmul", "matmul")
@@ -28,6 +28,11 @@ DEEPSEEK_CALLS = {"expert layer": 2, "gated matmul": 3, "batched matmul": 6, "ma
         pytest.param(DEEPSEEK, DEEPSEEK_CALLS, id="deepseek"),
         pytest.param(replace(DEEPSEEK, merged_gate_up=True), DEEPSEEK_CALLS, id="merged-gate-up"),
         pytest.param(LLAMA, {"gated matmul": 2, "matmul": 7}, id="llama"),
+        pytest.param(replace(NVFP4, global_scales=False), MOE_CALLS, id="nvfp4"),
+        pytest.param(NVFP4, {"indexed matmul": 6, "matmul": 5}, id="nvfp4-global-scales"),
+        pytest.param(
+            replace(LLAMA, types=NVFP4.types, global_scales=True), {"matmul": 9}, id="nvfp4-dense"
+        ),
     ],
 )
 def test_logits(llama, model, calls):
@@ -76,9 +81,11 @@ def test_a_model_without_our_types_is_untouched(llama):
     assert np.array_equal(ours.logits, llama.run(path, plugin=False).logits)
 
 
-@pytest.mark.parametrize("kind", ["F32", "F16", "Q8_0"])
-def test_lora(llama, kind):
-    path, lora = llama.write(QWEN3_MOE), llama.write_lora(QWEN3_MOE, kind)
+@pytest.mark.parametrize(
+    ("model", "kind"), [(QWEN3_MOE, "F32"), (QWEN3_MOE, "F16"), (QWEN3_MOE, "Q8_0"), (NVFP4, "F16")]
+)
+def test_lora(llama, model, kind):
+    path, lora = llama.write(model), llama.write_lora(model, kind)
     ours = llama.run(path, lora=lora)
     assert matmuls(ours)["indexed matmul"] == 6
     assert_close(ours.logits, llama.run(path, plugin=False, lora=lora).logits)

@@ -19,6 +19,7 @@ DEEPSEEK = Model(
     **EXPERTS,
 )
 LLAMA = Model("llama", {"*": "Q4_1", "attn_k": "Q8_0", "ffn_down": "IQ4_NL", "output": "Q6_K"})
+NVFP4 = Model("qwen3moe", {"*": "NVFP4"}, intermediate=192, global_scales=True, **EXPERTS)
 
 
 def errors(got, want):

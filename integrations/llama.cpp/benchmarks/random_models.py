@@ -35,6 +35,8 @@ class Model:
     experts: int = 0
     top_k: int = 0
     merged_gate_up: bool = False
+    # Whether each NVFP4 matrix has a global scale, in a tensor beside it.
+    global_scales: bool = False
 
     def settings(self) -> dict[str, int | float]:
         settings: dict[str, int | float] = {
@@ -177,6 +179,11 @@ def write(
         elif name != "token_embd.weight":
             rows /= np.float32(shape[-1] ** 0.5)
         number = gguf.GGMLQuantizationType[kind]
+        if model.global_scales and kind == "NVFP4" and name != "token_embd.weight":
+            # They differ widely, so that one in the wrong place shows.
+            rows *= 64
+            scales = (2 ** random.uniform(-7, -5, shape[:-2] or 1)).astype(np.float32)
+            writer.add_tensor(name.removesuffix("weight") + "scale", scales)
         blocks = quantize(rows, kind, llama_bin)
         if count > DISTINCT_ROWS:
             blocks = blocks[random.integers(DISTINCT_ROWS, size=count)]
