@@ -1,6 +1,7 @@
 // A mutated file rarely gets past the checks on its header. This target starts behind them: it
 // makes up well-formed tensors that are nearly a layer, in any naming and scheme.
 #include <deque>
+#include <map>
 
 #include "checkpoint/safetensors.hpp"
 #include "fuzz/fuzz.hpp"
@@ -23,6 +24,7 @@ struct Scheme {
   const char* scale_suffix = nullptr;
   const char* scale_dtype = "U8";
   std::int64_t values_per_scale = mx_block;
+  const char* global_suffix = nullptr;
 };
 
 class Inventor {
@@ -40,13 +42,31 @@ class Inventor {
     for (const char* key : {"n_group", "topk_group", "swiglu_limit", "routed_scaling_factor"}) {
       if (choose_.one_in(8)) settings[key] = std::vector<double>(choose_.below(9), 2);
     }
-    store_.config.group_sizes = {1 + choose_.below(64)};
+    if (choose_.one_in(4)) choose_blocks();
     add_layer();
     if (choose_.one_in(4)) add_layer();
     return store_;
   }
 
  private:
+  void choose_blocks() {
+    store_.config.scale_blocks = {{choose_.among({1, 0, 3}), choose_.below(64)}, {1, mx_block}};
+  }
+
+  /// Integers in int32 words. Their settings hold for the whole checkpoint.
+  Scheme word_scheme() {
+    detail::Config& config = store_.config;
+    const std::int64_t bits = choose_.among({4, 4, 8, 3});
+    config.quant_method = choose_.among({"compressed-tensors", "gptq", "awq"});
+    config.integers.insert({bits, config.quant_method != "awq" && choose_.one_in(2)});
+    config.scale_blocks.insert({1, mx_block});
+    config.zero_points_less_one = choose_.one_in(2);
+    if (config.quant_method == "compressed-tensors") {
+      return {".weight_packed", "I32", 32 / bits, ".weight_scale", "BF16"};
+    }
+    return {".qweight", "I32", 32 / bits, ".scales", "F16"};
+  }
+
   void add_layer() {
     const std::string block = choose_.among({"model.layers.0.mlp.", "blk.7.", "", ".", "h.0.h.1."});
     const auto leaves = choose_.among<Leaves>({{"gate_proj", "up_proj", "down_proj"},
@@ -97,8 +117,10 @@ class Inventor {
       return choose_.among<Scheme>({{".weight", "MXFP4", 1},
                                     {".weight", "Q8_0", 1},
                                     {".weight", "Q4_0", 1},
+                                    {".weight", "NVFP4", 1, nullptr, "", nv_block, ".scale"},
                                     {".weight", "F16", 1}});
     }
+    if (choose_.one_in(4)) return word_scheme();
     return choose_.among<Scheme>(
         {{".weight", "BF16", 1},
          {"", "F32", 1},
@@ -106,7 +128,11 @@ class Inventor {
          {".weight_packed", "U8", 2, ".weight_scale"},
          {"_blocks", "U8", 2, "_scales"},
          {".weight", "F4", 1, ".scale", "F8_E8M0"},
-         {".weight", "F8_E4M3", 1, ".weight_scale"}});
+         {".weight", "F8_E4M3", 1, ".weight_scale"},
+         {".weight", "F8_E4M3", 1, ".weight_scale_inv", "F32"},
+         {".weight_packed", "U8", 2, ".weight_scale", "F8_E4M3", nv_block, ".weight_global_scale"},
+         {".weight", "U8", 2, ".weight_scale", "F8_E4M3", nv_block, ".weight_scale_2"},
+         {"", "U8", 2, "_weight_scale", "F8_E4M3", nv_block, "_weight_scale_2"}});
   }
 
   static Dimensions extended(Dimensions shape, std::int64_t size) {
@@ -118,11 +144,28 @@ class Inventor {
                   const Scheme& stored) {
     const std::int64_t scales = 1 + (columns - 1) / stored.values_per_scale;
     const bool blocks = stored.suffix == std::string_view("_blocks");
+    const bool qweight = stored.suffix == std::string_view(".qweight");
+    const bool turned = qweight || (*stored.suffix == 0 && stored.scale_suffix != nullptr);
+    const auto matrix = [&](std::int64_t height, std::int64_t width) {
+      Dimensions shape = rows;
+      shape.back() = turned ? width : height;
+      return extended(shape, turned ? height : width);
+    };
+    const std::int64_t word_rows = 1 + (rows.back() - 1) / stored.values_per_element;
     add(name + stored.suffix, stored.dtype,
         blocks ? extended(extended(rows, scales), mx_block / 2)
-               : extended(rows, columns / stored.values_per_element));
+        : qweight && store_.config.quant_method == "awq"
+            ? matrix(word_rows, columns)
+            : matrix(rows.back(), columns / stored.values_per_element));
+    if (stored.global_suffix != nullptr) {
+      add(name + stored.global_suffix, "F32", Dimensions(rows.begin(), rows.end() - 1));
+    }
     if (stored.scale_suffix == nullptr) return;
-    add(name + stored.scale_suffix, stored.scale_dtype, extended(rows, scales));
+    add(name + stored.scale_suffix, stored.scale_dtype, matrix(rows.back(), scales));
+    if (stored.dtype == std::string_view("I32") && (qweight || choose_.one_in(2))) {
+      add(name + (qweight ? ".qzeros" : ".weight_zero_point"), "I32", matrix(word_rows, scales));
+      if (choose_.one_in(8)) add(name + (qweight ? ".g_idx" : ".weight_g_idx"), "I32", {columns});
+    }
     if (choose_.one_in(8)) add(name + ".weight_offset", "F16", rows);
   }
 
@@ -150,10 +193,14 @@ class Inventor {
     if (choose_.one_in(64)) return;
     if (choose_.one_in(16)) distort(dtype, shape);
     std::int64_t bytes = 0;
-    if (dtype == "MXFP4" || dtype == "Q8_0" || dtype == "Q4_0") {
-      if (shape.empty() || shape.back() % mx_block != 0) return;
-      const std::int64_t block_bytes = dtype == "MXFP4" ? 17 : dtype == "Q4_0" ? 18 : 34;
-      bytes = detail::count_elements(name, shape) / mx_block * block_bytes;
+    static const std::map<std::string, Format> block_formats = {{"MXFP4", Format::ggml_mxfp4},
+                                                                {"NVFP4", Format::ggml_nvfp4},
+                                                                {"Q8_0", Format::q8_0},
+                                                                {"Q4_0", Format::q4_0}};
+    if (block_formats.contains(dtype)) {
+      const FormatTraits block = traits(block_formats.at(dtype));
+      if (shape.empty() || shape.back() % block.block_values != 0) return;
+      bytes = detail::count_elements(name, shape) / block.block_values * block.block_elements;
     } else {
       bytes = detail::TensorSpec{name, dtype, shape}.size_bytes();
     }

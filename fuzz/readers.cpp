@@ -90,9 +90,13 @@ void npy(Bytes input) {
           "a written array can be read");
 }
 
-// The three kinds of JSON file.
+// The four kinds of JSON file.
 void config(Bytes input) {
   succeeds([&] { detail::parse_tensor_schemes(input); });
+  succeeds([&] {
+    detail::Config config;
+    detail::parse_quantization_file(input, config);
+  });
   succeeds([&] {
     for (const auto& entry : detail::parse_shard_index(input)) {
       const std::string path = (std::filesystem::path("/model") / entry.second).lexically_normal();

@@ -76,11 +76,11 @@ Vector run_expert(const Experts& layer, const ExpertWeights& expert, const Vecto
 }
 
 /// Brings the weights to the formats in which the layer holds them, and says if that changed any.
-bool quantize_as(const Experts& layer, ExpertWeights& expert) {
+bool quantize_as(const Part& part, ExpertWeights& expert) {
+  const Experts& layer = part.experts;
   const auto convert = [&](Tensor& weights, const PackedWeights& packed) {
     if (weights.format() == packed.format()) return false;
-    weights = quantize(weights, packed.format(), packed.group(),
-                       {.scale_rule = layer.options().scale_rule});
+    weights = quantize(weights, packed.format(), packed.group(), {.scale_rule = part.weight_rule});
     return true;
   };
   const bool changed = convert(expert.gate_up, layer.gate_up());
@@ -90,7 +90,7 @@ bool quantize_as(const Experts& layer, ExpertWeights& expert) {
 Fault differs_from_reference(const Part& part, Ranks& ranks, const View& token, std::int32_t id) {
   const Experts& layer = part.experts;
   ExpertWeights expert = part.original(id);
-  quantize_as(layer, expert);
+  quantize_as(part, expert);
   ExpertsOptions options = layer.options();
   if (expert.gate_up_bias) options.gate_up_bias = expert.gate_up_bias->view();
   if (expert.down_bias) options.down_bias = expert.down_bias->view();
@@ -189,7 +189,7 @@ Check check(std::span<const Pass> passes, const View& x, const View& y) {
       ExpertWeights expert = pass.part.original(id);
       Vector share = run_expert(layer, expert, inputs, visits);
       std::ranges::transform(original, share, original.begin(), std::plus());
-      if (quantize_as(layer, expert)) {
+      if (quantize_as(pass.part, expert)) {
         share = run_expert(layer, expert, inputs, visits);
         was_quantized = true;
       }

@@ -2,6 +2,7 @@
 
 #include "bench/workloads.hpp"
 #include "checkpoint/fingerprint.hpp"
+#include "checkpoint/weights.hpp"
 #include "cli/names.hpp"
 #include "cli/output.hpp"
 #include "support/fail.hpp"
@@ -44,8 +45,10 @@ Subject generate(const LayerChoice& choice, const Common& common, const Ranks& r
   ProgressBar bar("generating", common);
   const LoadOptions options = load_options(choice, Format::mxfp4, bar);
   const Format format = *options.format;
-  if (options.group != 0 && format != Format::int8) fail("--group goes with --format int8");
+  detail::check_format_options("run", format, options.group);
+  const std::int64_t group = detail::group_or_default(format, options.group);
   const ScaleRule rule = options.scale_rule.value_or(ScaleRule::floor);
+  const ScaleRule input_rule = rule == ScaleRule::search ? ScaleRule::floor : rule;
 
   LayerInfo info;
   info.expert_count = model.experts;
@@ -66,23 +69,23 @@ Subject generate(const LayerChoice& choice, const Common& common, const Ranks& r
   const auto packed = [&](Projection projection, Gated gated) {
     Tensor matrix;
     const auto next = [&](std::int64_t expert) -> View {
-      matrix = quantize(floats(projection, share.begin + expert), format, options.group,
-                        {.scale_rule = rule});
+      matrix =
+          quantize(floats(projection, share.begin + expert), format, group, {.scale_rule = rule});
       options.progress(done += projection == Projection::gate_up ? 2 : 1, 3 * share.size());
       return matrix;
     };
     if (!share.empty()) return pack(share.size(), next, {gated});
     const Shape shape = floats(projection, 0).shape();
-    return pack(Tensor(format, {0, shape.rows, shape.columns}, options.group), {gated});
+    return pack(Tensor(format, {0, shape.rows, shape.columns}, group), {gated});
   };
   Experts experts{packed(Projection::gate_up, Gated::halves),
                   packed(Projection::down, Gated::none),
-                  {info.activation, {}, {}, options.input_format, rule}};
+                  {info.activation, {}, {}, options.input_format, input_rule}};
   const auto original = [floats](std::int64_t expert) {
     return ExpertWeights{
         floats(Projection::gate_up, expert), floats(Projection::down, expert), {}, {}};
   };
-  return {{info, std::move(experts), std::move(router), original},
+  return {{info, std::move(experts), std::move(router), original, rule},
           std::string(model.name),
           {},
           true,
@@ -118,7 +121,8 @@ Part load_part(const Checkpoint& checkpoint, std::int64_t layer, std::int64_t to
   const auto original = [checkpoint, layer](std::int64_t expert) {
     return checkpoint.read_expert(layer, expert);
   };
-  return {info, std::move(experts), std::move(router), original};
+  const ScaleRule rule = options.scale_rule.value_or(experts.options().scale_rule);
+  return {info, std::move(experts), std::move(router), original, rule};
 }
 
 Subject load_subject(const LayerChoice& choice, const Common& common, const Ranks& ranks) {
@@ -161,8 +165,10 @@ Subject load_subject(const LayerChoice& choice, const Common& common, const Rank
 }  // namespace
 
 void LayerChoice::declare(Arguments& arguments) {
-  std::vector<std::string> formats = names_of(Format::float32, Format::mxfp8_e5m2);
-  std::erase(formats, "int32");
+  std::vector<std::string> targets;
+  for (const Format each : formats()) {
+    if (each != Format::int32 && !is_blocks(each)) targets.emplace_back(to_string(each));
+  }
 
   arguments.option("CHECKPOINT", checkpoint, "A model's folder, or a .safetensors or .gguf file")
       .shown_as("PATH");
@@ -172,15 +178,15 @@ void LayerChoice::declare(Arguments& arguments) {
       .one_of(names_in(bench::models));
   arguments
       .option("--format", format, "What float weights become (default: int8; mxfp4 if generated)")
-      .one_of(formats);
-  arguments.option("--group", group, "With int8, the values per scale (default: a row)")
+      .one_of(targets);
+  arguments.option("--group", group, "The values per scale (default: a row; 128 in int4 and uint4)")
       .at_least(1);
   arguments.option("--input-format", input_format, "What the activations become")
       .one_of(names_of(InputFormat::precise, InputFormat::mxfp8_e5m2));
   arguments
       .option("--scale-rule", scale_rule,
-              "How MX scales are chosen (default: the checkpoint's, or floor)")
-      .one_of(names_of(ScaleRule::floor, ScaleRule::even));
+              "How scales are chosen (default: the checkpoint's, or floor)")
+      .one_of(names_of(ScaleRule::floor, ScaleRule::search));
   arguments.option("--top-k", top_k, "Experts per token (default: the model's)").at_least(1);
 }
 

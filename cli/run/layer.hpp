@@ -35,6 +35,8 @@ struct Part {
   Router router;
   /// An expert's weights before any quantizing on load.
   std::function<ExpertWeights(std::int64_t expert)> original;
+  /// That of the quantizing on load.
+  ScaleRule weight_rule;
 };
 
 struct Subject : Part {

@@ -77,11 +77,12 @@ struct ExpertWeights {
 struct LoadOptions {
   /// What float weights become; `std::nullopt` keeps them. Quantized weights stay as they are.
   std::optional<Format> format = Format::int8;
-  /// For floats that become int8: the values that share a scale, or 0 for one scale per row.
+  /// For floats that become integers or fp8_e4m3: the values that share a scale. 0 means a row, or
+  /// 128 in int4 and uint4.
   std::int64_t group = 0;
   InputFormat input_format = InputFormat::precise;
   /// For floats that become MX, and for an MX `input_format`. The default is the rule of the tool
-  /// that quantized the checkpoint, and otherwise `floor`.
+  /// that quantized the checkpoint, and otherwise `floor`. `search` applies to the weights alone.
   std::optional<ScaleRule> scale_rule = {};
   /// Replaces the checkpoint's activation.
   std::optional<Activation> activation = {};

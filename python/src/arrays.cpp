@@ -57,7 +57,7 @@ Strides strides_of(const Array& array, const Shape& shape, std::int64_t columns,
 }
 
 Operand make_operand(std::string_view format_name, const Array& data, const Array& scales,
-                     std::int64_t columns, std::int64_t group, bool writable) {
+                     const Array& extras, std::int64_t columns, std::int64_t group, bool writable) {
   const Format format = parse_format(format_name);
   const std::size_t rank = data.ndim();
   if (rank < 1 || rank > 3) detail::fail("expected 1 to 3 dimensions, got ", rank);
@@ -72,7 +72,12 @@ Operand make_operand(std::string_view format_name, const Array& data, const Arra
         strides_of(scales, shape, scales_per_row(format, columns, group), scale_size(format));
     view.scales = const_cast<void*>(scales.data());
   }
-  return {data, scales, view, writable};
+  if (extra_size(format) > 0 && extras.is_valid()) {
+    view.extra_strides =
+        strides_of(extras, shape, extras_per_row(format, columns, group), extra_size(format));
+    view.extras = const_cast<void*>(extras.data());
+  }
+  return {data, scales, extras, view, writable};
 }
 
 }  // namespace
@@ -99,7 +104,7 @@ void bind_arrays(nb::module_& module) {
 
   const nb::class_<Operand> operand_class(module, "Operand");
   module.def("operand", &make_operand, nb::arg("format"), nb::arg("data"), nb::arg("scales").none(),
-             nb::arg("columns"), nb::arg("group"), nb::arg("writable"));
+             nb::arg("extras").none(), nb::arg("columns"), nb::arg("group"), nb::arg("writable"));
 }
 
 }  // namespace tilefold::python

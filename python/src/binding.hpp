@@ -51,6 +51,7 @@ inline std::vector<std::int32_t> narrow_ids(const List<const std::int64_t>& ids)
 struct Operand {
   Array data;
   Array scales;
+  Array extras;
   MutableView memory;
   bool writable = false;
 

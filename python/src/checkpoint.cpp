@@ -91,7 +91,7 @@ Experts load_layer(const Checkpoint& checkpoint, std::int64_t layer,
   return without_gil([&] { return checkpoint.load_experts(layer, options, context); });
 }
 
-/// The format, shape and group, and the bytes of the data and of the scales.
+/// The format, shape and group, and the bytes of the data, the scales and the extras.
 nb::tuple read_module(const Checkpoint& checkpoint, std::string_view name) {
   auto held = std::make_unique<Tensor>(without_gil([&] { return checkpoint.read_weights(name); }));
   const nb::capsule owner(held.get(), [](void* it) noexcept { delete static_cast<Tensor*>(it); });
@@ -104,7 +104,8 @@ nb::tuple read_module(const Checkpoint& checkpoint, std::string_view name) {
   return nb::make_tuple(
       to_string(view.format), tuple_of(view.shape), view.group,
       bytes(view.data, elements_per_row(view.format, k) * element_size(view.format)),
-      bytes(view.scales, scales_per_row(view.format, k, view.group) * scale_size(view.format)));
+      bytes(view.scales, scales_per_row(view.format, k, view.group) * scale_size(view.format)),
+      bytes(view.extras, extras_per_row(view.format, k, view.group) * extra_size(view.format)));
 }
 
 nb::tuple quantize_files(const Path& input, const Path& output, std::string_view format,
@@ -143,14 +144,21 @@ class Files {
     return list;
   }
 
-  /// The shape of a module's values, and the names of the tensors that hold them.
+  /// The shape of a module's values, the names of the tensors that hold them, and the names of its
+  /// static scales for activations.
   nb::tuple inspect(const std::string& module) const {
     const detail::StoredWeights weights = detail::find_weights(*store_, module);
-    nb::list names;
-    for (const auto* it : detail::tensors_of(*store_, module, weights)) {
-      names.append(text_of(it->name));
-    }
-    return nb::make_tuple(tuple_of(weights.shape), names);
+    const auto names = [](const std::vector<const detail::StoredTensor*>& tensors) {
+      nb::list list;
+      for (const detail::StoredTensor* it : tensors) list.append(text_of(it->name));
+      return list;
+    };
+    return nb::make_tuple(tuple_of(weights.shape), names(weights.tensors), names(weights.ignored));
+  }
+
+  bool is_zero(const std::string& name) const {
+    const detail::StoredTensor* tensor = store_->find(name);
+    return tensor != nullptr && tensor->is_zero();
   }
 
   /// A source is a module and whether it is transposed. `runs` has three numbers for each RowRun.
@@ -190,6 +198,7 @@ void bind_checkpoint(nb::module_& module) {
       .def_prop_ro("config", &Files::config)
       .def("tensors", &Files::tensors)
       .def("inspect", &Files::inspect)
+      .def("is_zero", &Files::is_zero)
       .def("pack", &Files::pack, "modules"_a, "runs"_a, "shape"_a, "gated"_a, "format"_a.none(),
            "group"_a, "scale_rule"_a, "context"_a);
 

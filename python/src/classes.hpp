@@ -30,8 +30,8 @@ std::vector<AnyProblem> problems_of(const ProblemList<Weights>& list) {
 
 template <typename Weights>
 std::optional<std::int64_t> group_of(const Weights& w) {
-  if (is_mx(w.format())) return mx_block;
-  return w.group() > 0 ? std::optional(w.group()) : std::nullopt;
+  const std::int64_t span = scale_span(w.format(), w.group());
+  return span > 0 ? std::optional(span) : std::nullopt;
 }
 
 template <typename Weights>

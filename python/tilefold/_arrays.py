@@ -130,6 +130,14 @@ def borrow(array: Array, name: str, writable: bool = False) -> Memory:
     return memory
 
 
+def broadcast(array: Array, shape: tuple[int, ...]) -> Array:
+    """`array` as one of the same kind and of `shape`, without a copy."""
+    if is_tensor(array):
+        return array.expand(shape)
+    namespace = array.__array_namespace__() if hasattr(array, "__array_namespace__") else np
+    return namespace.broadcast_to(array, shape)
+
+
 def held_as(dtype: str) -> str:
     """The NumPy type that holds a result until `hand_back`."""
     return "uint16" if dtype == "bfloat16" else dtype

@@ -15,7 +15,7 @@ from tilefold._hub import Source, locate
 from tilefold._native import BLOCKS, Context, Error
 from tilefold._operands import lower
 from tilefold._progress import Progress, reporting
-from tilefold._quantized import STORAGE, Quantized, native_group, storage_shapes
+from tilefold._quantized import STORAGE, Quantized, arrays_of, assemble, native_group
 
 
 class TensorInfo(NamedTuple):
@@ -179,7 +179,8 @@ class Checkpoint:
 
         Args:
             format: What float weights become; None keeps them. Quantized weights stay as they are.
-            group: For floats that become int8, the values that share a scale.
+            group: For floats that become integers or fp8_e4m3, the values that share a scale. The
+                default is 128 for int4 and uint4, and otherwise a row.
             input_format: As for `matmul`.
             scale_rule: The default is that of the tool that quantized the model, else `floor`.
             activation: Replaces the checkpoint's.
@@ -235,23 +236,17 @@ class Checkpoint:
 
         They are in NumPy arrays, or in the same kind as `like`.
         """
-        format, shape, group, data, scales = self._native.read_weights(module)
-        if format in BLOCKS:
-            blocks = _arrays.hand_back(data.reshape(*shape[:-1], -1), "uint8", like)
-            return Quantized(blocks, None, format)
-        if format not in STORAGE:
-            return _arrays.hand_back(
-                data.view(_arrays.held_as(format)).reshape(shape), format, like
+        format, shape, group, *parts = self._native.read_weights(module)
+        is_quantized = format in STORAGE or format in BLOCKS
+        arrays = [
+            _arrays.hand_back(part.view(_arrays.held_as(dtype)).reshape(sizes), dtype, like)
+            for part, (sizes, dtype) in zip(
+                parts,
+                arrays_of(format, shape, group) if is_quantized else [(shape, format)],
+                strict=False,
             )
-        (data_type, *_), (scales_type, *_) = STORAGE[format]
-        data_shape, scales_shape = storage_shapes(format, shape, group)
-        return Quantized(
-            _arrays.hand_back(data.view(data_type).reshape(data_shape), data_type, like),
-            _arrays.hand_back(scales.view(scales_type).reshape(scales_shape), scales_type, like),
-            format,
-            group=group or None,
-            k=shape[-1],
-        )
+        ]
+        return assemble(format, arrays, group or None, shape[-1]) if is_quantized else arrays[0]
 
     def __repr__(self) -> str:
         return f"Checkpoint({str(self._path)!r})"

@@ -32,6 +32,7 @@ def operand(
     format: str,
     data: NDArray[Any],
     scales: NDArray[Any] | None,
+    extras: NDArray[Any] | None,
     columns: int,
     group: int,
     writable: bool,
@@ -166,7 +167,8 @@ class Files:
     config: str
     def __init__(self, paths: Sequence[Path], /) -> None: ...
     def tensors(self) -> list[tuple[str, str, tuple[int, ...], str]]: ...
-    def inspect(self, module: str, /) -> tuple[tuple[int, ...], list[str]]: ...
+    def inspect(self, module: str, /) -> tuple[tuple[int, ...], list[str], list[str]]: ...
+    def is_zero(self, name: str, /) -> bool: ...
     def pack(
         self,
         modules: Sequence[tuple[str, bool]],
@@ -207,7 +209,9 @@ class Checkpoint:
     def load_router(self, layer: int, top_k: int | None) -> Router: ...
     def read_weights(
         self, module: str, /
-    ) -> tuple[str, tuple[int, ...], int, NDArray[np.uint8], NDArray[np.uint8]]: ...
+    ) -> tuple[
+        str, tuple[int, ...], int, NDArray[np.uint8], NDArray[np.uint8], NDArray[np.uint8]
+    ]: ...
 
 def quantize_checkpoint(
     input: Path,

@@ -12,7 +12,7 @@ from tilefold._activation import Activation
 from tilefold._arrays import Array
 from tilefold._host import HOST, Device
 from tilefold._native import Error, PackedWeights
-from tilefold._quantized import STORAGE, Quantized, native_group, storage_shapes
+from tilefold._quantized import STORAGE, Quantized, arrays_of, assemble, native_group
 from tilefold._views import PLAIN_FORMATS, Input, array_output, check_out, lower_array, operand_of
 
 
@@ -73,21 +73,19 @@ class Output:
             self.operand, self.result = array_output(device, name, like, shape, format, None, flat)
             return
 
-        data_shape, scales_shape = storage_shapes(format, shape, size)
+        arrays = arrays_of(format, shape, size)
         if format not in STORAGE:
             raise Error(f"{name} cannot be {format}, which only pack and dequantize read")
-        (data_type, *_), (scales_type, *_) = STORAGE[format]
-        data = device.empty(data_shape, data_type)
-        scales = device.empty(scales_shape, scales_type)
-        self.operand = operand_of(
-            device, format, data, scales, shape[-1], size, name, flat, writable=True
-        )
-        self.result = lambda: Quantized(
-            device.hand_back(data, data_type, like),
-            device.hand_back(scales, scales_type, like),
+        held = [device.empty(*each) for each in arrays]
+        self.operand = operand_of(device, format, held, shape[-1], size, name, flat, writable=True)
+        self.result = lambda: assemble(
             format,
-            group=group,
-            k=shape[-1],
+            [
+                device.hand_back(each, dtype, like)
+                for each, (_, dtype) in zip(held, arrays, strict=True)
+            ],
+            group,
+            shape[-1],
         )
 
 

@@ -25,9 +25,11 @@ def quantize(
     """Quantizes floats of `[..., K]` along K.
 
     Args:
-        format: `int8`, `mxfp4`, `mxfp8_e4m3` or `mxfp8_e5m2`.
-        group: For int8, the values that share a scale. The default is a whole row.
+        format: `int8`, `mxfp4`, `mxfp8_e4m3` or `mxfp8_e5m2`; or, for weights, `nvfp4`, `int4`,
+            `uint4` or `fp8_e4m3`. nvfp4 gets a global scale for each row.
+        group: For the integers and fp8_e4m3, the values that share a scale. The default is a row.
         scale_rule: How an MX scale follows from its block: `floor`, `ceil`, `rceil` or `even`.
+            `search` looks for the least error, in MX and all 4-bit formats.
         smooth_scales: `[K]` floats that multiply the columns first, as in SmoothQuant.
         out: A Quantized to fill and return.
         threads: The threads for this call. 0 means `tilefold.threads()`.

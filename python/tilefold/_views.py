@@ -4,8 +4,8 @@
 three dimensions, so more are merged into rows; `flat` merges all the leading ones in any case.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
 from tilefold import _native
 from tilefold._arrays import Array
@@ -36,22 +36,25 @@ def _as_rows(device: Device, array: Array, name: str, writable: bool) -> Array:
 def operand_of(
     device: Device,
     format: str,
-    data: Array,
-    scales: Array | None,
+    arrays: Sequence[Array | None],
     columns: int,
     group: int,
     name: str,
     flat: bool,
     writable: bool,
 ) -> _native.Operand:
-    """The operand of memory that `device` holds."""
-    if scales is not None and scales.ndim < data.ndim:
-        scales = scales[..., None]
-    if data.ndim > 3 or (flat and data.ndim != 2):
-        data = _as_rows(device, data, name, writable)
-        scales = None if scales is None else _as_rows(device, scales, name, writable)
-    scales = None if scales is None else device.export(scales)
-    return _native.operand(format, device.export(data), scales, columns, group, writable)
+    """The operand of memory that `device` holds: the data, then any scales and extras."""
+    rank = len(cast(Array, arrays[0]).shape)
+    exported: list[Any] = [None, None, None]
+    for index, array in enumerate(arrays):
+        if array is None:
+            continue
+        held = array[..., None] if array.ndim < rank else array
+        if rank > 3 or (flat and rank != 2):
+            held = _as_rows(device, held, name, writable)
+        exported[index] = device.export(held)
+    data, scales, extras = exported
+    return _native.operand(format, data, scales, extras, columns, group, writable)
 
 
 def lower_array(device: Device, array: Array, name: str, flat: bool, writable: bool) -> Input:
@@ -63,7 +66,7 @@ def lower_array(device: Device, array: Array, name: str, flat: bool, writable: b
         raise Error(f"{name} is {format}, not one of {', '.join(PLAIN_FORMATS)}: {advice}")
     if not shape:
         raise Error(f"{name} must have at least one dimension")
-    operand = operand_of(device, format, data, None, shape[-1], 0, name, flat, writable)
+    operand = operand_of(device, format, [data], shape[-1], 0, name, flat, writable)
     return Input(operand, format, shape, array)
 
 
@@ -93,7 +96,7 @@ def array_output(
     if plain not in PLAIN_FORMATS:
         raise Error(f"{name} cannot be {plain!r}; expected one of {', '.join(PLAIN_FORMATS)}")
     data = device.empty(shape, plain)
-    operand = operand_of(device, plain, data, None, shape[-1], 0, name, flat, writable=True)
+    operand = operand_of(device, plain, [data], shape[-1], 0, name, flat, writable=True)
     return operand, lambda: device.hand_back(data, plain, like)
 
 

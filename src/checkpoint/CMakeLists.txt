@@ -5,9 +5,11 @@ add_library(tilefold_checkpoint
   # File formats: bytes to StoredTensors
   stored_tensor.cpp safetensors.cpp gguf.cpp npy.cpp
   # A checkpoint: a path to a Store of tensors and settings
-  locate.cpp settings.cpp config.cpp store.cpp
-  # A model: tensors to modules, and modules to layers
-  weights_scheme.cpp weights.cpp ledger.cpp naming.cpp projection.cpp gather.cpp
+  locate.cpp settings.cpp config_quantization.cpp config.cpp store.cpp
+  # Weights: a reader for each quantization scheme, and the choice among them
+  weights.cpp scheme.cpp scheme_bytes.cpp scheme_words.cpp scheme_gguf.cpp weights_scheme.cpp
+  # A model: modules to layers
+  ledger.cpp naming.cpp projection.cpp gather.cpp
   architectures.cpp layer_activation.cpp layer_router.cpp layer.cpp
   # What to write when quantizing
   conversion.cpp conversion_config.cpp

@@ -133,6 +133,8 @@ Experts Checkpoint::load_experts(std::int64_t layer, const LoadOptions& options,
   detail::check_options(options, info);
   const auto range = detail::expert_range(info, options.first_expert, options.expert_count);
   const ScaleRule rule = options.scale_rule.value_or(model_->store.config.scale_rule);
+  // Only weights are worth a search.
+  const ScaleRule input_rule = rule == ScaleRule::search ? model_->store.config.scale_rule : rule;
   const auto bytes_per_expert = [&](const detail::Projection& projection) {
     return projection.size_bytes() / info.expert_count;
   };
@@ -164,7 +166,7 @@ Experts Checkpoint::load_experts(std::int64_t layer, const LoadOptions& options,
   return {std::move(gate_up),
           std::move(down),
           {info.activation, detail::view_of(gate_up_bias), detail::view_of(down_bias),
-           options.input_format, rule, stored.weigh_inputs}};
+           options.input_format, input_rule, stored.weigh_inputs}};
 }
 
 Router Checkpoint::load_router(std::int64_t layer, std::optional<std::int64_t> top_k) const {

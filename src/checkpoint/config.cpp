@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "checkpoint/json.hpp"
-#include "tilefold/matmul.hpp"
+#include "checkpoint/config_quantization.hpp"
 
 namespace tilefold::detail {
 namespace {
@@ -42,52 +41,6 @@ Settings settings_of(const Json& object) {
     add_settings(item.value(), settings.by_layer[std::strtoll(item.key().c_str(), nullptr, 10)]);
   }
   return settings;
-}
-
-std::string text_member(const Json& object, const std::string& key) {
-  const Json& value = member(object, key);
-  if (value.is_null()) return "";
-  if (!value.is_string()) fail(key, " must be a string, not ", quote(value.dump()));
-  return value.get<std::string>();
-}
-
-/// 0 unless it is a number from 1 to `max_k`.
-std::int64_t size_member(const Json& object, const std::string& key) {
-  const Json& value = member(object, key);
-  if (!value.is_null() && !value.is_number()) {
-    fail(key, " must be a number, not ", quote(value.dump()));
-  }
-  const double size = value.is_null() ? 0 : value.get<double>();
-  return size >= 1 && size <= max_k ? static_cast<std::int64_t>(size) : 0;
-}
-
-std::string unsupported_scheme(const std::string& method, const Json& quantization) {
-  if (method == "gptq") return "GPTQ";
-  if (method == "awq") return "AWQ";
-  if (method == "modelopt") return "ModelOpt " + text_member(quantization, "quant_algo");
-  if (!member(quantization, "transform_config").empty()) return "rotations (transform_config)";
-  const bool read =
-      is_one_of(method, {"", "compressed-tensors", "quark", "mxfp4", "mxfp8", "fp8", "ascend"});
-  return read ? "" : method;
-}
-
-void read_quantization(const Json& quantization, Config& config) {
-  config.quant_method = text_member(quantization, "quant_method");
-  config.unsupported_scheme = unsupported_scheme(config.quant_method, quantization);
-  if (is_one_of(config.quant_method, {"compressed-tensors", "quark"})) {
-    config.scale_rule = ScaleRule::even;
-  }
-  for (const Json& group : member(quantization, "config_groups")) {
-    const Json& weights = member(group, "weights");
-    if (const std::int64_t size = size_member(weights, "group_size")) {
-      config.group_sizes.insert(size);
-    }
-    if (member(weights, "type") == "int") {
-      const std::int64_t input_bits = size_member(member(group, "input_activations"), "num_bits");
-      config.integer_schemes.insert('W' + std::to_string(size_member(weights, "num_bits")) + 'A' +
-                                    std::to_string(input_bits == 0 ? 16 : input_bits));
-    }
-  }
 }
 
 }  // namespace

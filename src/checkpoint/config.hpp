@@ -1,8 +1,9 @@
-// What config.json or GGUF's metadata say. The tensors themselves decide shapes and formats, so a
-// checkpoint loads without any settings.
+// What config.json or GGUF's metadata say. The tensors themselves decide shapes and formats, so any
+// checkpoint but GPTQ and AWQ loads without settings.
 #pragma once
 
 #include <array>
+#include <compare>
 #include <map>
 #include <set>
 #include <string>
@@ -16,6 +17,19 @@ namespace tilefold::detail {
 /// The parts of a model that have settings of their own.
 enum class Tower : std::uint8_t { language, vision, audio };
 
+/// The weights that share a scale. 0 stands for all the rows, or all the columns.
+struct ScaleBlock {
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  auto operator<=>(const ScaleBlock&) const = default;
+};
+
+struct IntegerScheme {
+  std::int64_t bits = 0;
+  bool symmetric = true;
+  auto operator<=>(const IntegerScheme&) const = default;
+};
+
 /// Empty text stands for a setting that is not given.
 struct Config {
   /// The file, for messages.
@@ -28,9 +42,13 @@ struct Config {
   std::string quant_method;
   /// The name of a scheme whose tensors must not be taken at face value.
   std::string unsupported_scheme;
-  /// What compressed-tensors' integer schemes are called, such as "W4A16".
-  std::set<std::string> integer_schemes;
-  std::set<std::int64_t> group_sizes;
+  /// Each module has one of each of these. Which one, its tensors tell.
+  std::set<IntegerScheme> integers;
+  std::set<ScaleBlock> scale_blocks;
+  /// Whether the columns of a group may be scattered, as an index for each then says.
+  bool activation_order = false;
+  /// GPTQ's first version.
+  bool zero_points_less_one = false;
   ScaleRule scale_rule = ScaleRule::floor;
   /// msModelSlim's scheme for each tensor.
   std::map<std::string, std::string> tensor_schemes;
@@ -42,6 +60,9 @@ struct Config {
 
 Config parse_config(Bytes file);
 Config config_from_gguf(const GgufMetadata& metadata);
+
+/// Adds what ModelOpt's hf_quant_config.json or GPTQ's quantize_config.json says.
+void parse_quantization_file(Bytes file, Config& config);
 
 /// Reads msModelSlim's quant_model_description.json.
 std::map<std::string, std::string> parse_tensor_schemes(Bytes file);

@@ -32,8 +32,9 @@ void add_patterns(const ConversionPlan& plan, std::set<std::string>& modules) {
     if (conversion.weights) leaves.insert(leaf_of(module_of(conversion.source->name)));
   }
   std::string choices;
-  for (const std::string_view leaf : leaves)
-    choices += (choices.empty() ? "" : "|") + escaped(leaf);
+  for (const std::string_view leaf : leaves) {
+    choices.append(choices.empty() ? "" : "|") += escaped(leaf);
+  }
   modules.insert(R"(re:(?!.*\.()" + choices + ")$)");
   for (const std::string& module : plan.float_modules) {
     if (!leaves.contains(leaf_of(module))) continue;

@@ -77,6 +77,13 @@ Json parse_json_object(std::string_view text, RepeatedKeys repeated) {
   return document;
 }
 
+std::string text_member(const Json& object, const std::string& key) {
+  const Json& value = member(object, key);
+  if (value.is_null()) return "";
+  if (!value.is_string()) fail(key, " must be a string, not ", quote(value.dump()));
+  return value.get<std::string>();
+}
+
 const Json& member(const Json& object, const std::string& key) {
   static const Json null;
   const auto found = object.find(key);

@@ -16,5 +16,7 @@ Json parse_json_object(std::string_view text, RepeatedKeys repeated = RepeatedKe
 
 /// The member of an object, or null if there is no such member or no object.
 const Json& member(const Json& object, const std::string& key);
+/// The same as text, which is empty for null. Throws if it is anything else.
+std::string text_member(const Json& object, const std::string& key);
 
 }  // namespace tilefold::detail

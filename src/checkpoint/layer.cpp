@@ -227,6 +227,10 @@ Layer resolve_layer(const Store& store, const LayerBlocks& blocks, const Block& 
   if (site.role != Role::shared) take_neighbours(site, info);
   if (site.role == Role::routed) resolve_shared(site, info);
   refuse_leftovers(site);
+  if (const StoredTensor* ignored = site.ledger.ignored()) {
+    info.notes.push_back("static scales for activations, such as " + quote(ignored->name) +
+                         ", are ignored: each token gets scales of its own");
+  }
 
   if (!site.known) {
     site.assumptions.push_back(

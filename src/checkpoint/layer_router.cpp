@@ -161,7 +161,9 @@ void take_vectors(Site& site, StoredRouter& router) {
   site.ledger.take(router.selection_bias);
   if (!site.architecture.gemma_router) return;
   router.input_scales = site.ledger.take(store.find(prefix, input_scale_names));
-  router.expert_scales = site.ledger.take(store.find(prefix, expert_scale_names));
+  // In a GGUF file of NVFP4, the same tensor is the weights' global scale, and counts only once.
+  const StoredTensor* expert_scales = store.find(prefix, expert_scale_names);
+  if (!site.ledger.has(expert_scales)) router.expert_scales = site.ledger.take(expert_scales);
 }
 
 void check_selection_bias(const Site& site, const StoredRouter& router, std::int64_t experts) {
@@ -254,7 +256,7 @@ void find_shared(Site& site, const LayerInfo& info, StoredRouter& router) {
   if (gate == nullptr) return;
   // GGUF keeps the one row as a vector.
   check_floats(gate, info.hidden_size, "its gate");
-  router.weights = {gate, nullptr, *float_format(gate->dtype), {1, info.hidden_size}};
+  router.weights = {gate, *float_format(gate->dtype), {1, info.hidden_size}};
   router.options.scores = Scores::sigmoid;
   router.options.normalize = false;
 }

@@ -8,8 +8,10 @@ const StoredTensor* Ledger::take(const StoredTensor* tensor) {
 }
 
 StoredWeights Ledger::take_weights(const std::string& module) {
-  const StoredWeights weights = find_weights(store_, module);
-  for (const StoredTensor* tensor : tensors_of(store_, module, weights)) take(tensor);
+  StoredWeights weights = find_weights(store_, module);
+  taken_.insert(weights.tensors.begin(), weights.tensors.end());
+  taken_.insert(weights.ignored.begin(), weights.ignored.end());
+  if (ignored_ == nullptr && !weights.ignored.empty()) ignored_ = weights.ignored.front();
   return weights;
 }
 

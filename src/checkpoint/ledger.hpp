@@ -21,12 +21,16 @@ class Ledger {
   /// Takes all whose names start with `prefix`, and returns the first, or null.
   const StoredTensor* take_under(std::string_view prefix);
 
+  bool has(const StoredTensor* tensor) const { return taken_.contains(tensor); }
+  /// The first of the `ignored` tensors of the weights taken, or null.
+  const StoredTensor* ignored() const { return ignored_; }
   /// The tensors whose names start with `prefix` and that have not been taken.
   std::vector<const StoredTensor*> left_under(std::string_view prefix) const;
 
  private:
   const Store& store_;
   std::unordered_set<const StoredTensor*> taken_;
+  const StoredTensor* ignored_ = nullptr;
 };
 
 }  // namespace tilefold::detail

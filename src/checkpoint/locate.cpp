@@ -170,6 +170,7 @@ void check_harmless(const fs::path& checkpoint, const fs::path& destination) {
   Paths read = location.files;
   read.insert(read.end(), {location.index_file, folder / "config.json",
                            folder / "quant_model_description.json"});
+  for (const std::string_view file : quantization_files) read.push_back(folder / file);
   for (const fs::path& file : read) check_distinct(file, destination, "the checkpoint");
 
   std::error_code ignored;
@@ -181,7 +182,8 @@ void check_harmless(const fs::path& checkpoint, const fs::path& destination) {
     return;
   }
   const std::string name = place.filename();
-  const bool settings = is_one_of(name, {"config.json", "quant_model_description.json"});
+  const bool settings = is_one_of(name, {"config.json", "quant_model_description.json"}) ||
+                        std::ranges::count(quantization_files, name) > 0;
   const bool one_file = location.files.size() == 1 && location.files.front() == checkpoint;
   const bool pinned = fs::equivalent(place.parent_path(), folder, ignored) &&
                       (is_present(folder / "model.safetensors") ||

@@ -8,6 +8,10 @@
 
 namespace tilefold::detail {
 
+/// Where ModelOpt and GPTQ put the settings that config.json may lack.
+inline constexpr std::string_view quantization_files[] = {"hf_quant_config.json",
+                                                          "quantize_config.json"};
+
 struct Location {
   /// Where config.json is looked for.
   std::filesystem::path folder;

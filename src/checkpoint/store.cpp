@@ -58,6 +58,12 @@ void read_settings(Store& store) {
   if (store.config_text.empty() && is_present(config)) {
     MappedFile(config).parse([&](Bytes bytes) { read_config(bytes, config, store); });
   }
+  for (const std::string_view name : quantization_files) {
+    if (!store.config.quant_method.empty() || !is_present(store.folder / name)) continue;
+    MappedFile(store.folder / name).parse([&](Bytes bytes) {
+      parse_quantization_file(bytes, store.config);
+    });
+  }
   const fs::path description = store.folder / "quant_model_description.json";
   if (is_present(description)) {
     store.config.tensor_schemes = MappedFile(description).parse(parse_tensor_schemes);

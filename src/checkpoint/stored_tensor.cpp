@@ -64,6 +64,15 @@ void StoredTensor::read_floats(std::int64_t first, std::span<float> out) const {
   }
 }
 
+bool StoredTensor::is_zero() const {
+  const bool zero =
+      float_format(dtype)
+          ? std::ranges::all_of(to_floats().values, [](float value) { return value == 0; })
+          : std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{0}; });
+  release(bytes);
+  return zero;
+}
+
 FloatArray StoredTensor::to_floats() const {
   if (!float_format(dtype) && dtype != "F64") {
     fail(label(), " must be bfloat16, float16, float32 or float64");

@@ -50,6 +50,8 @@ struct StoredTensor {
   void read_floats(std::int64_t first, std::span<float> out) const;
   /// All the elements. Throws unless they are floats.
   FloatArray to_floats() const;
+  /// Whether every element is zero, whatever the type.
+  bool is_zero() const;
   void release(Bytes part) const {
     if (file != nullptr) file->release(part);
   }

@@ -37,6 +37,18 @@ def test_the_reported_error_is_the_true_one(model, tmp_path, weights, activation
     )
 
 
+@pytest.mark.parametrize("weights", ["nvfp4", "int4", "uint4", "fp8_e4m3", "mxfp4"])
+def test_the_check_follows_a_search_for_scales(model, tmp_path, weights):
+    errors = []
+    for rule in ("even", "search"):
+        y, facts = run(model, tmp_path, "--format", weights, "--scale-rule", rule, "--tokens", 4)
+        assert (facts["fault"], facts["format"]) == (None, weights)
+        assert facts["activation_error"] < 0.02
+        errors.append(error(y, layer(*float_experts())[:4]))
+        assert facts["error"] == pytest.approx(errors[-1], rel=1e-3)
+    assert (errors[0] == errors[1]) == (weights == "fp8_e4m3")
+
+
 def test_the_time_and_the_floor(model):
     facts = report("run", model, "--seconds", 0.01)
     assert facts["share_of_floor"] == pytest.approx(facts["floor_seconds"] / facts["seconds"])
@@ -132,7 +144,7 @@ def test_a_bad_array_is_named(model, tmp_path, array, cause):
         (["--tokens", 2**62], "--tokens"),
         (["--top-k", 5], "the layer has 4 experts"),
         (["--output", ""], "--output: it is empty"),
-        (["--format", "int4"], "int4"),
+        (["--format", "q4_k"], "q4_k"),
         (["--format", "mxfp4", "--group", 32], "goes with int8"),
         (["--isa", "sse"], "sse"),
         (["--seconds", "nan"], "--seconds"),

@@ -160,6 +160,10 @@ def save_compressed(folder, preset, **changes):
         ("W8A8", {"strategy": "group", "group_size": 16}, "int8"),
         ("MXFP4", {}, "mxfp4"),
         ("MXFP8", {}, "mxfp8_e4m3"),
+        ("NVFP4A16", {}, "nvfp4"),
+        ("W4A16", {"group_size": 32}, "int4"),
+        ("W4A16_ASYM", {"group_size": 32}, "uint4"),
+        ("FP8_DYNAMIC", {}, "fp8_e4m3"),
     ],
 )
 def test_compressed_tensors(tmp_path, preset, changes, stored_format):
@@ -170,11 +174,10 @@ def test_compressed_tensors(tmp_path, preset, changes, stored_format):
     ("preset", "changes", "name"),
     [
         ("W8A8", {"symmetric": False}, "zero points"),
-        ("NVFP4A16", {}, "NVFP4"),
         ("MXFP6A16", {}, "MXFP6"),
-        ("W4A16", {"group_size": 32}, "W4A16"),
-        ("W8A16", {"group_size": 32}, "W8A16"),
-        ("FP8_DYNAMIC", {}, "FP8 with float scales"),
+        ("W4A16", {"group_size": 16}, "groups of 16"),
+        ("W4A16", {"group_size": 32, "num_bits": 3}, "3-bit integers"),
+        ("W8A16", {"symmetric": False}, "8-bit integers with nonzero zero points"),
     ],
 )
 def test_other_schemes_of_compressed_tensors_are_named(tmp_path, preset, changes, name):
@@ -245,10 +248,9 @@ def test_modelslim(tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "companions", "method", "name"),
     [
-        (torch.int32, ["scales"], "gptq", "GPTQ"),
-        (torch.int32, ["scales"], "awq", "AWQ"),
-        (torch.float8_e4m3fn, ["weight_scale_inv"], "fp8", "FP8 in 128x128 blocks"),
-        (torch.int8, ["weight_scale", "input_scale"], "compressed-tensors", "input_scale"),
+        (torch.int32, ["scales"], "auto-round", "auto-round"),
+        (torch.float8_e5m2, ["weight_scale_inv"], "fp8", "FP8 E5M2"),
+        (torch.int8, ["weight_scale", "pre_quant_scale"], "compressed-tensors", "pre_quant_scale"),
         (torch.int8, [], "compressed-tensors", "scales are missing"),
     ],
 )

@@ -164,7 +164,8 @@ def write_gguf(path, architecture, tensors, **settings):
         add = {bool: writer.add_bool, int: writer.add_uint32, float: writer.add_float32}
         add.get(type(value), writer.add_array)(f"{architecture}.{name}", value)
     for name, value in tensors.items():
-        writer.add_tensor(f"blk.1.{name}", value)
+        blocks = gguf.GGMLQuantizationType.NVFP4 if value.dtype == np.uint8 else None
+        writer.add_tensor(f"blk.1.{name}", value, raw_dtype=blocks)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -210,6 +211,43 @@ def test_gguf_of_gemma_4(tmp_path, stacks, normal):
     assert_routes_as(write_gguf(tmp_path / "a", "gemma4", tensors), x, logits, expert_scales=scales)
     with pytest.raises(Error, match=r"ffn_down_exps\.scale"):
         write_gguf(tmp_path / "b", "llama", tensors).load_experts(1)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma4"])
+def test_gguf_of_nvfp4_applies_each_global_scale_once(tmp_path, normal, rng, architecture):
+    tensors, values = {"ffn_gate_inp.weight": normal(E, 64)}, {}
+    if architecture == "gemma4":
+        tensors["ffn_gate_inp.scale"] = normal(64)
+    for name in ("ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"):
+        blocks = rng.integers(0, 256, (E, 64, 36), np.uint8)
+        blocks[..., :4] = rng.integers(16, 48, (E, 64, 4))
+        scales = rng.uniform(0.25, 1, E).astype(np.float32)
+        tensors |= {
+            f"{name}.weight": blocks,
+            f"{name}.scale": scales,
+            f"{name}.input_scale": scales,
+        }
+        decoded = gguf.quants.dequantize(blocks, gguf.GGMLQuantizationType.NVFP4)
+        values[f"{name}.weight"] = decoded * scales[:, None, None]
+    ours = write_gguf(tmp_path / "a", architecture, tensors)
+    for name, wanted in values.items():
+        assert_allclose(ours.read_weights(f"blk.1.{name}").dequantize(), wanted, rtol=2e-7)
+    assert ours.describe(1).down_format == "nvfp4"
+    assert "input_scale" in ours.describe(1).notes[0]
+
+    values |= {name: each for name, each in tensors.items() if "_inp" in name}
+    if architecture == "gemma4":
+        values["ffn_down_exps.scale"] = np.ones(E, np.float32)
+    floats, x = write_gguf(tmp_path / "b", architecture, values), normal(9, 64)
+    got, wanted = (
+        it.load_experts(1, format=None)(x, *it.load_router(1)(x)) for it in (ours, floats)
+    )
+    assert np.linalg.norm(got - wanted) < 0.02 * np.linalg.norm(wanted)
+    for wrong, cause in [(scales * 0, "is 0"), (scales[1:], "do not fit")]:
+        with pytest.raises(Error, match=rf"ffn_up_exps\.scale.* {cause}"):
+            write_gguf(
+                tmp_path / "c", architecture, tensors | {"ffn_up_exps.scale": wrong}
+            ).describe(1)
 
 
 def test_gguf_has_a_clamp_for_each_layer_and_experts_without_a_gate(tmp_path, stacks):

@@ -19,6 +19,7 @@ FACTORS = {
     "iq4_nl": [0],
     "iq4_xs": [0],
     "ggml_mxfp4": [],
+    "ggml_nvfp4": [],
 }
 ODD_FACTORS = [0, -0.0, 6e-8, -3e-5, -1, 65504, -65504, np.inf, -np.inf, np.nan]
 
@@ -36,7 +37,11 @@ def random_blocks(format, rows, k, seed=0, factors=None):
     for place in FACTORS[format]:
         drawn = rng.normal(0, 1e-3, shape) if factors is None else rng.choice(factors, shape)
         blocks[..., place : place + 2] = drawn.astype(np.float16).view(np.uint8)
-    if not FACTORS[format]:
+    if format == "ggml_nvfp4":
+        blocks[..., :4] = rng.integers(
+            *((8, 40) if factors is None else (0, 128)), (*shape[:-1], 4)
+        )
+    if format == "ggml_mxfp4":
         blocks[..., :1] = rng.integers(*((118, 124) if factors is None else (0, 253)), shape)
     return blocks.reshape(*rows, -1)
 

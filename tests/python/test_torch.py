@@ -30,7 +30,14 @@ def operator_calls():
     dense, grouped = (tilefold.pack(torch.randn(*each, 10, 32)) for each in [(), (2,)])
     weights, ids = torch.rand(2, 3, 4).topk(2)
     q = tilefold.quantize(x[..., :31], "mxfp4")
+    nv, u = tilefold.quantize(x, "nvfp4"), tilefold.quantize(x, "uint4")
     return [
+        (ops.quantize, (x[..., :31], "int4", 32)),
+        (ops.dequantize, (u.data, u.scales, "uint4", 32, None, torch.float32, u.zero_points)),
+        (
+            ops.dequantize,
+            (nv.data, nv.scales, "nvfp4", 32, None, torch.half, None, nv.global_scale),
+        ),
         (ops.matmul, (x, handle(dense), 10)),
         (
             ops.matmul,

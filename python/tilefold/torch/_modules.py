@@ -30,10 +30,17 @@ def packed_as(
     """Packs floats as `format`, or as they are if that is None. Quantized weights never change."""
     threads = torch.get_num_threads()
     if format is not None and not isinstance(weights, tilefold.Quantized):
+        if group is None and format in ("int4", "uint4"):
+            group = 128  # as for a checkpoint's floats
         weights = tilefold.quantize(
             weights, format, group=group, scale_rule=scale_rule, threads=threads
         )
     return tilefold.pack(weights, gated=gated, threads=threads)
+
+
+def input_rule(scale_rule: str) -> str:
+    """The rule for the activations of weights that have `scale_rule`: they get no search."""
+    return "floor" if scale_rule == "search" else scale_rule
 
 
 def _is_direct(x: Tensor) -> bool:
@@ -106,11 +113,15 @@ class Linear(nn.Module):
         scale_rule: str = "floor",
         input_format: str = "precise",
     ) -> "Linear":
-        """Quantizes a `torch.nn.Linear` as `tilefold.quantize` would. None keeps the floats."""
+        """Quantizes a `torch.nn.Linear` as `tilefold.load_experts` would. None keeps the floats."""
         weight = packed_as(linear.weight, format, group, scale_rule)
         dtype = linear.weight.dtype
         return cls(
-            weight, linear.bias, input_format=input_format, scale_rule=scale_rule, dtype=dtype
+            weight,
+            linear.bias,
+            input_format=input_format,
+            scale_rule=input_rule(scale_rule),
+            dtype=dtype,
         )
 
     @property
@@ -196,7 +207,7 @@ class Experts(nn.Module):
             gate_up_bias,
             down_bias,
             input_format=input_format,
-            scale_rule=scale_rule,
+            scale_rule=input_rule(scale_rule),
         )
         return cls(layer)
 

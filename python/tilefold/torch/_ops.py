@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.library import custom_op
 
 import tilefold
-from tilefold._quantized import STORAGE, native_group
+from tilefold._quantized import EXTRAS, STORAGE, native_group
 
 _registry: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -92,7 +92,9 @@ def _(x: Tensor, *others: Tensor) -> Tensor:
 def quantize(
     x: Tensor, format: str, group: int | None = None, scale_rule: str = "floor"
 ) -> tuple[Tensor, Tensor]:
-    """The data and the scales of `tilefold.quantize`."""
+    """The data and the scales of `tilefold.quantize`, for the formats that have no more."""
+    if format in EXTRAS:
+        raise tilefold.Error(f"quantize: {format} has a third array, so call tilefold.quantize")
     threads = torch.get_num_threads()
     q = tilefold.quantize(x, format, group=group, scale_rule=scale_rule, threads=threads)
     return q.data, q.scales
@@ -100,15 +102,15 @@ def quantize(
 
 @quantize.register_fake
 def _(x: Tensor, format: str, group: int | None = None, *options: Any) -> tuple[Tensor, Tensor]:
-    # Not `storage_shapes`, whose C++ would fix a symbolic K to its present value.
+    # Not `arrays_of`, whose C++ would fix a symbolic K to its present value.
     *rows, k = x.shape
-    span = native_group(format, group, "quantize: group") if format == "int8" else 32
-    (data_type, *_), (scales_type, *_) = STORAGE[format]
-    data_shape = (*rows, (k + 1) // 2 if format == "mxfp4" else k)
+    storage = STORAGE[format]
+    span = native_group(format, group, "quantize: group") or storage.span
+    data_shape = (*rows, (k + storage.values_per_byte - 1) // storage.values_per_byte)
     scales_shape = (*rows, (k + span - 1) // span) if span else rows
     return (
-        x.new_empty(data_shape, dtype=getattr(torch, data_type)),
-        x.new_empty(scales_shape, dtype=getattr(torch, scales_type)),
+        x.new_empty(data_shape, dtype=getattr(torch, storage.data[0])),
+        x.new_empty(scales_shape, dtype=getattr(torch, storage.scales[0])),
     )
 
 
@@ -120,9 +122,13 @@ def dequantize(
     k: int,
     group: int | None = None,
     dtype: torch.dtype = torch.float32,
+    zero_points: Tensor | None = None,
+    global_scale: Tensor | None = None,
 ) -> Tensor:
-    """The values of `tilefold.Quantized(data, scales, format, group=group, k=k)`."""
-    q = tilefold.Quantized(data, scales, format, group=group, k=k)
+    """The values of the `tilefold.Quantized` that has these arguments."""
+    q = tilefold.Quantized(
+        data, scales, format, group=group, k=k, zero_points=zero_points, global_scale=global_scale
+    )
     result: Tensor = tilefold.dequantize(q, format_of(dtype), threads=torch.get_num_threads())
     return result
 
@@ -135,6 +141,7 @@ def _(
     k: int,
     group: int | None = None,
     dtype: torch.dtype = torch.float32,
+    *extras: Tensor | None,
 ) -> Tensor:
     return data.new_empty((*data.shape[:-1], k), dtype=dtype)
 

@@ -13,7 +13,8 @@ from torch import nn
 
 import tilefold
 from tilefold._progress import Progress, Report, reporting
-from tilefold.torch._modules import packed_as
+from tilefold._quantized import GROUPED
+from tilefold.torch._modules import input_rule, packed_as
 from tilefold.transformers import _layers
 from tilefold.transformers._invariance import make_invariant
 from tilefold.transformers._layers import Layer
@@ -34,18 +35,26 @@ class Recipe:
     input_format: str
     skip: Sequence[str]
     output_head: bool
+    linear_group: int | None
 
     def __post_init__(self) -> None:
         # A trial on one value, so that a bad option is refused before any layer changes.
         value = torch.ones(1, 1, device="cpu")
-        for format in (self.format, self.linear_format or self.format):
-            weights = packed_as(value, format, self.group_for(format), self.scale_rule)
+        for has_experts in (True, False):
+            weights = packed_as(value, *self.options_for(has_experts))
             tilefold.matmul(value, weights, input_format=self.input_format)
-        if self.group is not None and "int8" not in (self.format, self.linear_format):
-            raise tilefold.Error(f"group is {self.group}, but only int8 has a choice of group size")
+        if self.group is not None and {self.format, self.linear_format}.isdisjoint(GROUPED):
+            raise tilefold.Error(
+                f"group is {self.group}, but only {', '.join(GROUPED)} have a choice of group size"
+            )
 
-    def group_for(self, format: str | None) -> int | None:
-        return self.group if format == "int8" else None
+    def options_for(self, has_experts: bool) -> tuple[str | None, int | None, str]:
+        """The format, group and scale rule of a layer's weights."""
+        format = self.format if has_experts else self.linear_format or self.format
+        if not has_experts and self.linear_group is not None:
+            return format, self.linear_group, self.scale_rule
+        grouped = self.format if self.format in GROUPED else self.linear_format
+        return format, self.group if format == grouped else None, self.scale_rule
 
     @property
     def skipped(self) -> Sequence[str]:
@@ -96,8 +105,7 @@ def _check_floats(name: str, module: nn.Module) -> None:
 def _replacement(
     name: str, layer: Layer, recipe: Recipe, stored: Mapping[str, Packer]
 ) -> nn.Module:
-    format = recipe.format if layer.has_experts else recipe.linear_format or recipe.format
-    options = (format, recipe.group_for(format), recipe.scale_rule)
+    options = recipe.options_for(layer.has_experts)
     packed = [
         stored[key](*options, matrix.gated)
         if (key := f"{name}.{matrix.parameter}") in stored
@@ -105,7 +113,7 @@ def _replacement(
         for matrix in layer.matrices
     ]
     return layer.build(
-        packed, {"input_format": recipe.input_format, "scale_rule": recipe.scale_rule}
+        packed, {"input_format": recipe.input_format, "scale_rule": input_rule(recipe.scale_rule)}
     )
 
 
@@ -191,6 +199,7 @@ def convert(
     *,
     linear_format: str | None = None,
     group: int | None = None,
+    linear_group: int | None = None,
     scale_rule: str = "floor",
     input_format: str = "precise",
     skip: Sequence[str] = (),
@@ -206,8 +215,10 @@ def convert(
     Args:
         format: What the weights become, as for `tilefold.quantize`. None keeps the floats.
         linear_format: Another format for the linear layers, such as int8 beside mxfp4 experts.
-        group: For int8, the values that share a scale. The default is a whole row.
-        scale_rule: For MX weights and an MX `input_format`.
+        group: The values that share a scale in `format`, or in `linear_format` if only that has a
+            choice. The default is 128 for int4 and uint4, and otherwise a whole row.
+        linear_group: The same for the linear layers alone.
+        scale_rule: As for `tilefold.quantize`. But for `search`, also for an MX `input_format`.
         input_format: What becomes of the activations, as for `tilefold.matmul`.
         skip: Modules to leave, by whole parts of their names: "self_attn", "layers.0", "*_proj".
         output_head: Whether to swap the layer that gives the logits too.
@@ -215,7 +226,9 @@ def convert(
         attn_implementation: Another attention than Tilefold's, such as "sdpa". A model that has
             another than transformers' default keeps it.
     """
-    recipe = Recipe(format, linear_format, group, scale_rule, input_format, skip, output_head)
+    recipe = Recipe(
+        format, linear_format, group, scale_rule, input_format, skip, output_head, linear_group
+    )
     layers = find_layers(model)
     layers = {name: layers[name] for name in recipe.chosen(model, layers)}
     with reporting(progress, "Packing") as report:

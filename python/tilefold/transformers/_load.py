@@ -166,6 +166,7 @@ def from_pretrained(
     *,
     linear_format: str | None = None,
     group: int | None = None,
+    linear_group: int | None = None,
     scale_rule: str = "floor",
     input_format: str = "precise",
     skip: Sequence[str] = (),
@@ -176,7 +177,7 @@ def from_pretrained(
 ) -> Any:
     """Loads a model from a folder or by its Hugging Face name, with Tilefold's layers in place.
 
-    Quantized weights, such as gpt-oss's MXFP4 experts, are packed as they are and never become
+    Quantized weights, such as FP8, NVFP4, GPTQ or AWQ, are packed as they are and never become
     floats. Float weights are quantized a matrix at a time, with the arguments of `convert`.
     A weight that the checkpoint lacks is an error.
 
@@ -184,7 +185,9 @@ def from_pretrained(
         model_class: The default is `transformers.AutoModelForCausalLM`.
         options: For the `from_pretrained` of that class, such as `dtype`, `variant` or a setting.
     """
-    recipe = Recipe(format, linear_format, group, scale_rule, input_format, skip, output_head)
+    recipe = Recipe(
+        format, linear_format, group, scale_rule, input_format, skip, output_head, linear_group
+    )
     if "quantization_config" in options:
         raise tilefold.Error(
             "Tilefold is the quantizer here: choose with format=, not quantization_config="

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -21,12 +22,12 @@ from tilefold.transformers._layers import Layer
 from tilefold.transformers._rows import Rows, Source
 
 _FLOATS = ("F32", "BF16", "F16")
-# `tilefold quantize` cuts 4-bit stacks into matrices. The stack had one of these names.
+# Tools that quantize may cut stacks into matrices. The stack had one of these names.
 _CUT = re.compile(r"(.*)experts\.(\d+)\.(gate_proj|up_proj|down_proj)")
 _UP_STACKS = ("experts.gate_up_proj", "input_linear.weight", "experts.fc1.weight")
 _DOWN_STACKS = ("experts.down_proj", "output_linear.weight", "experts.fc2.weight")
-# The scales of a quantized attention cache, which transformers does not use.
-_HARMLESS = (".k_scale", ".v_scale", ".output_scale")
+# What another engine rounds its attention cache with.
+_CACHE = re.compile(r".*\.((k|v|q|kv|prob|output)_(scale|zero_point)|[kv]_proj\.[kv]_bias)")
 
 
 class _Entry(NamedTuple):
@@ -67,6 +68,7 @@ class StoredModel:
             names = [name] if dtype in _FLOATS else [name, f"{module}.weight", module]
             self._entries.append(_Entry(name, dtype, module, *self._place(names)))
         self._quantized = quantized
+        self._ignored: set[str] = set()
 
     def take(
         self, layers: Mapping[str, Layer], chosen: Collection[str]
@@ -112,7 +114,17 @@ class StoredModel:
             for one, other in (pair, pair[::-1]):
                 if one in found and other in transposed and other not in {*found, *placed}:
                     found[other] = found[one]
+        self._ignored |= {
+            each.name for each in self._entries if each.key is None and _CACHE.fullmatch(each.name)
+        }
+        taken |= self._ignored
         self._check_the_rest(taken, layers)
+        if self._ignored:
+            warnings.warn(
+                f"static scales for activations, such as {min(self._ignored)}, are ignored: each "
+                "token gets scales of its own, and the attention cache is not quantized",
+                stacklevel=2,
+            )
         return {key: functools.partial(self._pack, rows) for key, rows in found.items()}, taken
 
     def _rename(self, name: str) -> tuple[str, str | None]:
@@ -134,7 +146,7 @@ class StoredModel:
         groups = defaultdict(list)
         for index, entry in enumerate(self._entries):
             cut = _CUT.fullmatch(entry.module)
-            if entry.key is None and cut and entry.name.endswith(".weight_packed"):
+            if entry.key is None and cut and not entry.is_float:
                 stacks = _DOWN_STACKS if cut[3] == "down_proj" else _UP_STACKS
                 key, _ = self._place([cut[1] + each for each in stacks])
                 entry = self._entries[index] = entry._replace(key=key, pattern=_CUT.pattern)
@@ -144,7 +156,8 @@ class StoredModel:
 
     def _inspect(self, entry: _Entry) -> Source:
         assert self._files is not None
-        shape, tensors = self._files.inspect(entry.module)
+        shape, tensors, ignored = self._files.inspect(entry.module)
+        self._ignored.update(ignored)
         if entry.name not in tensors:
             raise tilefold.Error(f"the checkpoint has both {entry.name} and {tensors[0]}")
         return Source(entry.module, shape, not entry.is_float, tensors, entry.pattern)
@@ -169,7 +182,7 @@ class StoredModel:
         converter = converters[-1] if converters else None
         return _rows.trace(self._model, key, converter, sources, transposed)
 
-    def _check_the_rest(self, taken: Collection[str], layers: Mapping[str, Layer]) -> None:
+    def _check_the_rest(self, taken: set[str], layers: Mapping[str, Layer]) -> None:
         parameters = dict(self._model.named_parameters(remove_duplicate=False))
         rest = [each for each in self._entries if each.name not in taken]
         for entry in rest:
@@ -186,13 +199,20 @@ class StoredModel:
 
         # A tensor beside weights that are used is a scale, a rotation or the like.
         modules = {each.module for each in self._entries if each.key and each.module != each.name}
+        own_modules = dict(self._model.named_modules(remove_duplicate=False))
         ignored = self._model._keys_to_ignore_on_load_unexpected or ()
         for entry in rest:
-            if entry.key is not None or entry.name.endswith(_HARMLESS):
+            if entry.key is not None:
+                continue
+            # GPTQ's tools have given every module a bias.
+            if entry.name.endswith(".bias") and self._files and self._files.is_zero(entry.name):
+                taken.add(entry.name)
                 continue
             key, _ = self._rename(entry.name)
             parents = {each.rsplit(".", depth)[0] for each in (entry.name, key) for depth in (1, 2)}
             beside = entry.name.rpartition(".")[0] in modules or not parents.isdisjoint(layers)
+            # AWQ may divide an activation function by `scales`.
+            beside |= key.endswith(".scales") and key.rsplit(".", 1)[0] in own_modules
             if beside and not any(re.search(each, key) for each in ignored):
                 raise tilefold.Error(
                     f"the checkpoint's {entry.name} belongs to no part of a linear or expert layer "
