@@ -158,7 +158,7 @@ class Inventor {
             ? matrix(word_rows, columns)
             : matrix(rows.back(), columns / stored.values_per_element));
     if (stored.global_suffix != nullptr) {
-      add(name + stored.global_suffix, "F32", Dimensions(rows.begin(), rows.end() - 1));
+      add(name + stored.global_suffix, "F32", {rows.size() > 1 ? rows.front() : 1});
     }
     if (stored.scale_suffix == nullptr) return;
     add(name + stored.scale_suffix, stored.scale_dtype, matrix(rows.back(), scales));

@@ -25,8 +25,10 @@ def main() -> None:
     layers = [checkpoint.load_experts(each, format=arguments.format) for each in checkpoint.layers]
     seconds, peak = time.perf_counter() - start, resident("VmHWM") - before
     packed = sum(each.nbytes for each in layers)
+    stored = sum(checkpoint.describe(each).nbytes for each in checkpoint.layers)
     print(
-        f"{len(layers)} layers in {seconds:.1f} s: {packed / 1e6:.0f} MB packed, "
+        f"{len(layers)} layers in {seconds:.1f} s: {stored / 1e6:.0f} MB in the files, "
+        f"{packed / 1e6:.0f} MB packed, {packed / stored:.3f} times; "
         f"{peak / 1e6:.0f} MB at the peak, {peak / packed:.3f} times"
     )
 

@@ -221,7 +221,8 @@ void find_routed(Site& site, const LayerInfo& info, StoredRouter& router) {
   check_selection_bias(site, router, info.expert_count);
   if (architecture.gemma_router) {
     check_floats(router.input_scales, shape.columns, "the scale of its input");
-    check_floats(router.expert_scales, info.expert_count, "the scale for each expert");
+    check_floats(store.find(site.block.prefix, expert_scale_names), info.expert_count,
+                 "the scale for each expert");
     router.logits.rms_epsilon =
         static_cast<float>(site.settings.number(epsilon_keys).value_or(1e-6));
   }

@@ -177,7 +177,11 @@ def test_compressed_tensors(tmp_path, preset, changes, stored_format):
         ("MXFP6A16", {}, "MXFP6"),
         ("W4A16", {"group_size": 16}, "groups of 16"),
         ("W4A16", {"group_size": 32, "num_bits": 3}, "3-bit integers"),
-        ("W8A16", {"symmetric": False}, "8-bit integers with nonzero zero points"),
+        (
+            "W8A16",
+            {"group_size": 32, "symmetric": False},
+            "8-bit integers with nonzero zero points",
+        ),
     ],
 )
 def test_other_schemes_of_compressed_tensors_are_named(tmp_path, preset, changes, name):

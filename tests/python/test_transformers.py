@@ -190,7 +190,7 @@ def test_an_activation_that_tilefold_lacks_runs_between_the_matrices():
     [
         (lambda model: model.model.layers[1].to("meta"), {}, "meta device"),
         (lambda model: model.model.layers[1].double(), {}, "does not hold float32"),
-        (id, {"linear_format": "int4"}, "int4"),
+        (id, {"linear_format": "int3"}, "int3"),
         (id, {"input_format": "fp8"}, "fp8"),
         (id, {"format": "mxfp4", "group": 64}, "only int8"),
     ],
