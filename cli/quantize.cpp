@@ -38,12 +38,26 @@ class Quantize : public Command {
     arguments.option("OUTPUT", output_, "A new or empty folder, or a .safetensors file")
         .shown_as("PATH")
         .required();
-    arguments.option("--format", format_, "What the weights become")
-        .one_of(names_of(Format::int8, Format::mxfp8_e5m2));
-    arguments.option("--group", options_.group, "With int8, the values per scale (default: a row)")
+    std::vector<std::string> written;
+    for (const Format format : formats()) {
+      if (is_quantized(format) && !is_blocks(format)) written.emplace_back(to_string(format));
+    }
+    arguments.option("--format", format_, "What the weights become").one_of(written);
+    arguments
+        .option(
+            "--group", options_.group,
+            "The values per scale (default: a row for int8 and fp8_e4m3, 128 for int4 and uint4)")
         .at_least(1);
-    arguments.option("--scale-rule", scale_rule_, "How MX scales are chosen")
-        .one_of(names_of(ScaleRule::floor, ScaleRule::even));
+    arguments
+        .option("--linear-format", linear_format_,
+                "What all but the routed experts become (default: as --format)")
+        .one_of(written);
+    arguments.option("--linear-group", options_.linear_group, "As --group, for --linear-format")
+        .at_least(1);
+    arguments
+        .option("--scale-rule", scale_rule_,
+                "How MX scales are chosen; search also applies to nvfp4, int4 and uint4")
+        .one_of(names_of(ScaleRule::floor, ScaleRule::search));
     arguments.option("--keep", options_.keep, "Tensors whose names contain these stay floats")
         .shown_as("TEXT,...");
     arguments.option("--tilefold-only", options_.tilefold_only,
@@ -53,12 +67,15 @@ class Quantize : public Command {
         "Embeddings, norms, routers and the output head are copied.\n\n"
         "Examples:\n"
         "  tilefold quantize SmolLM2-135M SmolLM2-135M-int8\n"
-        "  tilefold quantize Qwen3-30B-A3B Qwen3-mxfp4 --format mxfp4 --keep self_attn";
+        "  tilefold quantize Qwen3-30B-A3B Qwen3-mxfp4 --format mxfp4 --keep self_attn\n"
+        "  tilefold quantize Qwen3-30B-A3B Qwen3-nvfp4 --format nvfp4 --linear-format int8 "
+        "--scale-rule search";
   }
 
   int run(const Common& common) override {
     ProgressBar bar("quantizing", common);
     options_.format = parse_format(format_);
+    if (!linear_format_.empty()) options_.linear_format = parse_format(linear_format_);
     options_.scale_rule = parse_scale_rule(scale_rule_);
     options_.progress = [&](std::int64_t done, std::int64_t total) {
       if (interrupted != 0) detail::fail("interrupted; nothing was written");
@@ -84,8 +101,14 @@ class Quantize : public Command {
  private:
   void print_summary(const QuantizeCheckpointResult& result) const {
     const TensorReport& worst = *std::ranges::max_element(result.tensors, {}, &TensorReport::error);
-    print_field("quantized", counted(std::ssize(result.tensors), "tensor") + " to " + format_ +
-                                 ", in the layout of " +
+    std::string counts;
+    for (const Format format : formats()) {
+      const auto count = std::ranges::count(result.tensors, format, &TensorReport::format);
+      if (count == 0) continue;
+      counts += (counts.empty() ? "" : " and ") + counted(count, "tensor") + " to ";
+      counts += to_string(format);
+    }
+    print_field("quantized", counts + ", in the layout of " +
                                  (result.layout == "mxfp4" ? "gpt-oss" : result.layout));
     print_field("worst error", percent(worst.error) + " in " + worst.name);
     print_field("output", output_ + ", " + byte_size(result.output_bytes) + " from " +
@@ -96,10 +119,14 @@ class Quantize : public Command {
   Json to_json(const QuantizeCheckpointResult& result) const {
     Json tensors = Json::array();
     for (const TensorReport& tensor : result.tensors) {
-      tensors.push_back({{"name", tensor.name}, {"shape", tensor.shape}, {"error", tensor.error}});
+      tensors.push_back({{"name", tensor.name},
+                         {"shape", tensor.shape},
+                         {"format", to_string(tensor.format)},
+                         {"error", tensor.error}});
     }
     return {{"output", output_},
             {"format", format_},
+            {"linear_format", linear_format_.empty() ? format_ : linear_format_},
             {"layout", result.layout},
             {"tilefold_only", result.tilefold_only},
             {"input_bytes", result.input_bytes},
@@ -111,6 +138,7 @@ class Quantize : public Command {
   std::string input_;
   std::string output_;
   std::string format_ = "int8";
+  std::string linear_format_;
   std::string scale_rule_ = "floor";
   QuantizeCheckpointOptions options_;
 };

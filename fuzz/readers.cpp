@@ -104,7 +104,7 @@ void config(Bytes input) {
     }
   });
   const detail::Config before = detail::parse_config(input);
-  const std::string text = detail::with_quantization_config(detail::as_text(input), {}, {});
+  const std::string text = detail::with_quantization_config(detail::as_text(input), {});
   detail::Config after;
   const auto is_kept = [&](const auto& entry) {
     return detail::is_one_of(entry.first, {"quantization_config", "transformers_weights"}) ||

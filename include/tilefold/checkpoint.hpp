@@ -185,10 +185,13 @@ struct TensorReport {
   std::vector<std::int64_t> shape;
   /// The norm of the change over the norm of the weights.
   double error = 0;
+  /// What it has become.
+  Format format = Format::int8;
 };
 
 struct QuantizeCheckpointOptions {
   Format format = Format::int8;
+  /// The values that share a scale in a grouped `format`. 0 means a row, or 128 in int4 and uint4.
   std::int64_t group = 0;
   ScaleRule scale_rule = ScaleRule::floor;
   /// Tensors whose names contain any of these stay floats.
@@ -198,6 +201,10 @@ struct QuantizeCheckpointOptions {
   std::function<void(const TensorReport&)> report = {};
   /// Allows gpt-oss in another format than mxfp4, which is the one that other tools load.
   bool tilefold_only = false;
+  /// If given, these replace `format` and `group` for all but the routed experts: attention, shared
+  /// experts and dense MLPs.
+  std::optional<Format> linear_format = {};
+  std::int64_t linear_group = 0;
 };
 
 struct QuantizeCheckpointResult {

@@ -109,12 +109,19 @@ nb::tuple read_module(const Checkpoint& checkpoint, std::string_view name) {
 }
 
 nb::tuple quantize_files(const Path& input, const Path& output, std::string_view format,
-                         std::int64_t group, std::string_view rule,
+                         std::int64_t group, const std::optional<std::string>& linear_format,
+                         std::int64_t linear_group, std::string_view rule,
                          const std::vector<std::string>& keep, bool tilefold_only,
                          nb::handle progress, const Context& context) {
   const QuantizeCheckpointOptions options{
-      parse_format(format),  group, parse_scale_rule(rule), keep,
-      progress_to(progress), {},    tilefold_only};
+      .format = parse_format(format),
+      .group = group,
+      .scale_rule = parse_scale_rule(rule),
+      .keep = keep,
+      .progress = progress_to(progress),
+      .tilefold_only = tilefold_only,
+      .linear_format = linear_format ? std::optional(parse_format(*linear_format)) : std::nullopt,
+      .linear_group = linear_group};
   const auto result =
       without_gil([&] { return quantize_checkpoint(input, output, options, context); });
   nb::dict errors;
@@ -232,7 +239,9 @@ void bind_checkpoint(nb::module_& module) {
       .def("shared_experts", &Checkpoint::shared_experts)
       .def("read_weights", &read_module);
 
-  module.def("quantize_checkpoint", &quantize_files);
+  module.def("quantize_checkpoint", &quantize_files, "input"_a, "output"_a, "format"_a, "group"_a,
+             "linear_format"_a.none(), "linear_group"_a, "scale_rule"_a, "keep"_a,
+             "tilefold_only"_a, "progress"_a, "context"_a);
 }
 
 }  // namespace tilefold::python

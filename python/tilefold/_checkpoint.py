@@ -275,6 +275,8 @@ def quantize_checkpoint(
     format: str = "int8",
     *,
     group: int | None = None,
+    linear_format: str | None = None,
+    linear_group: int | None = None,
     scale_rule: str = "floor",
     keep: Sequence[str] = (),
     tilefold_only: bool = False,
@@ -284,10 +286,20 @@ def quantize_checkpoint(
     """Quantizes a float model's feed-forward and attention weights, as `tilefold quantize` does.
 
     `output` is a new or empty folder, or a .safetensors file, and appears whole or not at all.
-    Tensors whose names contain any of `keep` stay floats. `tilefold_only` allows gpt-oss in
-    another format than mxfp4, which is the one that other tools load.
+
+    Args:
+        group: The values that share a scale. The default is 128 for int4 and uint4, else a row.
+        linear_format: With `linear_group`, replaces `format` and `group` for all but the routed
+            experts: attention, shared experts and dense MLPs.
+        scale_rule: As for `tilefold.quantize`.
+        keep: Tensors whose names contain any of these stay floats.
+        tilefold_only: Allows gpt-oss in another recipe than plain mxfp4, which is the one that
+            other tools load.
     """
     size = native_group(format, group, "quantize_checkpoint: group")
+    linear_size = native_group(
+        linear_format or format, linear_group, "quantize_checkpoint: linear_group"
+    )
     kept = [keep] if isinstance(keep, str) else list(keep)
     source = locate(path)
     with reporting(progress, "Quantizing") as report:
@@ -296,6 +308,8 @@ def quantize_checkpoint(
             Path(output),
             format,
             size,
+            linear_format,
+            linear_size,
             scale_rule,
             kept,
             tilefold_only,

@@ -218,6 +218,8 @@ def quantize_checkpoint(
     output: Path,
     format: str,
     group: int,
+    linear_format: str | None,
+    linear_group: int,
     scale_rule: str,
     keep: Sequence[str],
     tilefold_only: bool,

@@ -12,7 +12,7 @@ add_library(tilefold_checkpoint
   ledger.cpp naming.cpp projection.cpp gather.cpp
   architectures.cpp layer_activation.cpp layer_router.cpp layer.cpp
   # What to write when quantizing
-  conversion.cpp conversion_config.cpp
+  conversion_layout.cpp conversion.cpp conversion_config.cpp conversion_rows.cpp
   # The public interface
   router.cpp checkpoint.cpp fingerprint.cpp quantize_checkpoint.cpp
 )

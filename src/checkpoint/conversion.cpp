@@ -9,25 +9,33 @@
 namespace tilefold::detail {
 namespace {
 
-void check_options(const QuantizeCheckpointOptions& options) {
-  if (!is_quantized(options.format)) {
-    fail("quantize: the format must be int8 or an MX format, not ", options.format);
+OutputScheme checked_scheme(std::string_view caller, Format format, std::int64_t group) {
+  if (!is_quantized(format) || is_blocks(format)) {
+    fail(caller, ": the format must be int8, int4, uint4, nvfp4, fp8_e4m3 or an MX format, not ",
+         format);
   }
-  check_format_options("quantize", options.format, options.group);
+  check_format_options(caller, format, group);
+  if (is_int4(format) && group % mx_block != 0) {
+    fail(caller, ": group is ", group, ", but ", format, " needs a multiple of ", mx_block);
+  }
+  return {format, group_or_default(format, group)};
+}
+
+ConversionPlan plan_schemes(const QuantizeCheckpointOptions& options) {
+  ConversionPlan plan;
+  plan.experts = plan.linears = checked_scheme("quantize", options.format, options.group);
+  if (options.linear_format) {
+    plan.linears =
+        checked_scheme("quantize: the linear layers", *options.linear_format, options.linear_group);
+  } else if (options.linear_group != 0) {
+    fail("quantize: linear_group is ", options.linear_group, ", but there is no linear_format");
+  }
+  return plan;
 }
 
 bool is_kept(const StoredTensor& tensor, const QuantizeCheckpointOptions& options) {
   return std::ranges::any_of(options.keep,
                              [&](const std::string& part) { return contains(tensor.name, part); });
-}
-
-/// The values that share a scale, or 0 for a row.
-std::int64_t scale_span(const QuantizeCheckpointOptions& options) {
-  return is_mx(options.format) ? mx_block : options.group;
-}
-
-bool has_whole_groups(const StoredWeights& weights, const QuantizeCheckpointOptions& options) {
-  return scale_span(options) == 0 || weights.shape.columns % scale_span(options) == 0;
 }
 
 /// The modules, as in "mlp.experts." "7." "gate_proj", that a stack of experts is cut into.
@@ -43,19 +51,20 @@ struct Survey {
   std::map<const StoredTensor*, Unstacking> unstacked;
   bool gpt_oss = false;
   bool routed = false;
-  /// Whether any expert with modules of its own is to be something else than 4-bit.
-  bool unpacked_experts = false;
+  /// Whether any expert has modules of its own, and whether any such expert is to stay floats.
+  bool separate_experts = false;
+  bool float_experts = false;
 };
 
 /// compressed-tensors unpacks 4-bit matrices, but no stack of them.
-bool needs_unstacking(const Matrices& layer, const Block& block,
+bool needs_unstacking(const Matrices& layer, const Block& block, const OutputScheme& scheme,
                       const QuantizeCheckpointOptions& options) {
   const auto is_quantized_stack = [&](const StoredWeights& weights) {
     return weights.shape.rank == 3 && !is_kept(*weights.data, options) &&
-           has_whole_groups(weights, options);
+           scheme.fits(weights.shape.columns);
   };
-  return options.format == Format::mxfp4 && block.naming->gate.empty() &&
-         layer.gated == Gated::halves && !layer.gate_up.has_bias() && !layer.down.has_bias() &&
+  return has_nibbles(scheme.format) && block.naming->gate.empty() && layer.gated == Gated::halves &&
+         !layer.gate_up.has_bias() && !layer.down.has_bias() &&
          is_quantized_stack(layer.gate_up.first()) && is_quantized_stack(layer.down.first());
 }
 
@@ -70,7 +79,7 @@ void check_kept_together(const Projection& projection, const QuantizeCheckpointO
   }
 }
 
-void survey_experts(const Store& store, const LayerBlocks& blocks,
+void survey_experts(const Store& store, const LayerBlocks& blocks, const OutputScheme& scheme,
                     const QuantizeCheckpointOptions& options, Survey& survey) {
   survey.routed = true;
   Site site(store, blocks, blocks.main);
@@ -91,25 +100,27 @@ void survey_experts(const Store& store, const LayerBlocks& blocks,
     check_kept_together(*projection, options);
     for (const StoredWeights& weights : projection->all()) {
       if (weights.shape.rank == 3) survey.stacks.emplace(weights.data, weights);
-      survey.unpacked_experts |= weights.shape.rank == 2 && (options.format != Format::mxfp4 ||
-                                                             is_kept(*weights.data, options) ||
-                                                             !has_whole_groups(weights, options));
+      survey.separate_experts |= weights.shape.rank == 2;
+      survey.float_experts |= weights.shape.rank == 2 && (is_kept(*weights.data, options) ||
+                                                          !scheme.fits(weights.shape.columns));
     }
   }
-  if (needs_unstacking(layer, blocks.main, options)) {
+  if (needs_unstacking(layer, blocks.main, scheme, options)) {
     const std::string prefix = blocks.main.prefix + "experts.";
+    survey.separate_experts = true;
     survey.unstacked[layer.gate_up.first().data] = {prefix, {"gate_proj", "up_proj"}};
     survey.unstacked[layer.down.first().data] = {prefix, {"down_proj"}};
   }
   survey.gpt_oss |= site.architecture.interleaved && layer.down.first().shape.rank == 3;
 }
 
-Survey survey_layers(const Store& store, const QuantizeCheckpointOptions& options) {
+Survey survey_layers(const Store& store, const OutputScheme& scheme,
+                     const QuantizeCheckpointOptions& options) {
   Survey survey;
   for (const Stack& stack : find_stacks(store)) {
     for (const auto& [number, blocks] : stack.layers) {
       if (blocks.main.routed) {
-        survey_experts(store, blocks, options, survey);
+        survey_experts(store, blocks, scheme, options, survey);
       } else if (Site site(store, blocks, blocks.main);
                  site.known && site.architecture.other_experts.empty()) {
         resolve_matrices(site);  // throws if the checkpoint is not whole
@@ -151,46 +162,22 @@ std::optional<StoredWeights> linear_weights(const Store& store, const StoredTens
   return find_weights_alone(store, module);
 }
 
-std::string dtype_of(Format format) {
-  if (format == Format::int8) return "I8";
-  if (format == Format::mxfp4) return "U8";
-  return format == Format::mxfp8_e4m3 ? "F8_E4M3" : "F8_E5M2";
-}
-
-QuantizedModule quantized_module(const std::string& module, const Shape& shape,
-                                 const QuantizeCheckpointOptions& options, bool gpt_oss) {
-  const Format format = options.format;
-  const auto per_row = [&](Dimensions sizes) {
-    sizes.insert(sizes.begin(), shape.rows);
-    if (shape.rank == 3) sizes.insert(sizes.begin(), shape.matrices);
-    return sizes;
-  };
-  const std::int64_t groups = scales_per_row(format, shape.columns, options.group);
-  if (gpt_oss) {
-    const std::string stem = module + (module.ends_with("_weight") ? '.' : '_');
-    return {{stem + "blocks", "U8", per_row({groups, mx_block / 2})},
-            {stem + "scales", "U8", per_row({groups})}};
-  }
-  return {{module + (format == Format::mxfp4 ? ".weight_packed" : ".weight"), dtype_of(format),
-           per_row({elements_per_row(format, shape.columns)})},
-          {module + ".weight_scale", is_mx(format) ? "U8" : "F32", per_row({groups})}};
-}
-
 std::vector<QuantizedModule> quantized_modules(const StoredWeights& weights, const Survey& survey,
-                                               const QuantizeCheckpointOptions& options,
-                                               bool gpt_oss) {
+                                               const OutputScheme& scheme, bool gpt_oss) {
+  const std::string module(module_of(weights.data->name));
+  const std::string& dtype = weights.data->dtype;
   const auto found = survey.unstacked.find(weights.data);
   if (found == survey.unstacked.end()) {
-    return {quantized_module(std::string(module_of(weights.data->name)), weights.shape, options,
-                             gpt_oss)};
+    return {gpt_oss ? gpt_oss_module(module, weights.shape)
+                    : compressed_tensors_module(module, weights.shape, scheme, dtype)};
   }
   const auto& [prefix, leaves] = found->second;
   const Shape shape = {weights.shape.rows / std::ssize(leaves), weights.shape.columns};
   std::vector<QuantizedModule> modules;
   for (std::int64_t expert = 0; expert < weights.shape.matrices; ++expert) {
     for (const char* leaf : leaves) {
-      modules.push_back(
-          quantized_module(prefix + std::to_string(expert) + '.' + leaf, shape, options, false));
+      modules.push_back(compressed_tensors_module(prefix + std::to_string(expert) + '.' + leaf,
+                                                  shape, scheme, dtype));
     }
   }
   return modules;
@@ -222,17 +209,33 @@ void note_float_experts(const QuantizeCheckpointOptions& options, ConversionPlan
   }
 }
 
+/// `counts` has the number of such tensors for each size of group.
+std::string ragged_note(const std::map<std::int64_t, std::int64_t>& counts) {
+  std::string note;
+  for (const auto& [span, count] : counts) {
+    note += (note.empty() ? "" : "; ") + std::to_string(count) +
+            " tensors stay floats, because their rows are not whole groups of " +
+            std::to_string(span);
+  }
+  return note;
+}
+
 /// Why transformers' own loader would misread the output. Empty if it would not.
 std::string trouble_in_transformers(const Store& store, const Survey& survey,
-                                    const ConversionPlan& plan, Format format) {
+                                    const ConversionPlan& plan) {
   if (plan.gpt_oss) return "";
-  if (format == Format::mxfp8_e5m2) return "compressed-tensors defines MXFP8 with E4M3 only";
+  if (plan.experts.format == Format::mxfp8_e5m2 || plan.linears.format == Format::mxfp8_e5m2) {
+    return "compressed-tensors defines MXFP8 with E4M3 only";
+  }
   const auto is_stack = [](const Conversion& it) {
     return it.weights && it.weights->shape.rank == 3;
   };
   if (std::ranges::any_of(plan.tensors, is_stack))
     return "it has no quantized form of stacked experts";
-  if (survey.unpacked_experts) return "in a quantized model it takes only mxfp4 experts";
+  const bool unpacks = plan.experts.format == Format::mxfp4 || plan.experts.format == Format::int4;
+  if (survey.float_experts || (survey.separate_experts && !unpacks)) {
+    return "in a quantized model it takes only mxfp4 and int4 experts";
+  }
   const std::string& type = store.config.outer_model_type;
   if (type.empty() || transformers_finds_quantized(type, !survey.routed && !plan.has_towers))
     return "";
@@ -241,13 +244,16 @@ std::string trouble_in_transformers(const Store& store, const Survey& survey,
 
 }  // namespace
 
+bool has_expert_name(std::string_view module) {
+  return module.starts_with("experts.") || contains(module, ".experts.");
+}
+
 ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptions& options) {
-  check_options(options);
+  ConversionPlan plan = plan_schemes(options);
   if (store.gguf) fail("quantize: the input must be safetensors, not GGUF");
   refuse_quantized(store);
-  const Survey survey = survey_layers(store, options);
-  ConversionPlan plan;
-  plan.gpt_oss = survey.gpt_oss && options.format == Format::mxfp4;
+  const Survey survey = survey_layers(store, plan.experts, options);
+  plan.gpt_oss = survey.gpt_oss && options.format == Format::mxfp4 && !options.linear_format;
   plan.has_towers = store.config.outer_model_type != store.config.model_type ||
                     !store.config.towers[1].all.empty() || !store.config.towers[2].all.empty();
 
@@ -255,8 +261,9 @@ ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptio
   const bool float_towers =
       plan.has_towers && transformers_finds_quantized(store.config.outer_model_type, false);
   bool kept_towers = false;
-  std::int64_t ragged = 0;
-  std::int64_t chosen = 0;
+  std::map<std::int64_t, std::int64_t> ragged;
+  bool any_expert = false;
+  bool any_linear = false;
   for (const auto& entry : store.tensors) {
     const StoredTensor& tensor = entry.second;
     const std::string module(module_of(tensor.name));
@@ -266,40 +273,51 @@ ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptio
       weights.reset();
       kept_towers = true;
     }
-    if (weights && has_whole_groups(*weights, options)) {
+    const bool expert = survey.stacks.contains(&tensor) || has_expert_name(module);
+    const OutputScheme scheme = expert ? plan.experts : plan.linears;
+    if (weights && scheme.fits(weights->shape.columns)) {
       plan.tensors.push_back(
-          {&tensor, weights, quantized_modules(*weights, survey, options, plan.gpt_oss)});
-      ++chosen;
+          {&tensor, weights, quantized_modules(*weights, survey, scheme, plan.gpt_oss), scheme});
+      (expert ? any_expert : any_linear) = true;
       continue;
     }
-    if (weights) ++ragged;
+    if (weights) ++ragged[scheme.span()];
     plan.tensors.push_back({&tensor});
     if (survey.stacks.contains(&tensor) || (tensor.shape.size() == 2 && module != tensor.name)) {
       plan.float_modules.push_back(module);
     }
   }
 
-  const std::string ragged_note = std::to_string(ragged) + " tensors stay floats, because their " +
-                                  "rows are not whole groups of " +
-                                  std::to_string(scale_span(options));
-  if (chosen == 0) {
+  if (!any_expert && !any_linear) {
     fail("quantize: there is nothing to quantize: ",
-         ragged > 0 ? ragged_note : "no float feed-forward or attention weights were found");
+         ragged.empty() ? "no float feed-forward or attention weights were found"
+                        : ragged_note(ragged));
   }
-  if (ragged > 0) plan.notes.push_back(ragged_note);
+  if (!ragged.empty()) plan.notes.push_back(ragged_note(ragged));
+  if (!any_expert && plan.experts != plan.linears) {
+    plan.notes.emplace_back(
+        "no routed expert was quantized, so every tensor has the linear format");
+    plan.experts = plan.linears;
+  }
+  if (!any_linear) plan.linears = plan.experts;
   if (kept_towers) {
     plan.notes.emplace_back("the vision and audio towers stay floats, as transformers needs them");
   }
   note_unused_keeps(store, options, plan);
   note_float_experts(options, plan);
-  const std::string trouble = trouble_in_transformers(store, survey, plan, options.format);
+  const std::string trouble = trouble_in_transformers(store, survey, plan);
   plan.tilefold_only = !trouble.empty();
   if (plan.tilefold_only) {
     // gpt-oss alone has a layout of its own to offer instead.
     if (survey.gpt_oss && !options.tilefold_only) {
+      constexpr const char* otherwise =
+          ", or ask for a checkpoint for Tilefold alone (--tilefold-only)";
+      if (options.format == Format::mxfp4) {
+        fail("quantize: transformers can load gpt-oss with mxfp4 experts only if the other layers ",
+             "are floats: give no linear format", otherwise);
+      }
       fail("quantize: transformers can load gpt-oss's experts as mxfp4, but not as ",
-           options.format,
-           ": choose mxfp4, or ask for a checkpoint for Tilefold alone (--tilefold-only)");
+           options.format, ": choose mxfp4", otherwise);
     }
     plan.notes.push_back(
         "the output is for Tilefold alone, and makes transformers' own loader stop: " + trouble);

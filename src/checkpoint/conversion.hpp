@@ -1,16 +1,11 @@
 // What `quantize_checkpoint` is going to write, worked out from the headers alone.
 #pragma once
 
-#include "checkpoint/safetensors.hpp"
+#include "checkpoint/conversion_layout.hpp"
 #include "checkpoint/weights.hpp"
 #include "tilefold/checkpoint.hpp"
 
 namespace tilefold::detail {
-
-struct QuantizedModule {
-  TensorSpec data;
-  TensorSpec scales;
-};
 
 /// One tensor of the input and what it becomes.
 struct Conversion {
@@ -19,9 +14,13 @@ struct Conversion {
   std::optional<StoredWeights> weights = {};
   /// They take equal shares of the rows, in order.
   std::vector<QuantizedModule> modules = {};
+  OutputScheme scheme = {};
 };
 
 struct ConversionPlan {
+  /// Of the routed experts, and of every other layer.
+  OutputScheme experts;
+  OutputScheme linears;
   /// Whether the output has gpt-oss's own MXFP4 layout instead of compressed-tensors'.
   bool gpt_oss = false;
   /// Whether the model also sees or hears. transformers renames the modules of most such models.
@@ -34,10 +33,12 @@ struct ConversionPlan {
   std::vector<std::string> notes;
 };
 
+/// Whether a module's name alone shows it to be of a routed expert. That of a stack may not.
+bool has_expert_name(std::string_view module);
+
 ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptions& options);
 
 /// The text of a config.json with a quantization_config added, and the rest as it was written.
-std::string with_quantization_config(std::string_view config, const ConversionPlan& plan,
-                                     const QuantizeCheckpointOptions& options);
+std::string with_quantization_config(std::string_view config, const ConversionPlan& plan);
 
 }  // namespace tilefold::detail

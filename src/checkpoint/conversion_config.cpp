@@ -60,39 +60,68 @@ std::set<std::string> float_modules(const ConversionPlan& plan) {
   return modules;
 }
 
-Json compressed_tensors_scheme(const QuantizeCheckpointOptions& options) {
-  const bool fp4 = options.format == Format::mxfp4;
-  Json weights = {{"num_bits", fp4 ? 4 : 8}, {"symmetric", true}, {"dynamic", false}};
-  Json scheme = {{"targets", {"Linear"}}, {"input_activations", nullptr}};
-  if (is_mx(options.format)) {
-    weights.update({{"type", "float"},
-                    {"strategy", "group"},
-                    {"group_size", mx_block},
-                    {"scale_dtype", "torch.uint8"}});
-    scheme["format"] = fp4 ? "mxfp4-pack-quantized" : "mxfp8-quantized";
-  } else {
-    weights.update({{"type", "int"}, {"strategy", options.group > 0 ? "group" : "channel"}});
-    if (options.group > 0) weights["group_size"] = options.group;
-    scheme["format"] = "int-quantized";
-    scheme["input_activations"] = {{"num_bits", 8},
-                                   {"type", "int"},
-                                   {"strategy", "token"},
-                                   {"symmetric", true},
-                                   {"dynamic", true}};
-  }
-  scheme["weights"] = weights;
-  return scheme;
+const char* compressor_name(const OutputScheme& scheme) {
+  if (is_mx(scheme.format))
+    return has_nibbles(scheme.format) ? "mxfp4-pack-quantized" : "mxfp8-quantized";
+  if (scheme.format == Format::nvfp4) return "nvfp4-pack-quantized";
+  if (scheme.format == Format::fp8_e4m3) return "float-quantized";
+  return has_nibbles(scheme.format) ? "pack-quantized" : "int-quantized";
 }
 
-Json quantization_config(const ConversionPlan& plan, const QuantizeCheckpointOptions& options) {
+Json config_group(const OutputScheme& scheme, const std::vector<std::string>& targets) {
+  const Format format = scheme.format;
+  const char* type = format == Format::int8 || is_int4(scheme.format) ? "int" : "float";
+  Json weights = {{"num_bits", has_nibbles(scheme.format) ? 4 : 8},
+                  {"type", type},
+                  {"strategy", "channel"},
+                  {"symmetric", format != Format::uint4},
+                  {"dynamic", false}};
+  if (const std::int64_t span = scheme.span(); span > 0) {
+    weights.update({{"strategy", "group"}, {"group_size", span}});
+  }
+  if (is_mx(format)) weights["scale_dtype"] = "torch.uint8";
+  if (format == Format::nvfp4) {
+    weights.update({{"strategy", "tensor_group"}, {"scale_dtype", "torch.float8_e4m3fn"}});
+  }
+  Json inputs = nullptr;
+  if (format == Format::int8 || format == Format::fp8_e4m3) {
+    inputs = {{"num_bits", 8},
+              {"type", type},
+              {"strategy", "token"},
+              {"symmetric", true},
+              {"dynamic", true}};
+  }
+  return {{"targets", targets},
+          {"format", compressor_name(scheme)},
+          {"weights", weights},
+          {"input_activations", inputs}};
+}
+
+/// transformers knows the experts' group by the word in its pattern.
+std::vector<std::string> expert_targets(const ConversionPlan& plan) {
+  std::vector<std::string> targets = {R"(re:(.*\.)?experts\.)"};
+  for (const Conversion& conversion : plan.tensors) {
+    if (!conversion.weights || conversion.scheme != plan.experts) continue;
+    const std::string_view module = module_of(conversion.modules.front().data.name);
+    if (!has_expert_name(module)) targets.emplace_back(module);
+  }
+  return targets;
+}
+
+Json quantization_config(const ConversionPlan& plan) {
   if (plan.gpt_oss) {
     return {{"quant_method", "mxfp4"}, {"modules_to_not_convert", float_modules(plan)}};
   }
-  const Json scheme = compressed_tensors_scheme(options);
+  // Loaders let a pattern win over a class, or the earlier group over the later.
+  const bool mixed = plan.experts != plan.linears;
+  Json groups;
+  if (mixed) groups["group_0"] = config_group(plan.experts, expert_targets(plan));
+  groups[mixed ? "group_1" : "group_0"] = config_group(plan.linears, {"Linear"});
+  const std::string_view name = compressor_name(plan.linears);
   return {{"quant_method", "compressed-tensors"},
           {"quantization_status", "compressed"},
-          {"format", scheme["format"]},
-          {"config_groups", {{"group_0", scheme}}},
+          {"format", name == compressor_name(plan.experts) ? name : "mixed-precision"},
+          {"config_groups", groups},
           {"ignore", float_modules(plan)}};
 }
 
@@ -111,10 +140,9 @@ void add_to_text_config(std::string& config, const std::string& entry) {
 
 // Spliced in as text, so that the order of the keys and Python's Infinity survive. If the key was
 // there already, readers take the last.
-std::string with_quantization_config(std::string_view config, const ConversionPlan& plan,
-                                     const QuantizeCheckpointOptions& options) {
+std::string with_quantization_config(std::string_view config, const ConversionPlan& plan) {
   const Json original = parse_json_object(config);
-  Json added = {{"quantization_config", quantization_config(plan, options)}};
+  Json added = {{"quantization_config", quantization_config(plan)}};
   // The output's files have the usual names, whatever the input's were.
   if (original.contains(weights_key)) added[weights_key] = nullptr;
   if (plan.tilefold_only) added[weights_key] = stop_sign;

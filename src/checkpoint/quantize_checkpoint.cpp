@@ -1,9 +1,8 @@
-// Carries out a ConversionPlan a few rows at a time, so that memory does not grow with the model.
+// Carries out a ConversionPlan: the files of the output, and what is copied into them.
 #include <algorithm>
-#include <cmath>
 #include <fstream>
 
-#include "checkpoint/conversion.hpp"
+#include "checkpoint/conversion_rows.hpp"
 #include "checkpoint/locate.hpp"
 #include "checkpoint/meter.hpp"
 
@@ -13,24 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Shard = std::vector<const Conversion*>;
-
-class ErrorNorm {
- public:
-  void add(std::span<const float> exact, std::span<const float> rounded) {
-    for (std::size_t i = 0; i < exact.size(); ++i) {
-      const double value = exact[i];
-      change_ += (rounded[i] - value) * (rounded[i] - value);
-      size_ += value * value;
-    }
-  }
-
-  bool finite() const { return std::isfinite(size_); }
-  double relative() const { return size_ == 0 ? 0 : std::sqrt(change_ / size_); }
-
- private:
-  double change_ = 0;
-  double size_ = 0;
-};
 
 /// The tokenizer, the license and the like.
 bool is_side_file(const fs::path& path) {
@@ -60,10 +41,10 @@ class Converter {
   Converter(const Store& store, const QuantizeCheckpointOptions& options, const Context& context)
       : store_(store),
         options_(options),
-        context_(context),
         plan_(plan_conversion(store, options)),
         result_{plan_.gpt_oss ? "mxfp4" : "compressed-tensors", {}, input_bytes(), 0, plan_.notes},
-        meter_(options.progress, result_.input_bytes) {
+        meter_(options.progress, result_.input_bytes),
+        quantizer_(plan_, options.scale_rule, meter_, context) {
     result_.tilefold_only = plan_.tilefold_only;
   }
 
@@ -118,7 +99,7 @@ class Converter {
       const StoredTensor& source = *conversion->source;
       if (!conversion->weights) specs.push_back({source.name, source.dtype, source.shape});
       for (const QuantizedModule& module : conversion->modules) {
-        specs.insert(specs.end(), {module.data, module.scales});
+        std::ranges::move(module.specs(), std::back_inserter(specs));
       }
     }
     return specs;
@@ -150,42 +131,10 @@ class Converter {
   }
 
   void convert(const Conversion& conversion, SafetensorsWriter& writer) {
-    const StoredWeights& weights = *conversion.weights;
-    const Shape& shape = weights.shape;
-    const std::int64_t total = shape.matrices * shape.rows;
-    const std::int64_t per_module = total / std::ssize(conversion.modules);
-    // A chunk stays within one matrix and one module.
-    const std::int64_t stretch = std::min(per_module, shape.rows);
-    const std::int64_t chunk = std::min(weights.rows_per_chunk(), stretch);
-    Tensor codes(options_.format, {chunk, shape.columns}, options_.group);
-    ErrorNorm error;
-    for (std::int64_t row = 0, rows = 0; row < total; row += rows) {
-      rows = std::min(chunk, stretch - row % stretch);
-      const MutableView out = codes.view().rows(0, rows);
-      quantize_rows(weights, row / shape.rows, row % shape.rows, out, error);
-      const auto bytes = [](const void* start, std::int64_t size) {
-        return Bytes(static_cast<const std::byte*>(start), size);
-      };
-      const QuantizedModule& module = conversion.modules[row / per_module];
-      writer.append(module.data.name, bytes(out.data, rows * out.strides.row));
-      writer.append(module.scales.name,
-                    bytes(out.scales, rows * out.scale_strides.row * scale_size(out.format)));
-      meter_.advance(rows * shape.columns * element_size(weights.format));
-    }
-    result_.tensors.push_back({weights.data->name, weights.data->shape, error.relative()});
+    const StoredTensor& source = *conversion.source;
+    const double error = quantizer_.write(conversion, writer);
+    result_.tensors.push_back({source.name, source.shape, error, conversion.scheme.format});
     if (options_.report) options_.report(result_.tensors.back());
-  }
-
-  void quantize_rows(const StoredWeights& weights, std::int64_t matrix, std::int64_t row,
-                     const MutableView& out, ErrorNorm& error) {
-    exact_.resize(out.shape.rows * out.shape.columns);
-    rounded_.resize(exact_.size());
-    const MutableView exact(exact_.data(), out.shape);
-    weights.read(matrix, row, exact, options_.scale_rule, context_);
-    quantize(exact, out, {.scale_rule = options_.scale_rule}, context_);
-    dequantize(out, MutableView(rounded_.data(), out.shape), context_);
-    error.add(exact_, rounded_);
-    if (!error.finite()) fail("quantize: ", quote(weights.data->name), " holds Inf or NaN");
   }
 
   void copy_side_files(const fs::path& folder) const {
@@ -196,17 +145,15 @@ class Converter {
 
   std::string config_text() const {
     const std::string& original = store_.config_text;
-    return with_quantization_config(original.empty() ? "{}" : original, plan_, options_);
+    return with_quantization_config(original.empty() ? "{}" : original, plan_);
   }
 
   const Store& store_;
   const QuantizeCheckpointOptions& options_;
-  const Context& context_;
   ConversionPlan plan_;
   QuantizeCheckpointResult result_;
   Meter meter_;
-  std::vector<float> exact_;
-  std::vector<float> rounded_;
+  TensorQuantizer quantizer_;
 };
 
 }  // namespace

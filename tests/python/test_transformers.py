@@ -145,6 +145,24 @@ def test_a_quantized_checkpoint_loads_as_it_is(kind, format, tmp_path):
         loaded.save_pretrained(tmp_path / "again")
 
 
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        {"format": "mxfp4", "linear_format": "int8"},
+        {"format": "int4", "group": 32, "linear_format": "fp8_e4m3"},
+        {"format": "uint4", "group": 32, "linear_format": "int8", "linear_group": 32},
+    ],
+)
+def test_a_recipe_gives_one_model_from_a_file_and_in_memory(recipe, tmp_path):
+    model = build("qwen3_moe")
+    model.save_pretrained(tmp_path / "float")
+    tilefold.quantize_checkpoint(
+        tmp_path / "float", tmp_path / "quantized", scale_rule="search", **recipe
+    )
+    loaded = from_pretrained(tmp_path / "quantized", None)
+    assert torch.equal(logits(loaded), logits(convert(model, scale_rule="search", **recipe)))
+
+
 def test_scales_that_no_layer_takes_are_refused(tmp_path):
     build("llama").save_pretrained(tmp_path / "float")
     tilefold.quantize_checkpoint(tmp_path / "float", tmp_path / "int8")
