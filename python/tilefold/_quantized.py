@@ -131,7 +131,7 @@ class Quantized:
         else:
             self._shape = _shape_of_codes(data, scales, format, self._group, k)
         given = {"zero_points": zero_points, "global_scale": global_scale}
-        self._extras = given.pop(EXTRAS[format][0]) if format in EXTRAS else None
+        self._extras: Array | None = given.pop(EXTRAS[format][0]) if format in EXTRAS else None
         for name, value in given.items():
             if value is not None:
                 raise Error(f"Quantized: {format} has no {name}")
