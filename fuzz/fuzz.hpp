@@ -20,6 +20,7 @@ void config(Bytes input);
 void layers(Bytes input);
 void operators(Bytes input);
 void attention(Bytes input);
+void c_header(Bytes input);
 
 /// Throws std::logic_error, which no target catches, unless the claim holds.
 void require(bool holds, const std::string& claim);

@@ -5,11 +5,12 @@
 
 #include "checkpoint/safetensors.hpp"
 #include "fuzz/fuzz.hpp"
+#include "support/arithmetic.hpp"
 
 namespace tilefold::fuzz {
 namespace {
 
-using detail::Dimensions;
+using detail::Dimensions, detail::divide_up;
 
 struct Leaves {
   const char* gate;
@@ -24,8 +25,15 @@ struct Scheme {
   const char* scale_suffix = nullptr;
   const char* scale_dtype = "U8";
   std::int64_t values_per_scale = mx_block;
+  std::int64_t rows_per_scale = 1;
   const char* global_suffix = nullptr;
 };
+
+const std::map<std::string, Format> ggml_types = {{"MXFP4", Format::ggml_mxfp4},
+                                                  {"NVFP4", Format::ggml_nvfp4},
+                                                  {"Q8_0", Format::q8_0},
+                                                  {"Q4_0", Format::q4_0},
+                                                  {"Q4_K", Format::q4_k}};
 
 class Inventor {
  public:
@@ -42,31 +50,17 @@ class Inventor {
     for (const char* key : {"n_group", "topk_group", "swiglu_limit", "routed_scaling_factor"}) {
       if (choose_.one_in(8)) settings[key] = std::vector<double>(choose_.below(9), 2);
     }
-    if (choose_.one_in(4)) choose_blocks();
+    store_.config.quant_method = choose_.among({"gptq", "awq", "", "fp8"});
+    store_.config.zero_points_less_one = choose_.one_in(2);
+    store_.config.activation_order = choose_.one_in(8);
+    states_schemes_ = !choose_.one_in(4);
+    fill_ = choose_.among({0x38, 0x77, 0x88, 0x7F, 0x80, 0, 0xFF});
     add_layer();
     if (choose_.one_in(4)) add_layer();
     return store_;
   }
 
  private:
-  void choose_blocks() {
-    store_.config.scale_blocks = {{choose_.among({1, 0, 3}), choose_.below(64)}, {1, mx_block}};
-  }
-
-  /// Integers in int32 words. Their settings hold for the whole checkpoint.
-  Scheme word_scheme() {
-    detail::Config& config = store_.config;
-    const std::int64_t bits = choose_.among({4, 4, 8, 3});
-    config.quant_method = choose_.among({"compressed-tensors", "gptq", "awq"});
-    config.integers.insert({bits, config.quant_method != "awq" && choose_.one_in(2)});
-    config.scale_blocks.insert({1, mx_block});
-    config.zero_points_less_one = choose_.one_in(2);
-    if (config.quant_method == "compressed-tensors") {
-      return {".weight_packed", "I32", 32 / bits, ".weight_scale", "BF16"};
-    }
-    return {".qweight", "I32", 32 / bits, ".scales", "F16"};
-  }
-
   void add_layer() {
     const std::string block = choose_.among({"model.layers.0.mlp.", "blk.7.", "", ".", "h.0.h.1."});
     const auto leaves = choose_.among<Leaves>({{"gate_proj", "up_proj", "down_proj"},
@@ -110,29 +104,41 @@ class Inventor {
     }
   }
 
-  std::int64_t size() { return choose_.among({32, 64, 1, 2, 16, 33, 96}); }
+  std::int64_t size() { return choose_.among({32, 64, 1, 2, 16, 33, 96, 8, 256}); }
 
   Scheme scheme() {
     if (store_.gguf) {
-      return choose_.among<Scheme>({{".weight", "MXFP4", 1},
-                                    {".weight", "Q8_0", 1},
-                                    {".weight", "Q4_0", 1},
-                                    {".weight", "NVFP4", 1, nullptr, "", nv_block, ".scale"},
-                                    {".weight", "F16", 1}});
+      const char* type = choose_.among({"MXFP4", "NVFP4", "Q8_0", "Q4_0", "Q4_K", "F16"});
+      return {.suffix = ".weight",
+              .dtype = type,
+              .values_per_element = 1,
+              .global_suffix = type == std::string_view("NVFP4") ? ".scale" : nullptr};
     }
-    if (choose_.one_in(4)) return word_scheme();
-    return choose_.among<Scheme>(
+    const std::int64_t group =
+        choose_.one_in(2) ? 1 + choose_.below(128) : choose_.among({32, 64, 1024});
+    const std::int64_t height = choose_.among({1, 3, 128, 1024});
+    const std::int64_t per_word = choose_.among({8, 8, 4, 16});
+    const auto chosen = choose_.among<Scheme>(
         {{".weight", "BF16", 1},
          {"", "F32", 1},
-         {".weight", "I8", 1, ".weight_scale", "F32", 1 + choose_.below(128)},
+         {".weight", "I8", 1, ".weight_scale", "F32", group},
          {".weight_packed", "U8", 2, ".weight_scale"},
          {"_blocks", "U8", 2, "_scales"},
          {".weight", "F4", 1, ".scale", "F8_E8M0"},
          {".weight", "F8_E4M3", 1, ".weight_scale"},
-         {".weight", "F8_E4M3", 1, ".weight_scale_inv", "F32"},
-         {".weight_packed", "U8", 2, ".weight_scale", "F8_E4M3", nv_block, ".weight_global_scale"},
-         {".weight", "U8", 2, ".weight_scale", "F8_E4M3", nv_block, ".weight_scale_2"},
-         {"", "U8", 2, "_weight_scale", "F8_E4M3", nv_block, "_weight_scale_2"}});
+         {".weight", "F8_E4M3", 1, ".weight_scale_inv", "F32", group, height},
+         {".weight", "F8_E4M3", 1, ".scale", "F8_E8M0", group, height},
+         {"", "F8_E4M3", 1, "_weight_scale", "F32", 1024, 1024},
+         {".weight_packed", "U8", 2, ".weight_scale", "F8_E4M3", 16, 1, ".weight_global_scale"},
+         {".weight", "U8", 2, ".weight_scale", "F8_E4M3", 16, 1, ".weight_scale_2"},
+         {"", "U8", 2, "_weight_scale", "F8_E4M3", 16, 1, "_weight_scale_2"},
+         {".weight_packed", "I32", per_word, ".weight_scale", "BF16", group},
+         {".qweight", "I32", per_word, ".scales", "F16", group}});
+    if (states_schemes_) {
+      store_.config.scale_blocks.insert({chosen.rows_per_scale, chosen.values_per_scale});
+      store_.config.integers.insert({32 / per_word, choose_.one_in(2)});
+    }
+    return chosen;
   }
 
   static Dimensions extended(Dimensions shape, std::int64_t size) {
@@ -142,31 +148,49 @@ class Inventor {
 
   void add_module(const std::string& name, const Dimensions& rows, std::int64_t columns,
                   const Scheme& stored) {
-    const std::int64_t scales = 1 + (columns - 1) / stored.values_per_scale;
-    const bool blocks = stored.suffix == std::string_view("_blocks");
-    const bool qweight = stored.suffix == std::string_view(".qweight");
-    const bool turned = qweight || (*stored.suffix == 0 && stored.scale_suffix != nullptr);
-    const auto matrix = [&](std::int64_t height, std::int64_t width) {
-      Dimensions shape = rows;
-      shape.back() = turned ? width : height;
-      return extended(shape, turned ? height : width);
+    const std::string_view suffix = stored.suffix;
+    const bool qweight = suffix == ".qweight";
+    const bool awq = qweight && store_.config.quant_method == "awq";
+    // As GPTQ and AWQ store their matrices, and ModelOpt its stacks.
+    const bool turned = qweight || (suffix.empty() && stored.scale_suffix != nullptr);
+    const auto shape = [&](std::int64_t rows_per_element, std::int64_t per_element) {
+      Dimensions sizes = extended(rows, divide_up(columns, per_element));
+      sizes.end()[-2] = divide_up(rows.back(), rows_per_element);
+      if (turned) std::swap(sizes.end()[-2], sizes.back());
+      return sizes;
     };
-    const std::int64_t word_rows = 1 + (rows.back() - 1) / stored.values_per_element;
+    const std::int64_t per_element = stored.values_per_element;
+    const std::int64_t group = stored.values_per_scale;
     add(name + stored.suffix, stored.dtype,
-        blocks ? extended(extended(rows, scales), mx_block / 2)
-        : qweight && store_.config.quant_method == "awq"
-            ? matrix(word_rows, columns)
-            : matrix(rows.back(), columns / stored.values_per_element));
+        suffix == "_blocks" ? extended(shape(1, group), mx_block / 2)
+        : awq               ? shape(per_element, 1)
+                            : shape(1, per_element));
     if (stored.global_suffix != nullptr) {
-      add(name + stored.global_suffix, "F32", {rows.size() > 1 ? rows.front() : 1});
+      add(name + stored.global_suffix, "F32", {choose_.one_in(4) ? rows.front() : 1});
     }
     if (stored.scale_suffix == nullptr) return;
-    add(name + stored.scale_suffix, stored.scale_dtype, matrix(rows.back(), scales));
-    if (stored.dtype == std::string_view("I32") && (qweight || choose_.one_in(2))) {
-      add(name + (qweight ? ".qzeros" : ".weight_zero_point"), "I32", matrix(word_rows, scales));
-      if (choose_.one_in(8)) add(name + (qweight ? ".g_idx" : ".weight_g_idx"), "I32", {columns});
+    add(name + stored.scale_suffix, stored.scale_dtype, shape(stored.rows_per_scale, group));
+    if (choose_.one_in(16)) add(name + ".weight_offset", "F16", rows);
+    if (choose_.one_in(8)) add(name + ".input_scale", "F32", {1});
+    if (stored.dtype != std::string_view("I32")) return;
+
+    if (!qweight && choose_.one_in(4)) {
+      add(name + ".weight_zero_point", "I8", shape(1, group));
+    } else if (qweight || choose_.one_in(2)) {
+      add(name + (qweight ? ".qzeros" : ".weight_zero_point"), "I32", shape(per_element, group));
     }
-    if (choose_.one_in(8)) add(name + ".weight_offset", "F16", rows);
+    if (!qweight && !choose_.one_in(4)) add_integers(name + ".weight_shape", shape(1, 1));
+    if (!choose_.one_in(2)) return;
+    Dimensions indices(columns);
+    for (std::int64_t k = 0; k < columns; ++k) indices[k] = k / group;
+    add_integers(name + (qweight ? ".g_idx" : ".weight_g_idx"), indices);
+  }
+
+  void add_integers(const std::string& name, Dimensions values) {
+    if (choose_.one_in(16)) values[choose_.below(std::ssize(values))] = choose_.extreme();
+    const Bytes bytes = std::as_bytes(std::span(values));
+    store_.add(
+        {name, "I64", {std::ssize(values)}, contents_.emplace_back(bytes.begin(), bytes.end())});
   }
 
   void distort(std::string& dtype, Dimensions& shape) {
@@ -193,24 +217,21 @@ class Inventor {
     if (choose_.one_in(64)) return;
     if (choose_.one_in(16)) distort(dtype, shape);
     std::int64_t bytes = 0;
-    static const std::map<std::string, Format> block_formats = {{"MXFP4", Format::ggml_mxfp4},
-                                                                {"NVFP4", Format::ggml_nvfp4},
-                                                                {"Q8_0", Format::q8_0},
-                                                                {"Q4_0", Format::q4_0}};
-    if (block_formats.contains(dtype)) {
-      const FormatTraits block = traits(block_formats.at(dtype));
-      if (shape.empty() || shape.back() % block.block_values != 0) return;
-      bytes = detail::count_elements(name, shape) / block.block_values * block.block_elements;
+    if (const auto type = ggml_types.find(dtype); type != ggml_types.end()) {
+      if (shape.empty() || shape.back() % traits(type->second).block_values != 0) return;
+      bytes = elements_per_row(type->second, detail::count_elements(name, shape));
     } else {
       bytes = detail::TensorSpec{name, dtype, shape}.size_bytes();
     }
-    const auto fill = static_cast<std::byte>(choose_.below(256));
+    const auto fill = static_cast<std::byte>(choose_.one_in(8) ? choose_.below(256) : fill_);
     store_.add({name, dtype, shape, contents_.emplace_back(bytes, fill)});
   }
 
   Choices choose_;
   std::deque<std::vector<std::byte>> contents_;
   detail::Store store_;
+  bool states_schemes_ = false;
+  int fill_ = 0;
 };
 
 }  // namespace

@@ -31,13 +31,15 @@ class Caller {
   }
 
   void call() {
-    switch (choose_.below(6)) {
+    switch (choose_.below(7)) {
       case 0:
         return call_quantize();
       case 1:
         return call_route();
       case 2:
         return call_experts();
+      case 3:
+        return call_dequantize();
       default:
         return call_matmul();
     }
@@ -45,7 +47,8 @@ class Caller {
 
  private:
   std::int64_t size() {
-    return choose_.one_in(2) ? choose_.below(70) : choose_.among({32, 1, 2, 8, 33, 130, 256, 288});
+    return choose_.one_in(2) ? choose_.below(70)
+                             : choose_.among({32, 1, 2, 8, 33, 64, 130, 256, 288});
   }
 
   /// Now and then one past the last.
@@ -56,12 +59,17 @@ class Caller {
     return static_cast<Enum>(static_cast<int>(last) + 1 + choose_.below(2) * 100);
   }
 
-  Format any_format() { return choose_.up_to(Format::mxfp8_e5m2); }
+  Format weights_only_format() {
+    return choose_.among({Format::nvfp4, Format::int4, Format::uint4, Format::fp8_e4m3});
+  }
+  Format any_format() {
+    return choose_.one_in(16) ? weights_only_format() : choose_.up_to(Format::mxfp8_e5m2);
+  }
   Format float_format() {
     return choose_.one_in(16) ? any_format() : choose_.up_to(Format::float16);
   }
   std::int64_t group_for(Format format) {
-    return format == Format::int8 ? choose_.among({0, 0, 32, 64, 16, 1, 7}) : 0;
+    return is_grouped(format) ? choose_.among({0, 0, 32, 64, 16, 1, 7, 96, 128}) : 0;
   }
 
   const Array& output(Format format, const Shape& shape) {
@@ -76,13 +84,15 @@ class Caller {
     return view;
   }
 
-  /// Now and then of one of ggml's types, if K is whole blocks of it.
+  /// In any format, but for one of ggml's types where K is not whole blocks of it.
   View weights_of(const Shape& shape) {
     const Format format = choose_.up_to(formats().back());
-    if (!is_blocks(format) || shape.columns % traits(format).block_values != 0) {
-      return input(any_format(), shape);
-    }
-    return input(format, shape);
+    const bool fits = !is_blocks(format) || shape.columns % traits(format).block_values == 0;
+    View view = input(fits ? format : any_format(), shape);
+    // One scale for a whole tensor, or no global scale.
+    if (choose_.one_in(8)) *choose_.among({&view.scale_strides, &view.extra_strides}) = {0, 0, 0};
+    if (view.format != Format::uint4 && choose_.one_in(4)) view.extras = nullptr;
+    return view;
   }
 
   /// With `checked`, another operand states the shape too, so it may grow beyond the memory.
@@ -92,7 +102,7 @@ class Caller {
     spoiled_ = true;
     std::int64_t& dimension =
         *choose_.among({&view.shape.columns, &view.shape.rows, &view.shape.matrices});
-    switch (choose_.below(8)) {
+    switch (choose_.below(9)) {
       case 0:
         dimension = checked ? choose_.extreme() : -1;
         break;
@@ -113,6 +123,9 @@ class Caller {
         break;
       case 6:
         *choose_.among({&view.strides.column, &view.strides.row, &view.scale_strides.row}) = 0;
+        break;
+      case 7:
+        view.extras = nullptr;
         break;
       default:
         view.format = static_cast<Format>(255 - choose_.below(256 - formats().size()));
@@ -143,17 +156,25 @@ class Caller {
   void call_quantize() {
     const Shape shape = {1 + choose_.below(2), choose_.below(5), size()};
     const View x = maybe_spoiled(input(float_format(), shape));
-    QuantizeOptions options{enumerator(ScaleRule::even)};
+    QuantizeOptions options{enumerator(ScaleRule::search)};
     if (choose_.one_in(4)) {
       options.smooth_scales = maybe_spoiled(input(float_format(), {shape.columns}));
     }
-    const Array& out = output(any_format(), shape);
+    const Array& out = output(choose_.one_in(2) ? any_format() : weights_only_format(), shape);
     if (!attempt(out, [&](const MutableView& to) { quantize(x, to, options, context_); })) return;
     const Tensor expected = reference::quantize(x, out.view().format, out.view().group, options);
     require_match(reference::mismatch(expected.view(), out.view()));
     const Array& back = output(float_format(), shape);
     const View q = maybe_spoiled(out.view());
     attempt(back, [&](const MutableView& to) { dequantize(q, to, context_); });
+  }
+
+  void call_dequantize() {
+    const View q = weights_of({1 + choose_.below(2), choose_.below(5), size()});
+    const Array& out = output(Format::float32, q.shape);
+    const View given = maybe_spoiled(q);
+    if (!attempt(out, [&](const MutableView& to) { dequantize(given, to, context_); })) return;
+    require_match(reference::mismatch(reference::dequantize(q).view(), out.view()));
   }
 
   void call_route() {
@@ -222,7 +243,7 @@ class Caller {
   }
 
   MatmulOptions matmul_options(std::int64_t groups, std::int64_t n) {
-    MatmulOptions options{enumerator(InputFormat::mxfp8_e5m2), enumerator(ScaleRule::even)};
+    MatmulOptions options{enumerator(InputFormat::mxfp8_e5m2), enumerator(ScaleRule::search)};
     if (choose_.one_in(2)) options.activation = enumerator(ActivationKind::relu2);
     if (choose_.one_in(2)) {
       options.bias = maybe_spoiled(

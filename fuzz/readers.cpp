@@ -23,8 +23,11 @@ void read_projection(const detail::Projection& projection) {
   const detail::StoredWeights& stored = projection.first();
   const Shape shape = projection.shape();
   Tensor matrix(stored.format, {shape.rows, shape.columns}, stored.group);
+  Tensor unpacked = detail::unpacked_tensor(stored, matrix.shape());
   for (std::int64_t expert = 0; expert < shape.matrices; ++expert) {
-    projection.read(expert, matrix, ScaleRule::floor, {.threads = 1});
+    for (Tensor* to : {&matrix, &unpacked}) {
+      projection.read(expert, *to, ScaleRule::floor, {.threads = 1});
+    }
   }
   projection.read_bias(0, shape.matrices);
 }

@@ -9,6 +9,9 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
+#: The targets that read their input as a series of choices.
+MADE_UP = ("layers", "operators", "attention", "c_header")
+
 CONFIG = {
     "model_type": "qwen3_moe",
     "hidden_act": "silu",
@@ -118,7 +121,7 @@ def write_gguf(folder: Path) -> None:
 
 
 def main(root: Path) -> None:
-    for name in ("safetensors", "gguf", "npy", "config", "layers", "operators", "attention"):
+    for name in ("safetensors", "gguf", "npy", "config", *MADE_UP):
         (root / name).mkdir(parents=True, exist_ok=True)
     write_safetensors(root / "safetensors")
     write_gguf(root / "gguf")
@@ -130,7 +133,7 @@ def main(root: Path) -> None:
         (root / "config" / name).write_text(json.dumps({"quantization_config": settings}))
     random = np.random.default_rng(0)
     for index in range(50):
-        for name in ("layers", "operators", "attention"):
+        for name in MADE_UP:
             (root / name / str(index)).write_bytes(random.bytes(128))
 
 

@@ -30,5 +30,7 @@ TEST(Fuzz, Operators) { EXPECT_GT(feed(fuzz::operators, 300), 100); }
 
 TEST(Fuzz, Attention) { EXPECT_EQ(feed(fuzz::attention, 60), 60); }
 
+TEST(Fuzz, CHeader) { EXPECT_GT(feed(fuzz::c_header, 150), 40); }
+
 }  // namespace
 }  // namespace tilefold::test
