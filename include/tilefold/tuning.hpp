@@ -16,7 +16,7 @@ enum class RowSchedule : std::uint8_t {
 /// The optimizations, each of which can be switched off to measure its worth.
 struct Tuning {
   bool double_buffering = true;    ///< Fetch the next piece of the weights during this one.
-  bool sliding_window = true;      ///< Walk a few row blocks at a time, serpentine along N.
+  bool sliding_window = true;      ///< Walk every other row block backwards along N.
   bool tail_balance = true;        ///< Split the last tiles, and even out thin edges.
   bool early_write_out = true;     ///< Run the epilogue on each panel while it is in cache.
   bool bank_aware_buffers = true;  ///< Pad buffer strides so that rows use different cache sets.
