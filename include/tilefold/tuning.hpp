@@ -44,7 +44,7 @@ struct TraceEvent {
   const char* kernel = "";
   bool expanded = false;
   bool stepwise = false;
-  /// Whether any rows had so many large values that they were multiplied as 16-bit integers.
+  /// Whether any rows had so many large values that they took AVX2's slower, unbounded tiles.
   bool widened = false;
 };
 

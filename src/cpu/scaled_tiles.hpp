@@ -92,6 +92,8 @@ struct ScaledTiles {
   /// As in EngineKernels.
   bool (*split)(const void* values, Index blocks, Word* low, Word* high);
   Index wide_words;
+  /// Once more than one word in so many is wide, the tiles of ScaledTable::widened are the faster.
+  Index wide_limit;
   /// Stages a span from rows of digits that lie `stride` words apart. Returns the list's new end.
   WideDigits* (*stage)(const Word* low, const Word* high, Index stride, Index rows,
                        const Span& span, Word* words, WideDigits* list);
@@ -108,6 +110,8 @@ struct ScaledTable {
   std::array<ScaledTiles, formats().size()> by_format;
   /// For int8 and q8_0, where either operand has groups of 16.
   ScaledTiles short_int8;
+  /// For rows that fill their range. Its tiles have the same heights, and need no more memory.
+  const ScaledTable* widened;
 
   constexpr const ScaledTiles& of(Format format) const { return by_format[std::size_t(format)]; }
 };

@@ -143,8 +143,8 @@ void check_layout(Argument argument, const View& view) {
   if (view.group < 0 || view.group > max_extent)
     argument.refuse(" has the group size ", view.group);
   if (view.group != 0 && !is_grouped(view.format) && view.group != scale_span(view.format)) {
-    argument.refuse(" has the group size ", view.group, ", but is ", view.format, " and not int8",
-                    is_weights_only(view.format) ? ", int4, uint4 or fp8_e4m3" : "");
+    argument.refuse(" has the group size ", view.group, ", but is ", view.format,
+                    " and not int8, int4, uint4 or fp8_e4m3");
   }
   if (is_int4(view.format) && view.group % mx_block != 0) {
     argument.refuse(" has the group size ", view.group, ", but ", view.format,

@@ -38,17 +38,26 @@ TEST(KernelChoice, Int8HasOneSum) {
 
 // Only AVX2 without VNNI has pairs that could saturate.
 TEST(KernelChoice, RowsThatFillTheirRangeAreWidenedOnAvx2) {
-  for (const Texture texture : {Texture::student, Texture::close_scales}) {
-    for (const std::int64_t m : {1, 2, 3, 4, 5, 48}) {
-      const Trial trial = trial_of(w8a8, m, texture);
-      trial.check();
-      on_every_isa([&](Context context) {
-        std::atomic<bool> widened = false;
-        context.trace = [&](const TraceEvent& event) { widened = widened || event.widened; };
-        context.threads = 1;
-        trial.run(context);
-        EXPECT_EQ(widened, context.isa == Isa::avx2 && texture == Texture::close_scales);
-      });
+  const Pairing pairings[] = {w8a8,
+                              {{Format::int8}, {Format::int8, 16}},
+                              {{Format::int8}, {Format::int8, 128}},
+                              {{Format::int8}, {Format::q8_0}},
+                              {{Format::int8}, {Format::iq4_nl}},
+                              {{Format::int8}, {Format::iq4_xs}}};
+  for (const Pairing& pairing : pairings) {
+    for (const Texture texture : {Texture::student, Texture::close_scales}) {
+      for (const std::int64_t m : {1, 2, 3, 4, 5, 48}) {
+        const Trial trial = trial_of(pairing, m, texture);
+        trial.check();
+        on_every_isa([&](Context context) {
+          std::atomic<bool> widened = false;
+          context.trace = [&](const TraceEvent& event) { widened = widened || event.widened; };
+          context.threads = 1;
+          trial.run(context);
+          EXPECT_EQ(widened, context.isa == Isa::avx2 && texture == Texture::close_scales)
+              << trial.describe();
+        });
+      }
     }
   }
 }

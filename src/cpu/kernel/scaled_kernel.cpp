@@ -13,11 +13,11 @@ namespace tilefold::detail {
 namespace {
 
 constexpr Index span_values = span_blocks * mx_block;
-constexpr std::array<float, 2 * max_tile_rows * panel_width> zeros{};
+constexpr std::array<float, 2 * max_tile_rows * panel_width> zero_totals{};
 
-const ScaledTiles& tiles_for(const Kernels& kernels, const Path& path, Format stored) {
+const ScaledTiles& tiles_for(const ScaledTable& table, const Path& path, Format stored) {
   const bool is_short = path.engine == Engine::int8 && path.segment() == shortest_step;
-  return is_short ? kernels.scaled->short_int8 : kernels.scaled->of(stored);
+  return is_short ? table.short_int8 : table.of(stored);
 }
 
 Index step_of(const Operation& op) {
@@ -36,12 +36,13 @@ class ScaledKernel final : public MatmulKernel {
  private:
   Span span(Index index) const;
   Index steps_in(Range blocks) const { return divide_up(blocks.size() * mx_block, step_); }
+  bool stage_for(const ScaledTiles& tiles);
   float stage_row(Index row, Word* low, Word* high);
   ScaleJob finish(Index rows, bool folded) const;
 
   const Operation& op_;
   const Kernels& kernels_;
-  const ScaledTiles& tiles_;
+  const ScaledTiles& usual_;
   /// Whether the totals are float64, and so take two floats each.
   const bool exact_;
   const bool may_fold_;
@@ -53,6 +54,8 @@ class ScaledKernel final : public MatmulKernel {
   Index scale_span_;
   Index capacity_;
 
+  /// Those that the rows are staged for.
+  const ScaledTiles* tiles_ = &usual_;
   Range rows_;
   Range k_;
   /// Those of `k_`, from the start of its first step.
@@ -96,7 +99,7 @@ class ScaledKernel final : public MatmulKernel {
 ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
     : op_(op),
       kernels_(team.kernels()),
-      tiles_(tiles_for(kernels_, op.path, op.w->stored)),
+      usual_(tiles_for(*kernels_.scaled, op.path, op.w->stored)),
       exact_(op.path.exact_mx() || op.path.w == Format::nvfp4),
       may_fold_(op.path.w == Format::nvfp4),
       fetches_(team.tuning().double_buffering),
@@ -105,18 +108,19 @@ ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
       scale_span_(op.path.a == Format::mxfp4 ? mx_block : std::min(op.path.a_group, max_k)),
       capacity_(op.blocking.block_rows) {
   const Range all = blocks_of({0, op.size.k});
-  const Index height = std::min(tiles_.shape.rows, capacity_);
-  const Index tiles = divide_up(capacity_, tiles_.shape.rows);
+  const Index height = std::min(tiles_->shape.rows, capacity_);
+  const Index tiles = divide_up(capacity_, tiles_->shape.rows);
   const Index spans = divide_up(all.end, span_blocks);
-  stride_ = bank_aware_stride(all.end * tiles_.wide_words + max_lanes, team.tuning());
+  stride_ = bank_aware_stride(all.end * tiles_->wide_words + max_lanes, team.tuning());
   isolated_ = arena.take<std::int16_t>(all.end * mx_block);
   low_ = arena.take<Word>(height * stride_);
   high_ = arena.take<Word>(height * stride_);
   row_tiles_ = arena.take<RowTile>(tiles);
   spans_ = arena.take<Span>(spans);
   staged_ = arena.take<StagedSpan>(spans * tiles);
-  words_ = arena.take<Word>(capacity_ * all.end * tiles_.shape.a_words + spans * tiles * max_lanes);
-  wide_ = arena.take<WideDigits>(capacity_ * all.end * tiles_.wide_words + spans * tiles);
+  words_ =
+      arena.take<Word>(capacity_ * all.end * tiles_->shape.a_words + spans * tiles * max_lanes);
+  wide_ = arena.take<WideDigits>(capacity_ * all.end * tiles_->wide_words + spans * tiles);
   const Index row_scales = capacity_ * (scale_span_ > 0 ? steps_in(all) + 1 : 1);
   row_scales_ = arena.take<float>(row_scales);
   exact_row_scales_ = arena.take<double>(exact_ ? row_scales : 0);
@@ -144,7 +148,7 @@ void ScaledKernel::stage(Range rows, Range k) {
   rows_ = rows;
   k_ = k;
   blocks_ = blocks_of({round_down(k.begin, step_), k.end});
-  tile_count_ = divide_up(rows.size(), tiles_.shape.rows);
+  tile_count_ = divide_up(rows.size(), tiles_->shape.rows);
   span_count_ = k.empty() ? 0 : divide_up(blocks_.end, span_blocks) - blocks_.begin / span_blocks;
   for (Index index = 0; index < span_count_; ++index) spans_[index] = span(index);
   // Several tiles each fetch an equal part of the next span.
@@ -153,11 +157,17 @@ void ScaledKernel::stage(Range rows, Range k) {
     job_.strand_fetch.rate = divide_up(op_.w->layout.block_stride(), tile_count_);
     job_.side_fetch.rate = divide_up(op_.w->layout.side_rate, tile_count_);
   }
+  if (!stage_for(usual_)) stage_for(tiles_for(*kernels_.scaled->widened, op_.path, op_.w->stored));
+}
+
+/// Gives up if the rows have too many wide words for these tiles.
+bool ScaledKernel::stage_for(const ScaledTiles& tiles) {
+  tiles_ = &tiles;
   WideDigits* wide = wide_;
   for (Index tile = 0; tile < tile_count_; ++tile) {
-    const Range mine = Range{0, rows.size()}.share(tile, tile_count_);
+    const Range mine = Range{0, rows_.size()}.share(tile, tile_count_);
     float norm = 1;
-    for (Index i = 0; i < mine.size() && !k.empty(); ++i) {
+    for (Index i = 0; i < mine.size() && !k_.empty(); ++i) {
       norm = std::max(norm, stage_row(mine.begin + i, low_ + i * stride_, high_ + i * stride_));
     }
     // A sum is at most the product of the two lengths. The margin covers their rounding.
@@ -169,12 +179,15 @@ void ScaledKernel::stage(Range rows, Range k) {
       // Staging writes up to a vector past its end.
       Word* const words =
           words_ + turn * max_lanes +
-          (before * rows.size() + mine.begin * blocks.size()) * tiles_.shape.a_words;
+          (before * rows_.size() + mine.begin * blocks.size()) * tiles_->shape.a_words;
       staged_[turn] = {words, wide};
-      wide = tiles_.stage(low_ + before * digit_words, high_ + before * tiles_.wide_words, stride_,
-                          mine.size(), spans_[index], words, wide);
+      wide = tiles_->stage(low_ + before * digit_words, high_ + before * tiles_->wide_words,
+                           stride_, mine.size(), spans_[index], words, wide);
     }
+    const Index listed = wide - wide_ - (tile + 1) * span_count_;
+    if (listed * tiles.wide_limit > rows_.size() * blocks_.size() * digit_words) return false;
   }
+  return true;
 }
 
 /// Returns the square of the row's length, if the tiles may fold.
@@ -187,7 +200,7 @@ float ScaledKernel::stage_row(Index row, Word* low, Word* high) {
     std::copy(values + k_.begin, values + k_.end, isolated_ + k_.begin - origin);
     values = isolated_;
   }
-  tiles_.split(values, blocks_.size(), low, high);
+  tiles_->split(values, blocks_.size(), low, high);
   const Index end = scale_span_ > 0 ? k_.end : origin + 1;
   for (Index k = origin, i = row; k < end; k += step_, i += capacity_) {
     row_scales_[i] = encoded.scales()[scale_span_ > 0 ? Word(k) / Word(scale_span_) : 0];
@@ -211,7 +224,7 @@ ScaleJob ScaledKernel::finish(Index rows, bool folded) const {
 
 Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) {
   const Panel& panel = panel_ = w.panel(matrix, panel_index);
-  const bool expands = rows_.size() > tiles_.shape.direct_rows;
+  const bool expands = rows_.size() > tiles_->shape.direct_rows;
   const auto by_height = expands ? &TilesByHeight::expanded : &TilesByHeight::packed;
   const auto rows_of = [this](Range tile) {
     return Range{rows_.begin + tile.begin, rows_.begin + tile.end};
@@ -219,10 +232,11 @@ Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, 
   const std::span row_tiles(row_tiles_, tile_count_);
   if (span_count_ == 0) {
     for (const RowTile& tile : row_tiles) {
-      consume(rows_of(tile.rows), {zeros.data(), false, tile.rows.size(), nullptr, nullptr});
+      consume(rows_of(tile.rows), {zero_totals.data(), false, tile.rows.size(), nullptr, nullptr});
     }
   }
   Route route = {"scaled", expands, false};
+  route.widened = tiles_ != &usual_;
   // Panels follow each other in the strands and in the side data, so the fetches run straight on
   // into the next one.
   const Fetch strands = Fetch::of(panel.bytes, w.layout.block_stride()).after(ahead_);
@@ -238,7 +252,7 @@ Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, 
       job.strand_fetch.from = strands.after(span.blocks.begin).from;
       job.side_fetch.from = side.after(span.blocks.begin).from;
     }
-    if (expands) tiles_.expand(panel, span, *expanded_);
+    if (expands) tiles_->expand(panel, span, *expanded_);
     for (const auto& [tile, norm_limit] : row_tiles) {
       const bool folds = may_fold_ && panel.notes->largest_norm < norm_limit;
       route.stepwise |= !folds;
@@ -246,8 +260,8 @@ Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, 
       job.row_scales = row_scales_ + first_scale + tile.begin;
       if (exact_) job.exact_row_scales = exact_row_scales_ + first_scale + tile.begin;
       job.totals = totals_ + (tile.begin * panel_width << int{exact_});
-      job.before = index == 0 ? zeros.data() : job.totals;
-      ((folds ? tiles_.folded : tiles_.stepwise).*by_height)[tile.size() - 1](job);
+      job.before = index == 0 ? zero_totals.data() : job.totals;
+      ((folds ? tiles_->folded : tiles_->stepwise).*by_height)[tile.size() - 1](job);
       job.strand_fetch.from += span.blocks.size() * job.strand_fetch.rate;
       job.side_fetch.from += span.blocks.size() * job.side_fetch.rate;
       if (index == span_count_ - 1) consume(rows_of(tile), finish(tile.size(), folds));
@@ -262,7 +276,7 @@ Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, 
 bool is_scaled_step(Index values) { return values >= shortest_step && span_values % values == 0; }
 
 KernelChoice scaled_kernel(const Kernels& kernels, const Path& path, Format stored) {
-  KernelChoice choice = {tiles_for(kernels, path, stored).shape, make_kernel<ScaledKernel>};
+  KernelChoice choice = {tiles_for(*kernels.scaled, path, stored).shape, make_kernel<ScaledKernel>};
   choice.shape.direct_format = path.w;
   return choice;
 }

@@ -17,7 +17,11 @@ using Dots = std::conditional_t<
     Bits == 8, BoundedStepDot,
     std::conditional_t<(Words << Bits) <= 128, NibbleStepDot, CenteredStepDot<Bits, Words>>>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 6>();
+template <int Bits, Index Words>
+using SignedDots = std::conditional_t<Bits == 8, SignedStepDot, Dots<Bits, Words>>;
+
+constexpr ScaledTable signed_table = make_scaled<SignedDots, 6>();
+constexpr ScaledTable scaled_table = make_scaled<Dots, 6>(&signed_table);
 
 }  // namespace tilefold::detail::avx2
 

@@ -8,13 +8,25 @@ namespace tilefold::detail::TILEFOLD_ISA {
 
 /// Whole bytes need the bounded digits, and a `vpmaddwd` for each word.
 struct BoundedStepDot : StepDot<BoundedDot, 5, 30> {
-  static constexpr auto split = stage_bounded;
+  static constexpr auto split = stage_bounded<>;
   static constexpr Index wide_words = bounded_wide_words;
+  static constexpr Index wide_limit = 5;
   static constexpr std::array<int, 2> places = {7, 14};
 
   TILEFOLD_INLINE static U32 wide_products(U32 w, U32 digits, Index place) {
     static constexpr Word factors[] = {0x10001U << places[0], 0x10001U << places[1]};
     return add_pairs(multiply_pairs(w, digits), splat(factors[place]));
+  }
+};
+
+/// For activations of which too many pairs are unsafe for that.
+struct SignedStepDot : StepDot<SignedDot, BoundedStepDot::rows, 22, weight_offset> {
+  static constexpr auto split = stage_bounded<false>;
+  static constexpr Index wide_words = bounded_wide_words;
+  static constexpr auto places = BoundedStepDot::places;
+
+  TILEFOLD_INLINE static U32 wide_products(U32 w, U32 digits, Index place) {
+    return add(U32{}, weights(w), digits) << Word(places[place]);
   }
 };
 

@@ -41,6 +41,7 @@ constexpr ScaledTiles make_scaled_tiles() {
                 .chunk = span_blocks},
       .split = D::split,
       .wide_words = D::wide_words,
+      .wide_limit = D::wide_limit,
       .stage = stage_span<D, Dots<8, digit_words>, coding>,
       .stepwise = {},
   };
@@ -71,8 +72,9 @@ constexpr ScaledTiles make_scaled_tiles() {
 
 /// `PackedRows` is the height of the tallest tile that unpacks codes.
 template <template <int, Index> typename Dots, Index PackedRows>
-constexpr ScaledTable make_scaled() {
+constexpr ScaledTable make_scaled(const ScaledTable* widened = nullptr) {
   ScaledTable table{};
+  table.widened = widened;
   const auto add = [&]<Format F, typename Packed>() {
     ScaledTiles& tiles = table.by_format[std::size_t(F)];
     tiles = make_scaled_tiles<Dots, Packed, PackedRows>();

@@ -23,6 +23,7 @@ struct StepDot : D {
 
   static constexpr auto split = stage_digits;
   static constexpr Index wide_words = digit_words;
+  static constexpr Index wide_limit = 0;
   /// The powers of two of the second and third digits.
   static constexpr std::array<int, 2> places = {8, 0};
 
