@@ -56,7 +56,9 @@ class SegmentWalk : public MatmulKernel {
  private:
   Fetch fetch_ahead(const Panel& panel, Range blocks) const;
   void fetch_notes(const Weights& w, Index matrix, Index index) const;
-  void add_chunk(const Chunk& chunk, Index tile_index, const Piece& piece, Fetch fetch);
+  /// Inline, or copying `fetch` through the stack waits for all the stores of the last tile.
+  [[gnu::always_inline]] inline void add_chunk(const Chunk& chunk, Index tile_index,
+                                               const Piece& piece, Fetch fetch);
   void add_segments(const Chunk& chunk, Index tile_index, const Piece& piece, Fetch fetch);
   void add_piece(const TileJob& job, Index tile_index, Index staged);
   void add_corrections(const RowTile& tile, const Panel& panel, Range blocks, Index staged);

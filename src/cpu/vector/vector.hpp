@@ -147,9 +147,10 @@ TILEFOLD_INLINE void transpose(U32* rows) {
 /// Keeps the compiler from holding copies of memory in registers, which it would then spill.
 TILEFOLD_INLINE void forget_memory() { asm volatile("" ::: "memory"); }
 
+/// Into L1: with the hint for L2, Zen 5 takes up to a quarter longer over few rows.
 TILEFOLD_INLINE void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA
