@@ -82,7 +82,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> None:
     print_row(row("as published", source, exact, exact, windows))
     for recipe in arguments.recipe or RECIPES:
         with tempfile.TemporaryDirectory(dir=folder) as output:
-            command = [*shlex.split(arguments.command), "quantize", source[0].parent, output]
+            command = [*shlex.split(arguments.command), "quantize", str(source[0].parent), output]
             subprocess.run([*command, "--quiet", *recipe.split()], check=True, stdout=sys.stderr)
             model = tilefold.transformers.from_pretrained(
                 output, None, input_format=arguments.input_format, dtype=torch.float32
