@@ -44,7 +44,7 @@ struct TraceEvent {
   const char* kernel = "";
   bool expanded = false;
   bool stepwise = false;
-  /// Whether any rows had so many large values that they took AVX2's slower, unbounded tiles.
+  /// Whether any rows had so many large values that a slower tile took them whole.
   bool widened = false;
 };
 
