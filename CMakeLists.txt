@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tilefold VERSION 0.1.0 LANGUAGES CXX
+project(tilefold VERSION 0.3.0 LANGUAGES CXX
         DESCRIPTION "Exact low-bit matrix multiplication for LLM inference")
 
 option(TILEFOLD_CLI "Build the tilefold command" ${PROJECT_IS_TOP_LEVEL})

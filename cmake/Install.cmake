@@ -45,6 +45,6 @@ foreach(tilefold_part IN LISTS tilefold_FIND_COMPONENTS)
   endif()
 endforeach()
 ]])
-write_basic_package_version_file(tilefold-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(tilefold-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/tilefold-config.cmake
               ${PROJECT_BINARY_DIR}/tilefold-config-version.cmake DESTINATION ${destination})

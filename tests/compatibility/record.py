@@ -1,4 +1,4 @@
-"""Records a release for test_compatibility.py: record.py SOURCE_TREE
+"""Records a release for test_compatibility.py: record.py SOURCE_TREE VERSION
 
 Run it once, with that release's package on PYTHONPATH and its command in TILEFOLD_BIN. It needs
 clang++ and mpicxx.
@@ -11,12 +11,11 @@ import tempfile
 from pathlib import Path
 
 import observe
+import results
 import torch
 import transformers
 
-import tilefold
-
-COMMANDS = ("run", "quantize", "info", "plan", "bench", "bench-mpi", "compare", "simulate")
+COMMANDS = ("run", "quantize", "info", "plan", "bench", "bench-mpi", "compare", "simulate", "emit")
 EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 2}
 #: The output's name, the model's type and settings, and the options of `tilefold quantize`.
 CHECKPOINTS = [
@@ -26,6 +25,10 @@ CHECKPOINTS = [
     ("gpt-oss-mxfp4", "gpt_oss", EXPERTS | {"head_dim": 32}, ["--format", "mxfp4"]),
     ("llama-mxfp8-shards", "llama", {}, ["--format", "mxfp8_e4m3"]),
     ("mixtral-mxfp8.safetensors", "mixtral", EXPERTS, ["--format", "mxfp8_e5m2"]),
+    ("granite-nvfp4", "granitemoe", EXPERTS, ["--format", "nvfp4", "--linear-format", "int8"]),
+    ("mixtral-int4", "mixtral", EXPERTS, ["--format", "int4", "--group", 32]),
+    ("llama-uint4", "llama", {}, ["--format", "uint4", "--group", 32, "--scale-rule", "search"]),
+    ("llama-fp8", "llama", {}, ["--format", "fp8_e4m3"]),
 ]
 
 
@@ -38,8 +41,8 @@ def write_checkpoints(folder, scratch):
         config = transformers.AutoConfig.for_model(model_type, **sizes | heads | tokens | settings)
         model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
         for seed, parameter in enumerate(model.parameters()):
-            parameter.copy_(torch.from_numpy(observe.floats(seed, *parameter.shape)) / 4)
-        source = scratch / model_type
+            parameter.copy_(torch.from_numpy(results.floats(seed, *parameter.shape)) / 4)
+        source = scratch / name.partition(".")[0]
         model.bfloat16().save_pretrained(
             source, max_shard_size="9KB" if "shards" in name else "1GB"
         )
@@ -114,18 +117,19 @@ def cpp_uses(tree):
     return includes + [use.replace("::tilefold::", "tilefold::") for use in found]
 
 
-def main(tree):
-    folder = Path(__file__).parent / tilefold.__version__
+def main(tree, version):
+    folder = Path(__file__).parent / version
     folder.mkdir()
     (folder / "cpp.txt").write_text("\n".join(cpp_uses(tree)) + "\n")
     with tempfile.TemporaryDirectory() as scratch:
         write_checkpoints(folder / "checkpoints", Path(scratch))
         record = {
-            "results": observe.results(),
+            "results": {name: each.digest for name, each in results.results().items()},
             "checkpoints": {
                 path.name: observe.contents(path)
                 for path in sorted((folder / "checkpoints").iterdir())
             },
+            "c": {"tilefold.h": observe.c_names(tree)},
             "python": observe.python_names(),
             "flags": {command: observe.flags(command) for command in COMMANDS},
             "json": observe.json_keys(folder / "checkpoints", Path(scratch)),
@@ -136,4 +140,4 @@ def main(tree):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(Path(sys.argv[1]).resolve(), sys.argv[2])

@@ -1,17 +1,24 @@
-"""Holds this build to what each release offered, wrote and computed. See record.py."""
+"""Holds this build to what each release offered, wrote and computed. See record.py.
+
+Names, flags and stored files are held exactly. Results are held within their documented error, and
+to their bits unless CHANGELOG.md says that those have moved.
+"""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import observe
 import pytest
+import results
 
 import tilefold
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/results.json"))
 assert RELEASES
+CHANGELOG = (observe.ROOT / "CHANGELOG.md").read_text()
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -19,15 +26,39 @@ def recorded(release, name):
     return json.loads((release / f"{name}.json").read_text())
 
 
-@each_release
-def test_integer_results_keep_their_bits(release):
+def later_entries(release):
+    """The entries of CHANGELOG.md for the releases after this one."""
+    later, heading, _ = CHANGELOG.partition(f"\n## {release.name}\n")
+    assert heading, f"CHANGELOG.md has no heading for {release.name}"
+    return re.split(r"\n(?=- |#)", later)[1:]
+
+
+def has_moved(release, subjects):
+    """Whether an entry speaks of bits and of one of the subjects."""
+    entries = [each.lower() for each in later_entries(release) if re.search(r"\bbits\b", each)]
+    return any(subject.lower() in entry for entry in entries for subject in subjects)
+
+
+def test_the_changelog_starts_with_this_version():
+    assert re.search(r"^## (.*)", CHANGELOG, re.MULTILINE)[1] == tilefold.__version__
+
+
+@pytest.mark.parametrize("isa", tilefold.supported_isas())
+def test_results_are_within_their_errors_and_keep_the_bits_that_no_entry_names(isa):
     usual = tilefold.isa()
     try:
-        for isa in tilefold.supported_isas():
-            tilefold.set_isa(isa)
-            assert recorded(release, "results").items() - observe.results().items() == set(), isa
+        tilefold.set_isa(isa)
+        found = results.results()
     finally:
         tilefold.set_isa(usual)
+    assert {name: each.error for name, each in found.items() if not each.error <= 1} == {}
+    for release in RELEASES:
+        moved = {
+            name: found[name].subjects
+            for name, digest in recorded(release, "results").items()
+            if found[name].digest != digest and not has_moved(release, found[name].subjects)
+        }
+        assert not moved, f"No entry of CHANGELOG.md after {release.name} says that these bits move"
 
 
 @pytest.mark.parametrize(
@@ -36,12 +67,19 @@ def test_integer_results_keep_their_bits(release):
 )
 def test_what_quantize_wrote_opens_and_gives_its_results(release, name):
     found = observe.contents(release / "checkpoints" / name)
+    # Activations that are rounded another way differ by both roundings, in each product.
+    moved = has_moved(release, ["`precise`"])
     for key, expected in recorded(release, "checkpoints")[name].items():
-        if key in ("near", "logits"):  # sums of floats, whose order is not promised
+        if key in ("near", "logits"):
             error = np.linalg.norm(np.subtract(found[key], expected)) / np.linalg.norm(expected)
-            assert error < 0.01, key
-        else:
+            assert error < (0.03 if moved else 0.01), key
+        elif key != "result" or not moved:
             assert found[key] == expected, key
+
+
+def test_the_c_header_keeps_its_names():
+    for release in RELEASES[1:]:  # The first had no such header.
+        assert set(recorded(release, "c")["tilefold.h"]) <= set(observe.c_names(observe.ROOT))
 
 
 @each_release
