@@ -129,13 +129,29 @@ class Int8Kernel {
                         {{rows_, "rows"}, {slice.depth}});
   }
 
+  /// The name of the number of columns that the cube multiplies.
+  ///
+  /// The device library of ascendnpu-ir 1.2.0 has a fault in `load_l1_to_l0b_with_trans`. If a tile
+  /// is narrower than its buffer, and has at least as many fractals along N as the buffer has along
+  /// K, it copies the whole slice where it should copy one part. That overflows L0B and reads past
+  /// the buffer in L1. Such a tile is therefore multiplied at the buffer's full width, which takes
+  /// another branch. The columns that this adds are neither loaded nor stored.
+  std::string multiplied_columns(const Slice& slice) {
+    const Index fractals_along_k = divide_up(slice.depth, 2 * fractal);
+    const std::string widened =
+        writer_.least("widened", concatenate("((columns ceildiv ", fractal, ") floordiv ",
+                                             fractals_along_k, ") * ", columns_, ", ", columns_));
+    return writer_.greatest("multiplied", "columns, " + widened);
+  }
+
   Writer::Values load_w(const Slice& slice) {
+    const std::string multiplied = multiplied_columns(slice);
     Writer::Values halves;
     for (Index half = 0; half < kernel_.halves(); ++half) {
       halves.push_back(
           writer_.load(parts("w_slice")[half], w_,
                        concatenate("(", channel(half), ") * ", w_.row_length, " + ", slice.begin),
-                       {{columns_, "columns"}, {slice.depth}}));
+                       {{columns_, "columns", multiplied}, {slice.depth}}));
     }
     return halves;
   }

@@ -183,9 +183,12 @@ Value Writer::load(const std::string& name, const Array& array, const std::strin
   }
   Window to = buffer;
   if (!is_whole(extents)) {
+    // The compiler takes the size of a transfer from its source, and that of a product from here.
+    std::vector<Extent> claimed = extents;
+    for (Extent& it : claimed) it.used = it.multiplied.empty() ? it.used : it.multiplied;
     to.type = concatenate("memref<", used_sizes(extents), "x", array.element, ", strided<",
                           strides(extents, extents.back().size), ">>");
-    to.name = define(name + "_corner", concatenate("memref.subview %", buffer.name, corner(extents),
+    to.name = define(name + "_corner", concatenate("memref.subview %", buffer.name, corner(claimed),
                                                    " : ", buffer.type, " to ", to.type));
   }
   line("memref.copy %", from.name, ", %", to.name, " : ", from.type, " to ", to.type);

@@ -30,6 +30,8 @@ struct Array {
 struct Extent {
   Index size;
   std::string used = {};
+  /// For a load that the cube multiplies: how much it is told to multiply, if more than `used`.
+  std::string multiplied = {};
 };
 
 enum class Padding : std::uint8_t { none, zeros };

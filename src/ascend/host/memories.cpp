@@ -17,6 +17,16 @@ std::string noise_of(Index bytes, std::mt19937_64& random) {
   return noise;
 }
 
+const char* advice_on_overflow(Memory memory) {
+  if (memory == Memory::global) {
+    return "Check that argument's shape and the grid in the manifest, and the kernel's edge tiles";
+  }
+  if (memory != Memory::l0b) return "Try smaller tiles, or shallower slices of K";
+  return "The device library overflows L0B if a tile of [N, K] weights is narrower than its "
+         "buffer. Try emitting the kernel again, or loading whole tiles, or int8 slices of K that "
+         "are at least twice as deep as a tile is wide";
+}
+
 }  // namespace
 
 Memories::Memories(Recording& recording, std::span<const Argument> arguments,
@@ -90,7 +100,7 @@ std::byte* Memories::touch(Memory memory, Word address, Index bytes, bool writes
   const Allocation& whole = recording_.allocations[allocation];
   if (offset < 0 || offset > std::ssize(contents) - bytes) {
     fail("it ", verb, bytes, " bytes at ", offset, " of '", whole.name, "', which has ",
-         contents.size());
+         contents.size(), ". ", advice_on_overflow(memory));
   }
   if (writes && whole.role == Role::input) fail("it writes '", whole.name, "', which is an input");
   // Operands are mostly walked in step, so one of the last runs continues.

@@ -161,6 +161,20 @@ TEST(Executed, W8a8OnAWholeChipSplitsItsTilesAmongTheCores) {
   EXPECT_EQ(kernel.expect_right(2).idle_cores(CoreKind::cube), 0);
 }
 
+TEST(Executed, NarrowTilesAvoidTheFaultyLoadOfTheDeviceLibrary) {
+  // Without the remedy the first two overflow L0B, in a whole slice and in a last one, and the
+  // third reads past its buffer in L1.
+  for (const auto& [n, k, columns, depth] : {std::array<Index, 4>{512 + 384, 512, 512, 256},
+                                             {240, 512 + 320, 256, 512},
+                                             {512 + 96, 257, 512, 128}}) {
+    const MatmulShape shape{Format::int8, 5, n, k};
+    const TilingOptions tiling{{}, false, 16, columns, depth};
+    Loaded(with_cores(1), {matmul, shape, {}, {}, tiling}).expect_right(1);
+  }
+  Loaded(with_cores(1), {swiglu, {Format::int8, 5, 480, 256}, {5}, {}, {{}, true, 16, 512, 256}})
+      .expect_right(1);
+}
+
 TEST(Executed, TheSmallestShapesAndSingleBuffers) {
   Loaded(with_cores(2), {matmul, {Format::int8, 1, 1, 1}}).expect_right();
   Loaded(with_cores(2), {swiglu, {Format::int8, 3, 2, 33}, {3}}).expect_right();
