@@ -6,6 +6,7 @@
 #include "checkpoint/stored_tensor.hpp"
 #include "cli/names.hpp"
 #include "cli/output.hpp"
+#include "cli/settings.hpp"
 
 namespace tilefold::cli {
 namespace {
@@ -102,8 +103,10 @@ void print_layers(const std::vector<Finding>& findings, bool with_types) {
 
 class Report {
  public:
-  Report(const std::string& path, const std::string& stack)
-      : checkpoint_(path, stack), tensors_(checkpoint_.tensors()), findings_(examine(checkpoint_)) {
+  Report(const std::string& path, const std::string& stack, const ModelSettings& settings)
+      : checkpoint_(path, stack, settings),
+        tensors_(checkpoint_.tensors()),
+        findings_(examine(checkpoint_)) {
     for (const TensorInfo& tensor : tensors_) {
       bytes_ += tensor.size_bytes;
       bytes_by_type_[tensor.dtype] += tensor.size_bytes;
@@ -182,6 +185,7 @@ class Info : public Command {
         .shown_as("PATH");
     arguments.option("--stack", stack_, "Which stack of layers, such as 'decoder'")
         .shown_as("NAME");
+    settings_.declare(arguments);
     arguments.option("--tensors", tensors_, "List every tensor");
     arguments.footer =
         "With no CHECKPOINT, shows the version, the instruction sets and the threads.";
@@ -189,12 +193,13 @@ class Info : public Command {
 
   int run(const Common& common) override {
     if (path_.empty()) {
-      if (tensors_ || !stack_.empty()) detail::fail("--tensors and --stack need a CHECKPOINT");
+      if (tensors_ || !stack_.empty() || !settings_.pairs.empty())
+        detail::fail("--tensors, --stack and --set need a CHECKPOINT");
       show_machine(common);
     } else if (common.json) {
-      print_json(Report(path_, stack_).json(tensors_));
+      print_json(Report(path_, stack_, settings_.parsed()).json(tensors_));
     } else {
-      Report(path_, stack_).print(tensors_);
+      Report(path_, stack_, settings_.parsed()).print(tensors_);
     }
     return 0;
   }
@@ -202,6 +207,7 @@ class Info : public Command {
  private:
   std::string path_;
   std::string stack_;
+  SuppliedSettings settings_;
   bool tensors_ = false;
 };
 

@@ -3,6 +3,8 @@
 #include <charconv>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
+#include <exception>
 #include <iostream>
 #include <list>
 #include <new>
@@ -156,6 +158,22 @@ int report(std::string_view message) {
   return failure_status;
 }
 
+/// The JSON library takes memory in its destructors, from which no exception can be caught.
+void report_lack_of_memory_anywhere() {
+  static const std::terminate_handler usual = std::set_terminate([] {
+    try {
+      if (const std::exception_ptr error = std::current_exception()) std::rethrow_exception(error);
+    } catch (const std::bad_alloc&) {
+      detail::remove_partial_files();
+      std::fputs("tilefold: out of memory\n", stderr);
+      std::_Exit(failure_status);
+    } catch (...) {
+      usual();
+    }
+    usual();
+  });
+}
+
 }  // namespace
 }  // namespace tilefold::cli
 
@@ -164,6 +182,7 @@ int main(int argc, char** argv) {
   // A write beyond `ulimit -f` then fails as on a full disk, and the partial output is removed.
   std::signal(SIGXFSZ, SIG_IGN);
   tilefold::cli::clean_up_on_signals();
+  tilefold::cli::report_lack_of_memory_anywhere();
   try {
     const int status = tilefold::cli::dispatch(argc, argv);
     if (!std::cout.flush() || std::fflush(stdout) != 0) return report("cannot write to stdout");

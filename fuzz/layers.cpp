@@ -50,7 +50,13 @@ class Inventor {
     for (const char* key : {"n_group", "topk_group", "swiglu_limit", "routed_scaling_factor"}) {
       if (choose_.one_in(8)) settings[key] = std::vector<double>(choose_.below(9), 2);
     }
-    store_.config.quant_method = choose_.among({"gptq", "awq", "", "fp8"});
+    store_.config.quant_method = choose_.among({"gptq", "awq", "", "fp8", "quark"});
+    if (store_.config.quant_method == "gptq") store_.config.layout = detail::Layout::gptq;
+    if (store_.config.quant_method == "awq") store_.config.layout = detail::Layout::awq;
+    for (const bool is_signed : {false, true}) {
+      if (choose_.one_in(2)) store_.config.signed_codes.insert(is_signed);
+    }
+    if (!choose_.one_in(8)) settings["hidden_act"] = "silu";
     store_.config.zero_points_less_one = choose_.one_in(2);
     store_.config.activation_order = choose_.one_in(8);
     states_schemes_ = !choose_.one_in(4);
@@ -133,9 +139,11 @@ class Inventor {
          {".weight", "U8", 2, ".weight_scale", "F8_E4M3", 16, 1, ".weight_scale_2"},
          {"", "U8", 2, "_weight_scale", "F8_E4M3", 16, 1, "_weight_scale_2"},
          {".weight_packed", "I32", per_word, ".weight_scale", "BF16", group},
+         {".weight", "I32", 8, ".weight_scale", "F32", 1024},
          {".qweight", "I32", per_word, ".scales", "F16", group}});
     if (states_schemes_) {
       store_.config.scale_blocks.insert({chosen.rows_per_scale, chosen.values_per_scale});
+      store_.config.float_bits.insert(4);
       store_.config.integers.insert({32 / per_word, choose_.one_in(2)});
     }
     return chosen;

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "checkpoint/conversion.hpp"
+#include "checkpoint/declarations.hpp"
 #include "checkpoint/layer.hpp"
 #include "checkpoint/npy.hpp"
 #include "fuzz/fuzz.hpp"
@@ -67,9 +68,13 @@ void read_everything(const detail::Store& store) {
 void safetensors(Bytes input) {
   detail::Safetensors contents = detail::parse_safetensors(input);
   detail::Store store;
+  detail::Declarations declarations;
   if (!contents.config.empty()) {
-    store.config = detail::parse_config(std::as_bytes(std::span(contents.config)));
+    store.config = detail::parse_config(contents.config);
+    declarations.add_config(contents.config, "");
   }
+  declarations.add_metadata(contents, "");
+  declarations.settle(store.config);
   read_tensors(std::move(contents.tensors), input, store);
 }
 
@@ -95,26 +100,35 @@ void npy(Bytes input) {
 
 // The four kinds of JSON file.
 void config(Bytes input) {
-  succeeds([&] { detail::parse_tensor_schemes(input); });
-  succeeds([&] {
-    detail::Config config;
-    detail::parse_quantization_file(input, config);
-  });
+  for (const char* name : {"quantize_config.json", "quant_model_description.json"}) {
+    succeeds([&] {
+      detail::Declarations declarations;
+      detail::Config config;
+      declarations.add_side_file(detail::as_text(input), name);
+      declarations.settle(config);
+    });
+  }
   succeeds([&] {
     for (const auto& entry : detail::parse_shard_index(input)) {
       const std::string path = (std::filesystem::path("/model") / entry.second).lexically_normal();
       require(path.starts_with("/model/"), "a shard stays in its folder");
     }
   });
-  const detail::Config before = detail::parse_config(input);
+  const detail::Config before = detail::parse_config(detail::as_text(input));
   const std::string text = detail::with_quantization_config(detail::as_text(input), {});
   detail::Config after;
   const auto is_kept = [&](const auto& entry) {
     return detail::is_one_of(entry.first, {"quantization_config", "transformers_weights"}) ||
            after.towers.front().all[entry.first] == entry.second;
   };
-  require(succeeds([&] { after = detail::parse_config(std::as_bytes(std::span(text))); }) &&
-              after.quant_method == "compressed-tensors" && after.model_type == before.model_type &&
+  require(succeeds([&] {
+            after = detail::parse_config(text);
+            detail::Declarations declarations;
+            declarations.add_config(text, "");
+            declarations.settle(after);
+          }) &&
+              (after.quant_method == "compressed-tensors" || !after.refusal.empty()) &&
+              after.model_type == before.model_type &&
               std::ranges::all_of(before.towers.front().all, is_kept),
           "quantizing keeps the settings and adds its own");
 }

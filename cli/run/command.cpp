@@ -93,6 +93,10 @@ class Run : public Command {
         .shown_as("FILE");
     arguments.option("--output", output_, "Write the result as float32 .npy or .safetensors")
         .shown_as("FILE");
+    arguments.option("--generated-router", generated_router_,
+                     "Allow --output with a generated router, if the checkpoint's cannot run");
+    arguments.option("--routed-only", routed_only_,
+                     "Allow --output without the shared expert, if that cannot run");
     arguments.option("--seconds", seconds_, "How long to time the layer; 0 leaves timing out")
         .at_least(0);
     arguments.footer =
@@ -124,6 +128,7 @@ class Run : public Command {
     std::optional<Subject> prepared;
     ranks_->load([&] { return prepared.emplace(prepare(choice_, common, *ranks_)).loaded(); });
     const Subject& subject = *prepared;
+    if (!output_.empty() && subject.layer) check_it_is_the_models(subject);
     if (subject.shared) alone_.load([&] { return Ranks::Loaded{subject.shared->experts}; });
     load_ = LoadCost::since(start);
     const std::int64_t hidden = subject.info.hidden_size;
@@ -149,6 +154,17 @@ class Run : public Command {
     if (seconds_ > 0) speed = measure(passes, x, seconds_);
     report(subject, tokens, checked, speed, common);
     return checked.fault ? 1 : 0;
+  }
+
+  /// A file outlives the notes that say what stood in.
+  void check_it_is_the_models(const Subject& subject) const {
+    const bool router = subject.generated_router && !generated_router_;
+    if (!router && (!subject.info.lacks_shared_expert || routed_only_)) return;
+    const auto cause = std::ranges::find_if(subject.info.notes, [&](const std::string& note) {
+      return note.starts_with(router ? "the router" : "the shared expert");
+    });
+    fail("--output would not be the model's result, because ", *cause,
+         ". To write it anyway, give ", router ? "--generated-router" : "--routed-only");
   }
 
   static Pass run_part(const Part& part, Ranks& ranks, const View& x) {
@@ -233,6 +249,8 @@ class Run : public Command {
   std::int64_t tokens_ = 0;
   std::string input_;
   std::string output_;
+  bool generated_router_ = false;
+  bool routed_only_ = false;
   double seconds_ = 1;
   LoadCost load_;
   std::unique_ptr<Ranks> ranks_;

@@ -39,7 +39,8 @@ LoadOptions load_options(const LayerChoice& choice, Format default_format, Progr
 
 Subject generate(const LayerChoice& choice, const Common& common, const Ranks& ranks) {
   using bench::Projection;
-  if (choice.layer >= 0 || !choice.stack.empty()) fail("--layer and --stack need a CHECKPOINT");
+  if (choice.layer >= 0 || !choice.stack.empty() || !choice.settings.pairs.empty())
+    fail("--layer, --stack and --set need a CHECKPOINT");
   const bench::Model& model =
       choice.model.empty() ? bench::gpt_oss_20b : bench::find_model(choice.model);
   ProgressBar bar("generating", common);
@@ -95,13 +96,8 @@ Subject generate(const LayerChoice& choice, const Common& common, const Ranks& r
 /// Settles `info.top_k`. A layer whose router cannot run gets a generated one.
 Router choose_router(const Checkpoint& checkpoint, std::int64_t layer, std::int64_t top_k,
                      LayerInfo& info) {
-  constexpr std::int64_t usual_top_k = 2;
   choose_top_k(top_k, info);
-  if (info.top_k == 0) {
-    info.top_k = usual_top_k;
-    info.notes.emplace_back(
-        "no config.json gives the experts per token, so 2 are chosen (--top-k)");
-  }
+  if (info.top_k == 0) fail("no setting gives the experts per token: choose them with --top-k");
   if (info.has_router) {
     Router router = checkpoint.load_router(layer, info.top_k);
     if (router.hidden_size() == info.hidden_size) return router;
@@ -127,7 +123,7 @@ Part load_part(const Checkpoint& checkpoint, std::int64_t layer, std::int64_t to
 
 Subject load_subject(const LayerChoice& choice, const Common& common, const Ranks& ranks) {
   if (!choice.model.empty()) fail("--model generates a layer, so it takes no CHECKPOINT");
-  const Checkpoint checkpoint(choice.checkpoint, choice.stack);
+  const Checkpoint checkpoint(choice.checkpoint, choice.stack, choice.settings.parsed());
   const std::vector<std::int64_t> layers = checkpoint.layers();
   const std::int64_t layer = choice.layer >= 0 ? choice.layer : layers.empty() ? 0 : layers.front();
   const LayerInfo info = checkpoint.describe(layer);
@@ -152,6 +148,7 @@ Subject load_subject(const LayerChoice& choice, const Common& common, const Rank
   const LayerInfo shared_info = shared.describe(layer);
   if (shared_info.hidden_size != info.hidden_size) {
     subject.info.has_shared_expert = false;
+    subject.info.lacks_shared_expert = true;
     subject.info.notes.emplace_back(
         "the shared expert takes tokens of another size, and is left out");
     return subject;
@@ -174,6 +171,7 @@ void LayerChoice::declare(Arguments& arguments) {
       .shown_as("PATH");
   arguments.option("--layer", layer, "The layer's number (default: the first)").at_least(0);
   arguments.option("--stack", stack, "Which stack of layers, such as 'decoder'").shown_as("NAME");
+  settings.declare(arguments);
   arguments.option("--model", model, "With no CHECKPOINT, the shape (default: gpt-oss-20b)")
       .one_of(names_in(bench::models));
   arguments

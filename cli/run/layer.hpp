@@ -7,6 +7,7 @@
 
 #include "cli/command.hpp"
 #include "cli/run/ranks.hpp"
+#include "cli/settings.hpp"
 #include "tilefold/checkpoint.hpp"
 
 namespace tilefold::cli {
@@ -16,6 +17,7 @@ struct LayerChoice {
   std::string checkpoint;
   std::int64_t layer = -1;
   std::string stack;
+  SuppliedSettings settings;
   std::string model;
   std::string format;
   std::int64_t group = 0;

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -54,7 +55,7 @@ struct LayerInfo {
   std::int64_t size_bytes = 0;
   /// What had to be assumed, and what the model has here besides.
   std::vector<std::string> notes;
-  /// Those of the notes that are guesses, on which the results depend.
+  /// Those of the notes that say what was assumed: for an unknown type, that it has no other steps.
   std::vector<std::string> assumptions = {};
   /// Whether `Checkpoint::shared_experts` has one for this layer, which the model adds to it.
   bool has_shared_expert = false;
@@ -62,6 +63,8 @@ struct LayerInfo {
   std::string routing = {};
   /// In the file's own words: the type of gate and up, or of each if they differ, and that of down.
   std::vector<std::string> dtypes = {};
+  /// Whether the model adds a shared expert that cannot run. A note says why.
+  bool lacks_shared_expert = false;
 };
 
 /// One expert as it is stored: `[2I, H]` in the layer's Gated order, `[H, I]`, and float32 biases.
@@ -127,6 +130,11 @@ class Router {
   std::shared_ptr<const std::vector<float>> per_expert_;
 };
 
+/// Settings that replace or add to those of config.json or GGUF's metadata. Each value is JSON or
+/// plain text, as in `{{"hidden_act", "silu"}, {"norm_topk_prob", "true"}}`. A model of an unknown
+/// type needs them wherever its files leave a doubt, and the Error says which.
+using ModelSettings = std::map<std::string, std::string>;
+
 namespace detail {
 struct Model;
 }
@@ -137,7 +145,8 @@ class Checkpoint {
  public:
   /// `path` is a model's folder, a .safetensors or .gguf file, or an index of shards. Where a model
   /// has several stacks of layers, `stack` is part of the name of one, such as "decoder".
-  explicit Checkpoint(const std::filesystem::path& path, std::string_view stack = {});
+  explicit Checkpoint(const std::filesystem::path& path, std::string_view stack = {},
+                      const ModelSettings& settings = {});
 
   /// "safetensors" or "gguf".
   std::string_view container() const;

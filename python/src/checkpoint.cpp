@@ -1,6 +1,7 @@
 #include "tilefold/checkpoint.hpp"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -59,6 +60,7 @@ nb::dict describe_layer(const Checkpoint& checkpoint, std::int64_t layer) {
   fields["notes"] = nb::tuple(texts_of(info.notes));
   fields["assumptions"] = nb::tuple(texts_of(info.assumptions));
   fields["has_shared_expert"] = info.has_shared_expert;
+  fields["lacks_shared_expert"] = info.lacks_shared_expert;
   fields["dtypes"] = nb::tuple(texts_of(info.dtypes));
   fields["routing"] = info.routing;
   return fields;
@@ -133,10 +135,21 @@ nb::tuple quantize_files(const Path& input, const Path& output, std::string_view
 /// Safetensors files that another loader has chosen, as modules instead of layers.
 class Files {
  public:
-  explicit Files(const std::vector<Path>& paths) {
-    if (paths.empty()) detail::fail("there are no files");
-    store_ = std::make_shared<detail::Store>(
-        detail::open_store({paths.front().parent_path(), paths, {}}));
+  /// With no paths, it only checks what the folder declares.
+  Files(const Path& folder, const std::vector<Path>& paths)
+      : store_(std::make_shared<detail::Store>(detail::open_store({folder, paths, {}}))) {
+    if (!store_->config.refusal.empty()) detail::fail(store_->config.refusal);
+  }
+
+  bool quantized() const { return !store_->config.quant_method.empty(); }
+
+  /// A module's weights as float32.
+  nb::ndarray<nb::numpy, float> floats(const std::string& module) const {
+    auto held =
+        std::make_unique<Tensor>(dequantize(read_all(detail::find_weights(*store_, module))));
+    const nb::capsule owner(held.get(), [](void* it) noexcept { delete static_cast<Tensor*>(it); });
+    Tensor& values = *held.release();
+    return {values.view().data, {values.size_bytes() / sizeof(float)}, owner};
   }
 
   nb::object config() const { return text_of(store_->config_text); }
@@ -201,7 +214,9 @@ class Files {
 
 void bind_checkpoint(nb::module_& module) {
   nb::class_<Files>(module, "Files")
-      .def(nb::init<const std::vector<Path>&>())
+      .def(nb::init<const Path&, const std::vector<Path>&>())
+      .def_prop_ro("quantized", &Files::quantized)
+      .def("floats", &Files::floats)
       .def_prop_ro("config", &Files::config)
       .def("tensors", &Files::tensors)
       .def("inspect", &Files::inspect)
@@ -219,7 +234,7 @@ void bind_checkpoint(nb::module_& module) {
       });
 
   nb::class_<Checkpoint>(module, "Checkpoint")
-      .def(nb::init<const Path&, std::string_view>())
+      .def(nb::init<const Path&, std::string_view, const ModelSettings&>())
       .def_prop_ro("container", &Checkpoint::container)
       .def_prop_ro("model_type", [](const Checkpoint& it) { return text_of(it.model_type()); })
       .def_prop_ro("quantization", [](const Checkpoint& it) { return text_of(it.quantization()); })

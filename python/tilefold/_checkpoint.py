@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
+import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ class LayerInfo:
     """A feed-forward layer that can run. A dense MLP is one expert.
 
     `notes` says what had to be assumed, and what the model has here besides. `assumptions` are
-    those of the notes that are guesses. `routing` describes the router for people. `dtypes` are the
+    the notes of the first kind. `routing` describes the router for people. `dtypes` are the
     file's own words for the type of gate and up, or of each if they differ, and for that of down.
     """
 
@@ -53,6 +54,7 @@ class LayerInfo:
     has_shared_expert: bool = False
     routing: str = ""
     dtypes: tuple[str, ...] = ()
+    lacks_shared_expert: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +111,8 @@ class Checkpoint:
         stack: Where a model has several stacks of layers, part of one's name, such as "decoder".
         filename: One file of the folder or of the Hugging Face model, such as a GGUF file.
         revision: The branch, tag or commit of a Hugging Face model.
+        settings: Replace or add to those of config.json, as in `{"hidden_act": "silu"}`. A model of
+            an unknown type needs them wherever its files leave a doubt, and the Error says which.
     """
 
     def __init__(
@@ -118,9 +122,14 @@ class Checkpoint:
         stack: str = "",
         filename: str | None = None,
         revision: str | None = None,
+        settings: Mapping[str, object] | None = None,
     ) -> None:
         self._path = locate(path, filename, revision=revision)
-        self._native = _native.Checkpoint(self._path, stack)
+        texts = {
+            key: value if isinstance(value, str) else json.dumps(value)
+            for key, value in (settings or {}).items()
+        }
+        self._native = _native.Checkpoint(self._path, stack, texts)
 
     @property
     def container(self) -> str:
@@ -204,13 +213,13 @@ class Checkpoint:
                 report,
                 Context(threads),
             )
-        self._warn_of_guesses(layer)
+        self._warn_of_assumptions(layer)
         return _experts.wrap_experts(loaded)
 
     def load_router(self, layer: int = 0, *, top_k: int | None = None) -> Router:
         """A layer's router. `top_k` replaces the checkpoint's."""
         router = Router(self._native.load_router(layer, top_k))
-        self._warn_of_guesses(layer)
+        self._warn_of_assumptions(layer)
         return router
 
     def shared_experts(self) -> "Checkpoint":
@@ -223,13 +232,13 @@ class Checkpoint:
         view._native = self._native.shared_experts()
         return view
 
-    def _warn_of_guesses(self, layer: int) -> None:
+    def _warn_of_assumptions(self, layer: int) -> None:
         try:
-            guesses = self.describe(layer).assumptions
+            assumptions = self.describe(layer).assumptions
         except Error:
-            return  # The caller has replaced an activation that is not supported.
-        if guesses:
-            warnings.warn(f"{self._path}: {'; '.join(guesses)}", stacklevel=3)
+            return  # The caller has replaced the activation, or wants only the router.
+        if assumptions:
+            warnings.warn(f"{self._path}: {'; '.join(assumptions)}", stacklevel=3)
 
     def read_weights(self, module: str, *, like: Array | None = None) -> Quantized | Array:
         """The weights of a linear module, such as "model.layers.0.self_attn.q_proj", as stored.
@@ -259,13 +268,16 @@ def load_experts(
     stack: str = "",
     filename: str | None = None,
     revision: str | None = None,
+    settings: Mapping[str, object] | None = None,
     **options: Any,
 ) -> Experts:
     """Loads a layer from a file, a folder, or a Hugging Face model name.
 
     Short for `Checkpoint(path, ...).load_experts(layer, **options)`.
     """
-    checkpoint = Checkpoint(path, stack=stack, filename=filename, revision=revision)
+    checkpoint = Checkpoint(
+        path, stack=stack, filename=filename, revision=revision, settings=settings
+    )
     return checkpoint.load_experts(layer, **options)
 
 

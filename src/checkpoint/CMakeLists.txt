@@ -5,7 +5,7 @@ add_library(tilefold_checkpoint
   # File formats: bytes to StoredTensors
   stored_tensor.cpp safetensors.cpp gguf.cpp npy.cpp
   # A checkpoint: a path to a Store of tensors and settings
-  locate.cpp settings.cpp config_quantization.cpp config.cpp store.cpp
+  locate.cpp settings.cpp config.cpp config_quantization.cpp declarations.cpp store.cpp
   # Weights: a reader for each quantization scheme, and the choice among them
   weights.cpp scheme.cpp scheme_bytes.cpp scheme_words.cpp scheme_gguf.cpp weights_scheme.cpp
   # A model: modules to layers

@@ -1,6 +1,5 @@
 #include "checkpoint/architectures.hpp"
 
-#include <algorithm>
 #include <span>
 
 #include "checkpoint/text.hpp"
@@ -167,15 +166,13 @@ const Architecture* find_architecture(std::string_view type, bool gguf) {
   if (type.ends_with(text_suffix)) type.remove_suffix(text_suffix.size());
   using Table = std::span<const Architecture>;
   for (const Architecture& row : gguf ? Table(gguf_architectures) : transformers_architectures) {
-    if (std::ranges::count(words_of(row.types), type) > 0) return &row;
+    if (has_word(row.types, type)) return &row;
   }
   return nullptr;
 }
 
 bool transformers_finds_quantized(std::string_view type, bool plain) {
-  const bool listed =
-      std::ranges::count(words_of(plain ? renamed_plain_types : portable_types), type) > 0;
-  return listed != plain;
+  return has_word(plain ? renamed_plain_types : portable_types, type) != plain;
 }
 
 }  // namespace tilefold::detail

@@ -41,15 +41,18 @@ struct Partial {
   std::atomic<bool> taken;
   std::atomic<bool> ready;
   std::array<char, PATH_MAX> path;
+  /// How many of the folders above it were made for it.
+  int parents;
 };
 std::array<Partial, 8> partials;
 
 /// Returns -1 if the list is full, which no command brings about.
-int list_partial(const fs::path& path) {
+int list_partial(const fs::path& path, int parents = 0) {
   for (int place = 0; place < std::ssize(partials); ++place) {
     Partial& partial = partials.at(place);
     if (partial.taken.exchange(true)) continue;
     partial.path.at(path.native().copy(partial.path.data(), PATH_MAX - 1)) = 0;
+    partial.parents = parents;
     partial.ready = true;
     return place;
   }
@@ -78,6 +81,17 @@ void remove_flat_folder(const char* path) {
   }
   close(folder);
   rmdir(path);
+}
+
+/// Removes that many of the folders above `path`, as far as they are empty. Also safe in a handler.
+void remove_parents(const char* path, int count) {
+  std::array<char, PATH_MAX> parent{};
+  std::strncpy(parent.data(), path, parent.size() - 1);
+  for (char* slash = nullptr; count > 0 && (slash = std::strrchr(parent.data(), '/')) != nullptr;
+       --count) {
+    *slash = 0;
+    rmdir(parent.data());
+  }
 }
 
 bool is_mount_point(const fs::path& folder) {
@@ -145,7 +159,9 @@ void check_distinct(const fs::path& input, const fs::path& destination, std::str
 
 void remove_partial_files() {
   for (const Partial& partial : partials) {
-    if (partial.ready && unlink(partial.path.data()) != 0) remove_flat_folder(partial.path.data());
+    if (!partial.ready) continue;
+    if (unlink(partial.path.data()) != 0) remove_flat_folder(partial.path.data());
+    remove_parents(partial.path.data(), partial.parents);
   }
 }
 
@@ -162,16 +178,24 @@ AtomicFolder::AtomicFolder(const fs::path& destination) {
     cannot_write(destination, "it is a mount point, which cannot be replaced: name a folder in it");
   }
   temporary_ = temporary_beside(destination_);
-  listed_ = list_partial(temporary_);
+  for (fs::path above = destination_.parent_path();
+       above.has_filename() && !fs::exists(above, error); above = above.parent_path()) {
+    ++parents_;
+  }
+  listed_ = list_partial(temporary_, parents_);
   if (!fs::create_directories(temporary_, error)) {
+    remove_parents(temporary_.c_str(), parents_);
     unlist_partial(listed_);
     cannot_write(destination, error.message());
   }
 }
 
 AtomicFolder::~AtomicFolder() {
-  std::error_code ignored;
-  if (!temporary_.empty()) fs::remove_all(temporary_, ignored);
+  // These take no memory, whose lack may be the reason for the failure.
+  if (!temporary_.empty()) {
+    remove_flat_folder(temporary_.c_str());
+    remove_parents(temporary_.c_str(), parents_);
+  }
   unlist_partial(listed_);
 }
 

@@ -44,7 +44,8 @@ void check_distinct(const std::filesystem::path& input, const std::filesystem::p
 /// about to end. A signal handler may call it.
 void remove_partial_files();
 
-/// Like AtomicFile, for a flat folder of files, whose destination must be absent or empty.
+/// Like AtomicFile, for a flat folder of files, whose destination must be absent or empty. The
+/// folders above it are made if need be, and removed again unless it is committed.
 class AtomicFolder {
  public:
   explicit AtomicFolder(const std::filesystem::path& destination);
@@ -59,6 +60,8 @@ class AtomicFolder {
  private:
   std::filesystem::path destination_;
   std::filesystem::path temporary_;
+  /// How many of the folders above it were made for it.
+  int parents_ = 0;
   int listed_ = -1;
 };
 

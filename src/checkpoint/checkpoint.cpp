@@ -14,8 +14,16 @@ struct Model {
   Store store;
   std::vector<Stack> stacks;
 
-  Layer layer(std::int64_t number, bool shared,
-              const std::optional<Activation>& activation = {}) const {
+  /// The layer with all that its result depends on.
+  Layer runnable(std::int64_t number, bool shared,
+                 const std::optional<Activation>& activation = {}) const {
+    Layer found = layer(number, shared, activation);
+    const LayerBlocks& blocks = stacks.front().layers.at(number);
+    check_row_order(Site(store, blocks, blocks.main), found);
+    return found;
+  }
+
+  Layer layer(std::int64_t number, bool shared, const std::optional<Activation>& activation) const {
     const Architecture* known = find_architecture(store.config.model_type, store.gguf);
     const bool has_layer = !stacks.empty() && stacks.front().layers.contains(number);
     if (!has_layer && known != nullptr && !known->other_experts.empty()) {
@@ -78,8 +86,9 @@ std::optional<View> view_of(const std::optional<Tensor>& tensor) {
 }  // namespace
 }  // namespace detail
 
-Checkpoint::Checkpoint(const std::filesystem::path& path, std::string_view stack) {
-  detail::Model model{path, detail::open_store(detail::locate(path)), {}};
+Checkpoint::Checkpoint(const std::filesystem::path& path, std::string_view stack,
+                       const ModelSettings& settings) {
+  detail::Model model{path, detail::open_store(detail::locate(path), settings), {}};
   model.stacks = detail::find_stacks(model.store);
   if (!stack.empty()) detail::choose_stack(model.stacks, stack);
   model_ = std::make_shared<const detail::Model>(std::move(model));
@@ -123,12 +132,12 @@ std::vector<std::int64_t> Checkpoint::layers() const {
 }
 
 LayerInfo Checkpoint::describe(std::int64_t layer) const {
-  return model_->layer(layer, shared_).info;
+  return model_->runnable(layer, shared_).info;
 }
 
 Experts Checkpoint::load_experts(std::int64_t layer, const LoadOptions& options,
                                  const Context& context) const {
-  const detail::Layer stored = model_->layer(layer, shared_, options.activation);
+  const detail::Layer stored = model_->runnable(layer, shared_, options.activation);
   const LayerInfo& info = stored.info;
   detail::check_options(options, info);
   const auto range = detail::expert_range(info, options.first_expert, options.expert_count);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "checkpoint/config_quantization.hpp"
+#include "checkpoint/json.hpp"
 
 namespace tilefold::detail {
 namespace {
@@ -47,15 +47,28 @@ Settings settings_of(const Json& object) {
 
 LayerSettings Config::settings(Tower tower, std::int64_t layer) const {
   const Settings& own = towers.at(static_cast<std::size_t>(tower));
-  return {own.all.empty() ? towers.front() : own, layer, source};
+  return {own.all.empty() ? towers.front() : own, supplied, layer, source};
 }
 
 std::string Config::type_of(Tower tower) const {
   return settings(tower, 0).text(type_key).value_or("");
 }
 
-Config parse_config(Bytes file) {
-  const Json root = parse_json_object(as_text(file));
+void Config::supply(const std::map<std::string, std::string>& values) {
+  for (const auto& [key, text] : values) {
+    const Json value = Json::parse(text, nullptr, false);
+    supplied[key] = value.is_discarded() ? text : setting_of(value);
+    for (Settings& tower : towers) {
+      tower.all.erase(key);
+      for (auto& layer : tower.by_layer) layer.second.erase(key);
+    }
+  }
+  if (supplied.contains("model_type")) model_type = type_of(Tower::language);
+}
+
+Config parse_config(std::string_view file) {
+  const JsonDocument document(file);
+  const Json& root = *document;
   Config config;
   // A model that also sees or hears keeps the settings of its language model in text_config.
   const Json& text = member(root, "text_config");
@@ -66,12 +79,6 @@ Config parse_config(Bytes file) {
   config.outer_model_type = text_member(root, "model_type");
   config.model_type = text_member(text, "model_type");
   if (config.model_type.empty()) config.model_type = config.outer_model_type;
-
-  const Json& quantization = member(root, "quantization_config");
-  read_quantization(quantization.is_null()
-                        ? member(member(root, "text_config"), "quantization_config")
-                        : quantization,
-                    config);
   return config;
 }
 
@@ -90,15 +97,6 @@ Config config_from_gguf(const GgufMetadata& metadata) {
   }
   settings["model_type"] = config.model_type;
   return config;
-}
-
-std::map<std::string, std::string> parse_tensor_schemes(Bytes file) {
-  const Json root = parse_json_object(as_text(file));
-  std::map<std::string, std::string> schemes;
-  for (const auto& item : root.items()) {
-    if (item.value().is_string()) schemes.emplace(item.key(), item.value().get<std::string>());
-  }
-  return schemes;
 }
 
 }  // namespace tilefold::detail

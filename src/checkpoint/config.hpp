@@ -30,6 +30,9 @@ struct IntegerScheme {
   auto operator<=>(const IntegerScheme&) const = default;
 };
 
+/// How a `qweight` is packed.
+enum class Layout : std::uint8_t { none, gptq, awq };
+
 /// Empty text stands for a setting that is not given.
 struct Config {
   /// The file, for messages.
@@ -38,13 +41,21 @@ struct Config {
   std::string model_type;
   std::string outer_model_type;
   std::array<Settings, 3> towers;
+  /// The caller's, which replace those of every tower and layer.
+  SettingMap supplied;
 
   std::string quant_method;
-  /// The name of a scheme whose tensors must not be taken at face value.
-  std::string unsupported_scheme;
+  /// Unless empty, why no tensor may be taken at face value.
+  std::string refusal;
   /// Each module has one of each of these. Which one, its tensors tell.
   std::set<IntegerScheme> integers;
+  std::set<std::int64_t> float_bits;
   std::set<ScaleBlock> scale_blocks;
+  /// Whether 4-bit codes in words are in two's complement. If it is empty, none are.
+  std::set<bool> signed_codes;
+  Layout layout = Layout::none;
+  /// Whether the words of AWQ and Quark hold their values in the order 0, 2, 4, 6, 1, 3, 5, 7.
+  bool reordered_words = true;
   /// Whether the columns of a group may be scattered, as an index for each then says.
   bool activation_order = false;
   /// GPTQ's first version.
@@ -56,15 +67,12 @@ struct Config {
   /// A tower without settings of its own has those of the language model.
   LayerSettings settings(Tower tower, std::int64_t layer) const;
   std::string type_of(Tower tower) const;
+  /// Each value is JSON, or else plain text.
+  void supply(const std::map<std::string, std::string>& values);
 };
 
-Config parse_config(Bytes file);
+/// These leave the quantization to `Declarations`.
+Config parse_config(std::string_view file);
 Config config_from_gguf(const GgufMetadata& metadata);
-
-/// Adds what ModelOpt's hf_quant_config.json or GPTQ's quantize_config.json says.
-void parse_quantization_file(Bytes file, Config& config);
-
-/// Reads msModelSlim's quant_model_description.json.
-std::map<std::string, std::string> parse_tensor_schemes(Bytes file);
 
 }  // namespace tilefold::detail

@@ -64,7 +64,7 @@ bool needs_unstacking(const Matrices& layer, const Block& block, const OutputSch
            scheme.fits(weights.shape.columns);
   };
   return has_nibbles(scheme.format) && block.naming->gate.empty() && layer.gated == Gated::halves &&
-         !layer.gate_up.has_bias() && !layer.down.has_bias() &&
+         layer.knows_rows && !layer.gate_up.has_bias() && !layer.down.has_bias() &&
          is_quantized_stack(layer.gate_up.first()) && is_quantized_stack(layer.down.first());
 }
 
@@ -86,7 +86,7 @@ void survey_experts(const Store& store, const LayerBlocks& blocks, const OutputS
   std::optional<Matrices> found;
   if (site.architecture.other_experts.empty()) {
     const Layer checked = resolve_layer(store, blocks, blocks.main, ActivationKind::none);
-    found = {checked.gate_up, checked.down, checked.gated};
+    found = {checked.gate_up, checked.down, checked.gated, checked.knows_rows};
   } else {
     // tilefold.transformers runs such experts with the model's own steps between the matrices.
     try {
@@ -251,6 +251,7 @@ bool has_expert_name(std::string_view module) {
 ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptions& options) {
   ConversionPlan plan = plan_schemes(options);
   if (store.gguf) fail("quantize: the input must be safetensors, not GGUF");
+  if (!store.config.refusal.empty()) fail("quantize: ", store.config.refusal);
   refuse_quantized(store);
   const Survey survey = survey_layers(store, plan.experts, options);
   plan.gpt_oss = survey.gpt_oss && options.format == Format::mxfp4 && !options.linear_format;

@@ -141,13 +141,14 @@ void add_to_text_config(std::string& config, const std::string& entry) {
 // Spliced in as text, so that the order of the keys and Python's Infinity survive. If the key was
 // there already, readers take the last.
 std::string with_quantization_config(std::string_view config, const ConversionPlan& plan) {
-  const Json original = parse_json_object(config);
+  const JsonDocument original(config);
   Json added = {{"quantization_config", quantization_config(plan)}};
+  added["quantization_config"]["producer"] = {{"name", "tilefold"}, {"version", version()}};
   // The output's files have the usual names, whatever the input's were.
-  if (original.contains(weights_key)) added[weights_key] = nullptr;
+  if (original->contains(weights_key)) added[weights_key] = nullptr;
   if (plan.tilefold_only) added[weights_key] = stop_sign;
   std::string addition = added.dump(2) + '\n';
-  if (original.empty()) return addition;
+  if (original->empty()) return addition;
   const std::size_t start = config.find('{');
   const std::size_t end = config.find_last_not_of(" \t\r\n", config.rfind('}') - 1) + 1;
   std::string text = std::string(config.substr(start, end - start)) + ',' + addition.substr(1);

@@ -1,5 +1,7 @@
 #include "checkpoint/json.hpp"
 
+#include <sstream>
+
 #include "checkpoint/limits.hpp"
 #include "checkpoint/text.hpp"
 #include "support/fail.hpp"
@@ -52,9 +54,22 @@ Screened screen(std::string_view text) {
   return screened;
 }
 
+/// Empties a value from its leaves up. `screen` has bounded the depth.
+void dismantle(Json& value) noexcept {
+  if (auto* elements = value.get_ptr<Json::array_t*>()) {
+    for (Json& element : *elements) dismantle(element);
+    elements->clear();
+  } else if (auto* members = value.get_ptr<Json::object_t*>()) {
+    for (auto& entry : *members) dismantle(entry.second);
+    members->clear();
+  }
+}
+
 }  // namespace
 
-Json parse_json_object(std::string_view text, RepeatedKeys repeated) {
+JsonDocument::Root::~Root() { dismantle(value); }
+
+JsonDocument::JsonDocument(std::string_view text, RepeatedKeys repeated) {
   constexpr std::size_t longest_cause = 200;
   if (std::ssize(text) > limits::header_bytes) {
     fail("JSON of ", text.size(), " bytes is over the limit of ", limits::header_bytes);
@@ -62,25 +77,31 @@ Json parse_json_object(std::string_view text, RepeatedKeys repeated) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail("the file is UTF-16 or UTF-32 text: save it as UTF-8");
   }
-  const Screened screened = screen(text);
-  Json document;
+  Screened screened = screen(text);
+  std::istringstream stream(std::move(screened.text));
+  Json& document = root_.value;
   try {
-    document = Json::parse(screened.text);
+    stream >> document;  // in place, so that a part of it is dismantled too
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
     fail("not valid JSON: ", printable(cause.substr(cause.find(' ') + 1, longest_cause)));
   }
+  stream.clear();
+  if (!(stream >> std::ws).eof()) fail("not valid JSON: there is more text after its end");
   if (!document.is_object()) fail("expected a JSON object, found ", document.type_name());
   if (repeated == RepeatedKeys::refused && document.size() != screened.keys) {
     fail("the header is inconsistent: a name occurs twice");
   }
-  return document;
+}
+
+std::string quote_json(const Json& value) {
+  return quote(value.is_string() ? value.get<std::string>() : value.dump());
 }
 
 std::string text_member(const Json& object, const std::string& key) {
   const Json& value = member(object, key);
   if (value.is_null()) return "";
-  if (!value.is_string()) fail(key, " must be a string, not ", quote(value.dump()));
+  if (!value.is_string()) fail(key, " must be a string, not ", quote_json(value));
   return value.get<std::string>();
 }
 

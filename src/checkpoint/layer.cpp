@@ -13,7 +13,12 @@ constexpr std::string_view outside_prefixes[] = {"ffn_norm", "ffn_pre_norm",  "f
 constexpr std::string_view shared_prefixes[] = {"shared_expert", "shared_mlp.",
                                                 "ffn_gate_inp_shexp."};
 
-constexpr Architecture plain_architecture = {.types = "", .normalizes = Normalizes::by_default};
+constexpr std::string_view row_order_keys[] = {"gate_up_order"};
+
+constexpr Architecture plain_architecture = {.types = "",
+                                             .scores_vary = true,
+                                             .normalizes = Normalizes::by_default,
+                                             .averages_shared = true};
 
 /// Whether `[E, 2I, H]` and `[E, H, I]` belong together.
 bool fit(const Shape& gate_up, const Shape& down, bool gated) {
@@ -21,20 +26,20 @@ bool fit(const Shape& gate_up, const Shape& down, bool gated) {
          gate_up.rows == down.columns * (gated ? 2 : 1);
 }
 
-Shape transposed(const Shape& shape) { return {shape.matrices, shape.columns, shape.rows}; }
-
-/// Stacked floats may be `[E, H, 2I]` and `[E, I, H]`. Either may be square, but the two together
-/// fit in one way only.
+/// Stacks may be `[E, H, 2I]` and `[E, I, H]`. Either may be square, but the two together fit in
+/// one way only. The readers have turned quantized stacks already, and floats follow them.
 void orient(Projection& gate_up, Projection& down, bool fused, bool gated) {
-  if (fit(gate_up.shape(), down.shape(), gated)) return;
-  const bool may_be_transposed = fused && gate_up.first().shape.rank == 3 &&
-                                 is_float(gate_up.first().format) && is_float(down.first().format);
-  if (!may_be_transposed || !fit(transposed(gate_up.shape()), transposed(down.shape()), gated)) {
+  const bool turned = gate_up.first().transposed || down.first().transposed ||
+                      !fit(gate_up.shape(), down.shape(), gated);
+  for (Projection* each : {&gate_up, &down}) {
+    if (turned && fused && each->first().shape.rank == 3 && is_float(each->first().format)) {
+      each->transpose();
+    }
+  }
+  if (!fit(gate_up.shape(), down.shape(), gated)) {
     fail("the checkpoint is inconsistent: the shapes of ", gate_up.first().data->label(), " and ",
          down.first().data->label(), " do not make a feed-forward layer");
   }
-  gate_up.transpose();
-  down.transpose();
 }
 
 void check_sizes(const LayerInfo& info) {
@@ -105,9 +110,11 @@ void resolve_shared(Site& site, LayerInfo& info) {
   }
   if (!site.blocks.shared) {
     if (sign != nullptr) {
+      info.lacks_shared_expert = true;
       info.notes.push_back(cannot + "the part of " + sign->label() + " in it is not known");
     } else if (site.settings.count(shared_count_keys).value_or(0) > 0 &&
                site.blocks.others.empty()) {
+      info.lacks_shared_expert = true;
       info.notes.push_back(cannot + site.settings.quoted(shared_count_keys) +
                            ", but its weights are missing");
     }
@@ -116,9 +123,11 @@ void resolve_shared(Site& site, LayerInfo& info) {
   take_block(site.ledger, *site.blocks.shared, site.block.prefix);
   try {
     const Layer shared = resolve_layer(site.ledger.store(), site.blocks, *site.blocks.shared);
+    check_row_order(site, shared);
     if (!shared.info.has_router) fail(shared.router.refusal);
     info.has_shared_expert = true;
   } catch (const Error& error) {
+    info.lacks_shared_expert = true;
     info.notes.push_back(cannot + error.what());
   }
 }
@@ -163,6 +172,11 @@ std::string Site::model() const {
   return type.empty() ? "a model of no stated type" : "the model type " + quote(type);
 }
 
+void Site::refuse_to_guess(std::string_view what, std::string_view example) const {
+  fail(what, " is not known for ", model(), ". Supply the setting, as in ", supplying(example),
+       ", or supply a model_type that computes the same");
+}
+
 Matrices resolve_matrices(Site& site) {
   const Block& block = site.block;
   const Naming& naming = *block.naming;
@@ -178,12 +192,18 @@ Matrices resolve_matrices(Site& site) {
       block.numbered_experts == 0
           ? 0
           : std::max(block.numbered_experts, site.settings.count(expert_count_keys).value_or(0));
-  const bool interleaved = gate.empty() && (naming.interleaved || site.architecture.interleaved);
+  const std::string order = site.known ? "" : site.settings.text(row_order_keys).value_or("");
+  if (!is_one_of(order, {"", "halves", "interleaved"})) {
+    fail(site.settings.quoted(row_order_keys), ", and must be halves or interleaved");
+  }
+  const bool interleaved = gate.empty() && (naming.interleaved || site.architecture.interleaved ||
+                                            order == "interleaved");
   Matrices matrices{Projection(site.ledger, block, {gate, naming.up}, numbered),
                     Projection(site.ledger, block, {naming.down}, numbered),
                     !gated        ? Gated::none
                     : interleaved ? Gated::interleaved
-                                  : Gated::halves};
+                                  : Gated::halves,
+                    site.known || !gated || !gate.empty() || interleaved || !order.empty()};
   orient(matrices.gate_up, matrices.down, gate.empty(), gated);
   matrices.gate_up.check_biases();
   matrices.down.check_biases();
@@ -194,6 +214,13 @@ Matrices resolve_matrices(Site& site) {
     matrices.down.share_bias(*site.ledger.take(bias));
   }
   return matrices;
+}
+
+void check_row_order(const Site& site, const Matrices& matrices) {
+  if (matrices.knows_rows) return;
+  site.refuse_to_guess(concatenate("whether gate and up are halves or interleaved in ",
+                                   quote(matrices.gate_up.first().data->name)),
+                       "gate_up_order=halves");
 }
 
 Layer resolve_layer(const Store& store, const LayerBlocks& blocks, const Block& block,
@@ -233,12 +260,11 @@ Layer resolve_layer(const Store& store, const LayerBlocks& blocks, const Block& 
   }
 
   if (!site.known) {
-    site.assumptions.push_back(
+    info.assumptions.push_back(
         (site.type.empty() ? "no setting names the model's type" : site.model() + " is not known") +
-        ", so the layer is taken to be what its tensors and settings suggest");
+        ", so the layer is taken to have no step that its tensors and settings do not show");
+    info.notes.push_back(info.assumptions.back());
   }
-  info.assumptions = site.assumptions;
-  info.notes.insert(info.notes.end(), info.assumptions.begin(), info.assumptions.end());
   return layer;
 }
 

@@ -15,17 +15,18 @@ struct Site {
 
   /// As in "the model type 'mixtral'".
   std::string model() const;
+  /// Throws an Error that shows how to supply a setting. `example` is as in "hidden_act=silu".
+  [[noreturn]] void refuse_to_guess(std::string_view what, std::string_view example) const;
 
   const LayerBlocks& blocks;
   const Block& block;
   Role role;
   std::string type;
-  /// If not, `architecture` is that of a plain model, and every guess goes into `assumptions`.
+  /// If not, `architecture` is that of a plain model, and the settings must say the rest.
   bool known;
   const Architecture& architecture;
   LayerSettings settings;
   Ledger ledger;
-  std::vector<std::string> assumptions;
 };
 
 struct StoredRouter {
@@ -47,6 +48,8 @@ struct Matrices {
   Projection gate_up;
   Projection down;
   Gated gated;
+  /// If not, `gated` is a guess at how a fused matrix holds gate and up.
+  bool knows_rows;
 };
 
 struct Layer : Matrices {
@@ -58,8 +61,11 @@ struct Layer : Matrices {
 /// Throws unless the block's weights are whole and fit each other.
 Matrices resolve_matrices(Site& site);
 
+/// Throws unless the matrices know their rows. Only running them needs that.
+void check_row_order(const Site& site, const Matrices& matrices);
+
 /// Throws if the model's activation is not supported.
-Activation resolve_activation(Site& site, bool gated);
+Activation resolve_activation(const Site& site, bool gated);
 
 /// Takes the router's tensors even if it cannot run. Fills in what `info` says of the routing.
 StoredRouter resolve_router(Site& site, LayerInfo& info);

@@ -46,7 +46,7 @@ void refuse_other_steps(const Site& site) {
   }
 }
 
-std::string activation_name(Site& site, bool gated) {
+std::string activation_name(const Site& site, bool gated) {
   if (const std::optional<std::string> name = site.settings.text(activation_keys)) {
     // The first Gemma's files say "gelu" for its approximation.
     return *name == "gelu" && site.type == "gemma" ? "gelu_pytorch_tanh" : *name;
@@ -58,9 +58,8 @@ std::string activation_name(Site& site, bool gated) {
   if (site.known && (gated || !site.architecture.gated)) {
     return std::string(site.architecture.activation);
   }
-  std::string guess = gated ? "silu" : "relu";
-  site.assumptions.push_back("no setting names the activation, so it is taken to be " + guess);
-  return guess;
+  site.refuse_to_guess("the activation of " + quote(site.block.name()),
+                       gated ? "hidden_act=silu" : "hidden_act=relu");
 }
 
 ActivationKind kind_of(const std::string& name, bool gated) {
@@ -77,7 +76,7 @@ ActivationKind kind_of(const std::string& name, bool gated) {
 
 }  // namespace
 
-Activation resolve_activation(Site& site, bool gated) {
+Activation resolve_activation(const Site& site, bool gated) {
   refuse_other_steps(site);
   const Architecture& architecture = site.architecture;
   const Spellings limit_keys = site.role == Role::routed ? routed_limit_keys : other_limit_keys;

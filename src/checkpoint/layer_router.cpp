@@ -8,9 +8,9 @@
 namespace tilefold::detail {
 namespace {
 
+/// Of modules, whose weights may be in any scheme.
 constexpr std::string_view router_names[] = {
-    "gate.weight",        "router.weight",      "router.layer.weight", "gate.wg.weight",
-    "router.gate.weight", "router.proj.weight", "ffn_gate_inp.weight"};
+    "gate", "router", "router.layer", "gate.wg", "router.gate", "router.proj", "ffn_gate_inp"};
 constexpr std::string_view selection_bias_names[] = {"gate.e_score_correction_bias",
                                                      "e_score_correction_bias",
                                                      "experts.e_score_correction_bias",
@@ -24,8 +24,7 @@ constexpr std::string_view input_scale_names[] = {"router.scale", "ffn_gate_inp.
 constexpr std::string_view expert_scale_names[] = {"router.per_expert_scale",
                                                    "ffn_down_exps.scale"};
 constexpr std::string_view token_table_names[] = {"gate.tid2eid", "ffn_gate_tid2eid.weight"};
-constexpr std::string_view shared_gate_names[] = {"shared_expert_gate.weight",
-                                                  "ffn_gate_inp_shexp.weight"};
+constexpr std::string_view shared_gate_names[] = {"shared_expert_gate", "ffn_gate_inp_shexp"};
 /// Whatever starts so, in a block, is its router's.
 constexpr std::string_view router_prefixes[] = {"gate.",        "router.",     "ffn_gate_inp.",
                                                 "ffn_gate_tid", "ffn_router_", "exp_probs_b"};
@@ -55,10 +54,20 @@ constexpr std::string_view use_bias_keys[] = {"use_expert_bias"};
 constexpr std::string_view epsilon_keys[] = {"rms_norm_eps", "attention.layer_norm_rms_epsilon"};
 constexpr std::string_view combination_keys[] = {"shared_expert_combination_strategy"};
 
+/// The weights of the first of these modules that the block has, or null.
+const StoredTensor* find_module(const Store& store, const Block& block, Spellings names) {
+  for (const std::string_view name : names) {
+    const StoredTensor* tensor = store.find(block.prefix + std::string(name), weight_suffixes);
+    if (tensor != nullptr) return tensor;
+  }
+  return nullptr;
+}
+
 /// Whether a setting of an unknown model sounds as if it changed the routing.
 bool may_change_routing(std::string_view name) {
   const auto is_among = [&](Spellings keys) { return std::ranges::count(keys, name) > 0; };
-  if (is_among(top_k_keys) || is_among(normalize_keys) || name.ends_with("_experts") ||
+  if (is_among(top_k_keys) || is_among(normalize_keys) || is_among(scores_keys) ||
+      is_among(gguf_scores_keys) || name.ends_with("_experts") ||
       contains_any(name, {"loss", "aux", "jitter", "dtype", "fp32", "output_", "index", "_size"})) {
     return false;
   }
@@ -127,7 +136,8 @@ void choose_groups(const Site& site, RouteOptions& options) {
 /// The weight of both the shared and the routed result.
 float share_of_each(const Site& site) {
   if (!site.architecture.averages_shared || !site.blocks.shared) return 1;
-  const std::string strategy = site.settings.text(combination_keys).value_or("average");
+  const std::string strategy =
+      site.settings.text(combination_keys).value_or(site.known ? "average" : "sum");
   if (!is_one_of(strategy, {"sum", "average"})) fail_setting(site, combination_keys);
   return strategy == "sum" ? 1 : 0.5F;
 }
@@ -206,7 +216,7 @@ void find_routed(Site& site, const LayerInfo& info, StoredRouter& router) {
   if (const StoredTensor* table = store.find(site.block.prefix, token_table_names)) {
     fail("this layer looks its experts up by the token's id, in ", quote(table->name));
   }
-  if (const StoredTensor* tensor = store.find(site.block.prefix, router_names)) {
+  if (const StoredTensor* tensor = find_module(store, site.block, router_names)) {
     take_linear(site, *tensor, router);
   }
   refuse_strays(site);
@@ -243,21 +253,35 @@ void find_routed(Site& site, const LayerInfo& info, StoredRouter& router) {
       !other.empty()) {
     fail(other, ", and what that does in ", site.model(), " is not known");
   }
-  site.assumptions.emplace_back("the routing is taken to be a top-k softmax, as in most models");
+  if (!stated_scores(site))
+    site.refuse_to_guess("how logits become scores", "scoring_func=softmax");
+  if (!site.settings.flag(normalize_keys)) {
+    site.refuse_to_guess("whether the scores of " + concatenate(options.scores) +
+                             " (scoring_func) are divided by their sum",
+                         "norm_topk_prob=true");
+  }
 }
 
 void find_shared(Site& site, const LayerInfo& info, StoredRouter& router) {
   router.options.scale = share_of_each(site);
-  const StoredTensor* gate = site.ledger.store().find(site.blocks.main.prefix, shared_gate_names);
+  const StoredTensor* gate = find_module(site.ledger.store(), site.blocks.main, shared_gate_names);
   if ((gate != nullptr) != site.architecture.gates_shared) {
     if (gate == nullptr) fail("its gate is missing from the checkpoint");
     fail("how ", site.model(), " uses ", quote(gate->name), " is not known");
   }
-  if (!site.known) site.assumptions.emplace_back("the shared expert is taken to be added as it is");
+  if (!site.known && !site.settings.text(combination_keys)) {
+    site.refuse_to_guess("whether it is added to the routed experts or averaged with them",
+                         "shared_expert_combination_strategy=sum");
+  }
   if (gate == nullptr) return;
-  // GGUF keeps the one row as a vector.
-  check_floats(gate, info.hidden_size, "its gate");
-  router.weights = {gate, *float_format(gate->dtype), {1, info.hidden_size}};
+  if (float_format(gate->dtype)) {
+    // GGUF keeps the one row as a vector.
+    check_floats(gate, info.hidden_size, "its gate");
+    router.weights = {gate, *float_format(gate->dtype), {1, info.hidden_size}};
+  } else {
+    router.weights = find_weights_alone(site.ledger.store(), std::string(module_of(gate->name)));
+    if (router.weights->shape != Shape{1, info.hidden_size}) fail(gate->label(), " is not one row");
+  }
   router.options.scores = Scores::sigmoid;
   router.options.normalize = false;
 }
@@ -284,7 +308,7 @@ std::vector<float> floats_of(const StoredTensor* tensor) {
 StoredRouter resolve_router(Site& site, LayerInfo& info) {
   const bool routed = site.role == Role::routed &&
                       (info.expert_count > 1 ||
-                       site.ledger.store().find(site.block.prefix, router_names) != nullptr);
+                       find_module(site.ledger.store(), site.block, router_names) != nullptr);
   info.top_k = info.expert_count == 1
                    ? 1
                    : site.settings.count(top_k_keys)

@@ -168,9 +168,8 @@ void check_harmless(const fs::path& checkpoint, const fs::path& destination) {
   const Location location = locate(checkpoint);
   const fs::path folder = location.folder.empty() ? "." : location.folder;
   Paths read = location.files;
-  read.insert(read.end(), {location.index_file, folder / "config.json",
-                           folder / "quant_model_description.json"});
-  for (const std::string_view file : quantization_files) read.push_back(folder / file);
+  read.insert(read.end(), {location.index_file, folder / "config.json"});
+  std::ranges::move(declaration_files(folder), std::back_inserter(read));
   for (const fs::path& file : read) check_distinct(file, destination, "the checkpoint");
 
   std::error_code ignored;
@@ -182,8 +181,7 @@ void check_harmless(const fs::path& checkpoint, const fs::path& destination) {
     return;
   }
   const std::string name = place.filename();
-  const bool settings = is_one_of(name, {"config.json", "quant_model_description.json"}) ||
-                        std::ranges::count(quantization_files, name) > 0;
+  const bool settings = name == "config.json" || is_declaration_file(name);
   const bool one_file = location.files.size() == 1 && location.files.front() == checkpoint;
   const bool pinned = fs::equivalent(place.parent_path(), folder, ignored) &&
                       (is_present(folder / "model.safetensors") ||
@@ -195,6 +193,19 @@ void check_harmless(const fs::path& checkpoint, const fs::path& destination) {
     fail("cannot write ", quote(destination.string()), ": it would become part of the checkpoint ",
          "that is being read, or hide it; choose another folder");
   }
+}
+
+bool is_declaration_file(std::string_view name) {
+  return name.ends_with(".json") &&
+         (name.starts_with("quant_model_description") || contains(name, "hadamard") ||
+          (contains(name, "quant") && contains(name, "config")));
+}
+
+Paths declaration_files(const fs::path& folder) {
+  Paths files = list_folder(folder.empty() ? "." : folder);
+  std::erase_if(files,
+                [](const fs::path& it) { return !is_declaration_file(it.filename().native()); });
+  return files;
 }
 
 Paths list_folder(const fs::path& folder) {

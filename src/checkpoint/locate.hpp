@@ -8,10 +8,6 @@
 
 namespace tilefold::detail {
 
-/// Where ModelOpt and GPTQ put the settings that config.json may lack.
-inline constexpr std::string_view quantization_files[] = {"hf_quant_config.json",
-                                                          "quantize_config.json"};
-
 struct Location {
   /// Where config.json is looked for.
   std::filesystem::path folder;
@@ -27,6 +23,10 @@ Location locate(const std::filesystem::path& path);
 /// that it would read instead or besides.
 void check_harmless(const std::filesystem::path& checkpoint,
                     const std::filesystem::path& destination);
+
+/// Whether a file of this name, beside the weights, declares how they are quantized.
+bool is_declaration_file(std::string_view name);
+std::vector<std::filesystem::path> declaration_files(const std::filesystem::path& folder);
 
 /// The entries of a folder, sorted, without the hidden ones.
 std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "checkpoint/conversion_rows.hpp"
+#include "checkpoint/declarations.hpp"
 #include "checkpoint/locate.hpp"
 #include "checkpoint/meter.hpp"
 
@@ -21,7 +22,7 @@ bool is_side_file(const fs::path& path) {
                       name.starts_with("LICENSE") || name.starts_with("NOTICE");
   std::error_code ignored;
   return wanted && name != "config.json" && !name.ends_with(".index.json") &&
-         fs::is_regular_file(path, ignored);
+         !is_declaration_file(name) && fs::is_regular_file(path, ignored);
 }
 
 /// Unlike fs::copy_file's, the copy is on disk before its folder is renamed.
@@ -46,6 +47,12 @@ class Converter {
         meter_(options.progress, result_.input_bytes),
         quantizer_(plan_, options.scale_rule, meter_, context) {
     result_.tilefold_only = plan_.tilefold_only;
+    // The float model may have been left with a declaration that the new one does not replace.
+    Declarations declarations;
+    Config written;
+    declarations.add_config(config_text(), store.config.source);
+    declarations.settle(written);
+    if (!written.refusal.empty()) fail("quantize: the output would be refused: ", written.refusal);
   }
 
   QuantizeCheckpointResult to_file(const fs::path& path) {

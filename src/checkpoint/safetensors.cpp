@@ -112,9 +112,9 @@ bool is_safetensors(Bytes file) {
 
 Safetensors parse_safetensors(Bytes file) {
   const std::string_view header_text = header_of(file);
-  const Json header = parse_json_object(header_text, RepeatedKeys::refused);
+  const JsonDocument header(header_text, RepeatedKeys::refused);
   std::vector<Entry> entries;
-  for (const auto& item : header.items()) {
+  for (const auto& item : header->items()) {
     if (item.key() != "__metadata__") entries.push_back(parse_entry(item.key(), item.value()));
   }
 
@@ -125,8 +125,11 @@ Safetensors parse_safetensors(Bytes file) {
     fail("the file is inconsistent: it has ", file.size(), " bytes, and its header says ", size);
   }
   Safetensors result;
-  const Json& config = member(member(header, "__metadata__"), config_key);
-  if (config.is_string()) result.config = config.get<std::string>();
+  for (const auto& item : member(*header, "__metadata__").items()) {
+    const Json& value = item.value();
+    (item.key() == config_key ? result.config : result.metadata[item.key()]) =
+        value.is_string() ? value.get<std::string>() : value.dump();
+  }
   for (Entry& entry : entries) {
     entry.tensor.bytes = file.subspan(start + entry.begin, entry.end - entry.begin);
     result.tensors.push_back(std::move(entry.tensor));
@@ -135,8 +138,8 @@ Safetensors parse_safetensors(Bytes file) {
 }
 
 ShardIndex parse_shard_index(Bytes file) {
-  const Json document = parse_json_object(as_text(file));
-  const Json& map = member(document, "weight_map");
+  const JsonDocument document(as_text(file));
+  const Json& map = member(*document, "weight_map");
   if (!map.is_object() || map.empty()) fail("this is no index of shards: it has no weight_map");
   ShardIndex index;
   for (const auto& item : map.items()) {
@@ -183,7 +186,7 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
   std::string text = header.dump();
   text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');
   try {
-    parse_json_object(text);
+    const JsonDocument readable(text);
   } catch (const Error& error) {
     fail("cannot write ", quote(path.string()), ", as readers would refuse it: ", error.what());
   }

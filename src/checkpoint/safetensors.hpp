@@ -17,6 +17,8 @@ struct Safetensors {
   std::vector<StoredTensor> tensors;
   /// The text of a config.json, which SafetensorsWriter can keep in the metadata. Usually empty.
   std::string config;
+  /// The rest of the metadata.
+  std::map<std::string, std::string> metadata;
 };
 
 Safetensors parse_safetensors(Bytes file);

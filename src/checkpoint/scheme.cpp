@@ -52,6 +52,27 @@ const StoredTensor& StoredModule::need(Suffixes suffixes, std::string_view what)
   return *tensor;
 }
 
+const StoredTensor* StoredModule::sibling(std::string_view leaf) const {
+  return store_.find(name_.substr(0, name_.rfind('.') + 1).append(leaf), weight_suffixes);
+}
+
+Dimensions StoredModule::parts(std::int64_t rows) const {
+  // gpt-oss has gate and up in alternate rows, and other models order the rows of qkv_proj by head.
+  if (is_one_of(leaf(), {"gate_up_proj", "input_linear"}) && rows % 2 == 0 &&
+      config.model_type != "gpt_oss" && store_.find(name_ + "_bias") == nullptr) {
+    return {0, rows / 2};
+  }
+  if (leaf() != "qkv_proj" || config.model_type != "phi3") return {};
+  constexpr std::string_view query_key[] = {"num_attention_heads"};
+  constexpr std::string_view value_key[] = {"num_key_value_heads"};
+  const LayerSettings settings = config.settings(Tower::language, 0);
+  const std::int64_t queries = settings.count(query_key).value_or(0);
+  const std::int64_t values = settings.count(value_key).value_or(queries);
+  if (queries == 0 || values == 0 || rows % (queries + 2 * values) != 0) return {};
+  const std::int64_t head = rows / (queries + 2 * values);
+  return {0, queries * head, (queries + values) * head};
+}
+
 StoredWeights StoredModule::weights(Format format, const Shape& shape, std::int64_t group,
                                     StoredWeights::Reader reader) const {
   return {&data, format, shape, group, std::move(reader), taken_};
@@ -106,6 +127,22 @@ void RowBytes::copy(const RowSpan& rows, const MutableView& out) const {
   copy(rows, out.data, elements_per_row(out.format, out.shape.columns));
 }
 
+Dimensions turn(Dimensions sizes, bool turned) {
+  if (turned && sizes.size() > 1) std::swap(sizes.back(), sizes[sizes.size() - 2]);
+  return sizes;
+}
+
+std::int64_t Grid::block_row(std::int64_t row) const {
+  std::int64_t before = 0;
+  std::int64_t start = 0;
+  for (const std::int64_t next : parts) {
+    if (next > row) break;
+    before += divide_up(next - start, height);
+    start = next;
+  }
+  return before + (row - start) / height;
+}
+
 void Grid::read(const RowSpan& rows, void* out) const {
   const std::int64_t begin = index(rows.matrix, rows.first, 0);
   std::vector<float> values(index(rows.matrix, rows.first + rows.count - 1, columns - 1) + 1 -
@@ -128,40 +165,54 @@ void Grid::read(const RowSpan& rows, void* out) const {
 }
 
 std::optional<Grid> find_grid(const std::set<ScaleBlock>& stated, const StoredTensor& tensor,
-                              Dimensions sizes, const Shape& shape) {
+                              Dimensions sizes, const Shape& shape, const Dimensions& parts) {
   // ModelOpt keeps the dimensions that it has reduced.
   if (shape.rank == 2 && sizes.size() == 4 && sizes[1] == 1 && sizes[3] == 1) {
     sizes = {sizes[0], sizes[2]};
   }
   for (const ScaleBlock& block : stated.empty() ? plain_blocks(sizes, shape.columns) : stated) {
     Shape blocks = shape;
-    const std::int64_t height = block.rows == 0 ? shape.rows : block.rows;
-    blocks.rows = divide_up(shape.rows, height);
     const std::int64_t columns = block.columns == 0 ? 1 : divide_up(shape.columns, block.columns);
+    Grid grid{&tensor,
+              block.rows == 0 ? shape.rows : block.rows,
+              columns == 1 ? 0 : block.columns,
+              columns,
+              {},
+              parts};
+    blocks.rows = grid.block_row(shape.rows - 1) + 1;
     const std::int64_t count = blocks.rows * columns;
     const bool one_for_all = count == 1 && tensor.elements() == 1;
     if (one_for_all || (count == 1 && tensor.elements() == shape.matrices) ||
-        has_shape(sizes, blocks, columns)) {
-      return Grid{&tensor, height, columns == 1 ? 0 : block.columns, columns,
-                  Strides{one_for_all ? 0 : count, columns, 1}};
+        (has_shape(sizes, blocks, columns) &&
+         (block.rows <= 1 || std::ssize(sizes) == shape.rank))) {
+      grid.strides = {one_for_all ? 0 : count, columns, 1};
+      return grid;
     }
   }
   return std::nullopt;
 }
 
-Grid grid_of_scales(const StoredModule& module, const StoredTensor& scales, const Shape& shape) {
-  const std::optional<Grid> grid =
-      find_grid(module.config.scale_blocks, scales, scales.shape, shape);
+Grid grid_of_scales(const StoredModule& module, const StoredTensor& scales, const Shape& shape,
+                    bool turned) {
+  // One scale for each row of a stack is [E, N] in either orientation.
+  turned = turned && std::ssize(scales.shape) == shape.rank;
+  const Dimensions sizes = turn(scales.shape, turned);
+  const std::set<ScaleBlock>& stated = module.config.scale_blocks;
+  std::optional<Grid> grid = find_grid(stated, scales, sizes, shape);
+  if (!grid) grid = find_grid(stated, scales, sizes, shape, module.parts(shape.rows));
   if (!grid) module.fail_misfit(scales, "scales");
+  if (turned) grid->strides = {grid->strides.matrix, 1, grid->block_row(shape.rows - 1) + 1};
   return *grid;
 }
 
 GlobalScales::GlobalScales(const StoredModule& module, const StoredTensor* tensor,
                            const Shape& shape, bool divides) {
   if (tensor == nullptr) return;
-  if (tensor->elements() != 1 && tensor->elements() != shape.matrices) {
-    module.fail_misfit(*tensor, "global scales");
-  }
+  const std::set<ScaleBlock> whole = {{0, 0}};
+  std::optional<Grid> grid = find_grid(whole, *tensor, tensor->shape, shape);
+  if (!grid) grid = find_grid(whole, *tensor, tensor->shape, shape, module.parts(shape.rows));
+  if (!grid) module.fail_misfit(*tensor, "global scales");
+  grid_ = *grid;
   factors_ = tensor->to_floats().values;
   tensor->release(tensor->bytes);
   for (float& factor : factors_) {
@@ -174,13 +225,18 @@ GlobalScales::GlobalScales(const StoredModule& module, const StoredTensor* tenso
   }
 }
 
+float GlobalScales::at(std::int64_t matrix, std::int64_t row) const {
+  return factors_[grid_.index(matrix, row, 0)];
+}
+
 void GlobalScales::read(const RowSpan& rows, const MutableView& out) const {
-  std::fill_n(static_cast<float*>(out.extras), rows.count,
-              factors_[rows.matrix % std::ssize(factors_)]);
+  for (std::int64_t row = 0; row < rows.count; ++row) {
+    static_cast<float*>(out.extras)[row] = at(rows.matrix, rows.first + row);
+  }
 }
 
 void take_zero_offsets(StoredModule& module) {
-  const Suffixes suffixes = {".weight_zero_point", ".weight_offset", "_zero_point"};
+  const Suffixes suffixes = {".weight_zero_point", ".weight_offset", ".qzeros", "_zero_point"};
   const StoredTensor* offsets = module.take(suffixes);
   if (offsets != nullptr && !offsets->is_zero()) {
     module.refuse("nonzero zero points (" + offsets->name + ')');

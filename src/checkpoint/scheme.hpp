@@ -19,6 +19,13 @@ class StoredModule {
   /// The same, but throws "its `what` missing", as with "scales are".
   const StoredTensor& need(Suffixes suffixes, std::string_view what);
 
+  /// The weights of another module under the same parent, or null.
+  const StoredTensor* sibling(std::string_view leaf) const;
+  std::string_view leaf() const { return std::string_view(name_).substr(name_.rfind('.') + 1); }
+  /// If the module is several matrices, one below the other, the first row of each. Otherwise
+  /// empty.
+  Dimensions parts(std::int64_t rows) const;
+
   /// The weights, with the tensors taken so far.
   StoredWeights weights(Format format, const Shape& shape, std::int64_t group,
                         StoredWeights::Reader reader) const;
@@ -65,10 +72,14 @@ struct Grid {
   std::int64_t group = 0;
   /// The blocks in a row.
   std::int64_t columns = 1;
-  Strides strides;
+  Strides strides = {0, 0, 0};
+  /// If the blocks start afresh in each part of a fused matrix, the first row of each.
+  Dimensions parts = {};
 
+  /// Which row of blocks holds this row of the weights.
+  std::int64_t block_row(std::int64_t row) const;
   std::int64_t index(std::int64_t matrix, std::int64_t row, std::int64_t column) const {
-    return matrix * strides.matrix + row / height * strides.row + column * strides.column;
+    return matrix * strides.matrix + block_row(row) * strides.row + column * strides.column;
   }
   /// Writes `columns` floats for each of the rows. The tensor holds floats or E8M0 bytes.
   void read(const RowSpan& rows, void* out) const;
@@ -77,19 +88,33 @@ struct Grid {
 /// The grid in which `sizes` are those of blocks that the settings name, if there is one. Without
 /// settings, any will do whose meaning is plain.
 std::optional<Grid> find_grid(const std::set<ScaleBlock>& stated, const StoredTensor& tensor,
-                              Dimensions sizes, const Shape& shape);
-/// The grid of a module's scales, or else an error that names them.
-Grid grid_of_scales(const StoredModule& module, const StoredTensor& scales, const Shape& shape);
+                              Dimensions sizes, const Shape& shape, const Dimensions& parts = {});
+/// The grid of a module's scales, or else an error that names them. `turned` means that the scales
+/// of each matrix are transposed.
+Grid grid_of_scales(const StoredModule& module, const StoredTensor& scales, const Shape& shape,
+                    bool turned = false);
 
-/// NVFP4's scale for each matrix. Throws unless all are positive and finite.
+/// `sizes`, with the last two swapped if `turned`.
+Dimensions turn(Dimensions sizes, bool turned);
+
+/// Whether integers in groups lie as `[K, N]`, as in AWQ and Quark.
+inline bool has_turned_groups(const Config& config) {
+  return config.layout == Layout::awq || config.quant_method == "quark";
+}
+
+/// A scale for each matrix, or for each part of a fused one. Throws unless all are positive and
+/// finite.
 class GlobalScales {
  public:
   /// Without a tensor, they are 1.
   GlobalScales(const StoredModule& module, const StoredTensor* tensor, const Shape& shape,
                bool divides);
+  float at(std::int64_t matrix, std::int64_t row) const;
+  /// Fills the extras of NVFP4.
   void read(const RowSpan& rows, const MutableView& out) const;
 
  private:
+  Grid grid_;
   std::vector<float> factors_ = {1};
 };
 
@@ -104,9 +129,11 @@ StoredWeights fp8_weights(StoredModule& module, const StoredTensor& scales);
 /// Two E2M1 values to a byte.
 StoredWeights mxfp4_weights(StoredModule& module, const StoredTensor& scales);
 StoredWeights nvfp4_weights(StoredModule& module, const StoredTensor& scales);
-/// Integers in int32 words: compressed-tensors' pack-quantized, and GPTQ's and AWQ's `qweight`.
+/// Integers in int32 words: compressed-tensors' pack-quantized, the `qweight` of GPTQ and AWQ, and
+/// Quark's.
 StoredWeights packed_weights(StoredModule& module, const StoredTensor& scales);
 StoredWeights qweight_weights(StoredModule& module, const StoredTensor& scales);
+StoredWeights quark_weights(StoredModule& module, const StoredTensor& scales);
 /// ggml's blocks.
 StoredWeights gguf_weights(StoredModule& module);
 

@@ -8,19 +8,34 @@ namespace {
 /// ModelOpt leaves the stacks of Llama 4 and gpt-oss as `[E, K, N]`. No other tool has this name.
 bool is_turned(const StoredTensor& scales) { return scales.name.ends_with("_proj_weight_scale"); }
 
-Dimensions sizes_of(const StoredTensor& tensor, bool turned) {
-  Dimensions sizes = tensor.shape;
-  if (turned && sizes.size() > 1) std::swap(sizes.back(), sizes[sizes.size() - 2]);
-  return sizes;
+/// Whether a stack with a byte for each weight lies as `[E, K, N]`, as Qwen3-VL's do. It may be
+/// square, but it fits the layer's other stack in one way only.
+bool is_turned_stack(const StoredModule& module, const StoredTensor& scales) {
+  if (is_turned(scales)) return true;
+  const StoredTensor* gate_up = module.sibling("gate_up_proj");
+  const StoredTensor* down = module.sibling("down_proj");
+  if (gate_up != &module.data && down != &module.data) return false;
+  if (gate_up == nullptr || down == nullptr) return false;
+  const Dimensions& first = gate_up->shape;
+  const Dimensions& second = down->shape;
+  // `tilefold quantize` turns only the stack that it quantizes, and copies one that it keeps.
+  const bool alike = gate_up->dtype == down->dtype || module.config.quant_method == "fp8";
+  return alike && first.size() == 3 && second.size() == 3 && first[1] == second[2] &&
+         first[2] == 2 * second[1];
 }
 
-StoredWeights with_grid(const StoredModule& module, Format format, const RowBytes& codes,
-                        const Grid& scales) {
-  return module.weights(format, codes.shape, scales.group,
-                        [=](const RowSpan& rows, const MutableView& out) {
-                          codes.copy(rows, out);
-                          scales.read(rows, out.scales);
-                        });
+StoredWeights with_grid(const StoredModule& module, Format format, const StoredTensor& scales,
+                        bool turned) {
+  const RowBytes codes{&module.data, shape_of(module.data, turn(module.data.shape, turned)),
+                       turned ? 1 : 0};
+  const Grid grid = grid_of_scales(module, scales, codes.shape, turned);
+  StoredWeights weights = module.weights(format, codes.shape, grid.group,
+                                         [=](const RowSpan& rows, const MutableView& out) {
+                                           codes.copy(rows, out);
+                                           grid.read(rows, out.scales);
+                                         });
+  weights.transposed = turned;
+  return weights;
 }
 
 /// For the formats whose scales are bytes.
@@ -52,18 +67,18 @@ Shape fp4_shape(const StoredTensor& data, const Dimensions& sizes) {
 }  // namespace
 
 StoredWeights int8_weights(StoredModule& module, const StoredTensor& scales) {
-  if (is_turned(scales)) module.refuse("int8 in ModelOpt's transposed stacks");
-  const Shape shape = shape_of(module.data, module.data.shape);
-  return with_grid(module, Format::int8, {&module.data, shape},
-                   grid_of_scales(module, scales, shape));
+  const bool in_groups = module.data.shape.size() == 2 && scales.shape.size() == 2 &&
+                         scales.shape[1] > 1 && has_turned_groups(module.config);
+  return with_grid(module, Format::int8, scales, in_groups || is_turned_stack(module, scales));
 }
 
 StoredWeights fp8_weights(StoredModule& module, const StoredTensor& scales) {
   const bool e4m3 = module.data.dtype == "F8_E4M3";
-  const bool turned = is_turned(scales);
-  const Shape shape = shape_of(module.data, sizes_of(module.data, turned));
+  const bool turned = is_turned_stack(module, scales);
+  const Shape shape = shape_of(module.data, turn(module.data.shape, turned));
   if (!float_format(scales.dtype) &&
-      has_shape(scales.shape, shape, divide_up(shape.columns, mx_block))) {
+      has_shape(turn(scales.shape, turned), shape, divide_up(shape.columns, mx_block))) {
+    if (turned) module.refuse("MXFP8 in transposed stacks");
     return mx_weights(module, e4m3 ? Format::mxfp8_e4m3 : Format::mxfp8_e5m2, shape, scales);
   }
   // Without settings that say otherwise, E8M0 scales are those of MXFP8.
@@ -71,11 +86,7 @@ StoredWeights fp8_weights(StoredModule& module, const StoredTensor& scales) {
     module.fail_misfit(scales, "scales");
   }
   if (!e4m3) module.refuse("FP8 E5M2 with other scales than MXFP8's");
-  if (turned && scales.elements() > shape.matrices) {
-    module.refuse("FP8 with a scale for each row in ModelOpt's transposed stacks");
-  }
-  return with_grid(module, Format::fp8_e4m3, {&module.data, shape, turned ? 1 : 0},
-                   grid_of_scales(module, scales, shape));
+  return with_grid(module, Format::fp8_e4m3, scales, turned);
 }
 
 StoredWeights mxfp4_weights(StoredModule& module, const StoredTensor& scales) {
@@ -96,8 +107,11 @@ StoredWeights mxfp4_weights(StoredModule& module, const StoredTensor& scales) {
 
 StoredWeights nvfp4_weights(StoredModule& module, const StoredTensor& scales) {
   const bool turned = is_turned(scales) && module.data.dtype == "U8";
-  const Shape shape = fp4_shape(module.data, sizes_of(module.data, turned));
-  if (!has_shape(sizes_of(scales, turned), shape, scales_per_row(Format::nvfp4, shape.columns))) {
+  const Shape shape = fp4_shape(module.data, turn(module.data.shape, turned));
+  if (!has_shape(turn(scales.shape, turned), shape, scales_per_row(Format::nvfp4, shape.columns))) {
+    if (has_shape(scales.shape, shape, divide_up(shape.columns, mx_block))) {
+      module.refuse("FP4 with E4M3 scales for groups of 32");
+    }
     module.fail_misfit(scales, "scales");
   }
   // compressed-tensors divides by its global scale, and ModelOpt multiplies.

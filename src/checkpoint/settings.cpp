@@ -44,8 +44,15 @@ bool has_effect(const Setting& value) {
 
 }  // namespace
 
-LayerSettings::LayerSettings(const Settings& settings, std::int64_t layer, std::string_view source)
-    : layer_(layer), source_(source) {
+std::string supplying(std::string_view example) {
+  const std::size_t equals = example.find('=');
+  return concatenate("--set ", example, " or Checkpoint's settings={\"", example.substr(0, equals),
+                     "\": \"", example.substr(equals + 1), "\"}");
+}
+
+LayerSettings::LayerSettings(const Settings& settings, const SettingMap& supplied,
+                             std::int64_t layer, std::string_view source)
+    : maps_{&supplied}, layer_(layer), source_(source) {
   const auto own = settings.by_layer.find(layer);
   if (own != settings.by_layer.end()) maps_.push_back(&own->second);
   maps_.push_back(&settings.all);

@@ -19,6 +19,9 @@ using SettingMap = std::map<std::string, Setting, std::less<>>;
 /// The names that different models have for one setting.
 using Spellings = std::span<const std::string_view>;
 
+/// Shows how each interface supplies a setting such as "hidden_act=silu".
+std::string supplying(std::string_view example);
+
 struct Settings {
   SettingMap all;
   /// What replaces some of those in single layers.
@@ -29,7 +32,8 @@ struct Settings {
 class LayerSettings {
  public:
   /// `source` names the file in errors.
-  LayerSettings(const Settings& settings, std::int64_t layer, std::string_view source);
+  LayerSettings(const Settings& settings, const SettingMap& supplied, std::int64_t layer,
+                std::string_view source);
 
   /// Whether any of the names is there, even as null.
   bool mentions(Spellings names) const;
@@ -49,7 +53,7 @@ class LayerSettings {
   const SettingMap::value_type* find(Spellings names) const;
   [[noreturn]] void fail_type(const SettingMap::value_type& entry, const char* expected) const;
 
-  /// The layer's own first.
+  /// The supplied ones first, and then the layer's own.
   std::vector<const SettingMap*> maps_;
   std::int64_t layer_;
   std::string_view source_;

@@ -1,5 +1,6 @@
 #include "checkpoint/store.hpp"
 
+#include "checkpoint/declarations.hpp"
 #include "checkpoint/limits.hpp"
 
 namespace tilefold::detail {
@@ -7,7 +8,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<StoredTensor> read_gguf(Bytes bytes, std::size_t file_count, Store& store) {
+std::vector<StoredTensor> read_gguf(Bytes bytes, std::size_t file_count, Store& store,
+                                    Declarations& declarations) {
   Gguf gguf = parse_gguf(bytes);
   const auto* parts = find_value<double>(gguf.metadata, "split.count");
   if (parts != nullptr && *parts > static_cast<double>(file_count)) {
@@ -18,29 +20,33 @@ std::vector<StoredTensor> read_gguf(Bytes bytes, std::size_t file_count, Store& 
     store.config = config_from_gguf(gguf.metadata);
     store.config.source = store.files.back().path();
   }
+  declarations.add_metadata(gguf.metadata, store.config.model_type, store.files.back().path());
   return std::move(gguf.tensors);
 }
 
-void read_config(Bytes bytes, const fs::path& source, Store& store) {
-  store.config = parse_config(bytes);
+void read_config(std::string_view text, const fs::path& source, Store& store,
+                 Declarations& declarations) {
+  store.config = parse_config(text);
   store.config.source = source;
-  store.config_text = as_text(bytes);
+  store.config_text = text;
+  declarations.add_config(text, source);
 }
 
-std::vector<StoredTensor> read_safetensors(Bytes bytes, Store& store) {
+std::vector<StoredTensor> read_safetensors(Bytes bytes, Store& store, Declarations& declarations) {
   Safetensors contents = parse_safetensors(bytes);
-  if (!contents.config.empty()) {
-    read_config(std::as_bytes(std::span(contents.config)), store.files.back().path(), store);
-  }
+  const fs::path& path = store.files.back().path();
+  if (!contents.config.empty()) read_config(contents.config, path, store, declarations);
+  declarations.add_metadata(contents, path);
   return std::move(contents.tensors);
 }
 
-void add_file(const fs::path& path, const Location& location, Store& store) {
+void add_file(const fs::path& path, const Location& location, Store& store,
+              Declarations& declarations) {
   const MappedFile& file = store.files.emplace_back(path);
   if (store.files.size() == 1) store.gguf = is_gguf(file.bytes());
   std::vector<StoredTensor> tensors = file.parse([&](Bytes bytes) {
-    return store.gguf ? read_gguf(bytes, location.files.size(), store)
-                      : read_safetensors(bytes, store);
+    return store.gguf ? read_gguf(bytes, location.files.size(), store, declarations)
+                      : read_safetensors(bytes, store, declarations);
   });
   // So that an index cannot have one file parsed again under thousands of names.
   if (tensors.empty() && !location.index.empty()) {
@@ -53,21 +59,14 @@ void add_file(const fs::path& path, const Location& location, Store& store) {
   file.release(file.bytes());
 }
 
-void read_settings(Store& store) {
+void read_settings(Store& store, Declarations& declarations) {
   const fs::path config = store.folder / "config.json";
-  if (store.config_text.empty() && is_present(config)) {
-    MappedFile(config).parse([&](Bytes bytes) { read_config(bytes, config, store); });
+  if (is_present(config)) {
+    MappedFile(config).parse(
+        [&](Bytes bytes) { read_config(as_text(bytes), config, store, declarations); });
   }
-  for (const std::string_view name : quantization_files) {
-    if (!store.config.quant_method.empty() || !is_present(store.folder / name)) continue;
-    MappedFile(store.folder / name).parse([&](Bytes bytes) {
-      parse_quantization_file(bytes, store.config);
-    });
-  }
-  const fs::path description = store.folder / "quant_model_description.json";
-  if (is_present(description)) {
-    store.config.tensor_schemes = MappedFile(description).parse(parse_tensor_schemes);
-    store.config.quant_method = "msmodelslim";
+  for (const fs::path& path : declaration_files(store.folder)) {
+    MappedFile(path).parse([&](Bytes bytes) { declarations.add_side_file(as_text(bytes), path); });
   }
 }
 
@@ -108,17 +107,21 @@ Store::Range Store::under(std::string_view prefix) const {
   return {begin, end};
 }
 
-Store open_store(const Location& location) {
+Store open_store(const Location& location, const std::map<std::string, std::string>& settings) {
   Store store;
+  Declarations declarations;
   store.folder = location.folder;
-  for (const fs::path& file : location.files) add_file(file, location, store);
+  for (const fs::path& file : location.files) add_file(file, location, store, declarations);
   for (const auto& [name, shard] : location.index) {
     if (store.find(name) == nullptr) {
       fail("the index is inconsistent: it puts ", quote(name), " in ", quote(shard),
            ", which does not hold it");
     }
   }
-  if (!store.gguf) read_settings(store);
+  // A file that holds its own settings has nothing to do with the files beside it.
+  if (!store.gguf && store.config_text.empty()) read_settings(store, declarations);
+  store.config.supply(settings);
+  declarations.settle(store.config);
   return store;
 }
 

@@ -37,6 +37,7 @@ struct Store {
   Range under(std::string_view prefix) const;
 };
 
-Store open_store(const Location& location);
+/// `settings` replace the checkpoint's own.
+Store open_store(const Location& location, const std::map<std::string, std::string>& settings = {});
 
 }  // namespace tilefold::detail

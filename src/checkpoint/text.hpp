@@ -32,4 +32,11 @@ inline bool contains_any(std::string_view text, std::initializer_list<std::strin
 /// The parts of `text` between single spaces.
 std::vector<std::string_view> words_of(std::string_view text);
 
+inline bool has_word(std::string_view words, std::string_view word) {
+  return std::ranges::count(words_of(words), word) > 0;
+}
+
+/// Only ASCII letters change.
+std::string lower_case(std::string text);
+
 }  // namespace tilefold::detail

@@ -59,7 +59,7 @@ std::int64_t StoredWeights::rows_per_chunk() const {
 
 void StoredWeights::read(std::int64_t matrix, std::int64_t first, const MutableView& out,
                          ScaleRule rule, const Context& context) const {
-  if (transposed) return read_transposed(*this, matrix, first, out, rule, context);
+  if (transposed && !reader) return read_transposed(*this, matrix, first, out, rule, context);
   const std::int64_t chunk = rows_per_chunk();
   for (std::int64_t row = 0; row < out.shape.rows; row += chunk) {
     const MutableView rows = out.rows(row, std::min(chunk, out.shape.rows - row));

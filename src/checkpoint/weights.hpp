@@ -34,11 +34,12 @@ struct StoredWeights {
   std::vector<const StoredTensor*> tensors = {};
   /// Static scales for activations. Tilefold's own are more accurate.
   std::vector<const StoredTensor*> ignored = {};
-  /// Whether each matrix lies in the file as `[K, N]`. Floats only.
+  /// Whether each matrix lies in the file as `[K, N]`. A `reader` has allowed for that.
   bool transposed = false;
 
   bool has(const StoredTensor* tensor) const;
   std::int64_t size_bytes() const;
+  /// Floats only.
   void transpose();
 
   /// Fills `out`, contiguous rows of K values, from the rows of one matrix that start at `first`,

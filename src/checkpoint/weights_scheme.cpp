@@ -9,9 +9,9 @@ namespace {
 /// What another engine rounds the module's input or output with, or the attention cache after it.
 constexpr std::string_view activation_suffixes[] = {
     ".input_scale",    "_input_scale",      ".input_global_scale", ".input_zero_point",
-    ".input_scale_ub", ".activation_scale", "_activation_scale"};
-constexpr std::string_view cache_suffixes[] = {".output_scale", ".k_scale", ".v_scale", ".k_bias",
-                                               ".v_bias"};
+    ".input_scale_ub", ".activation_scale", "_activation_scale",   ".input_scale_2"};
+constexpr std::string_view cache_suffixes[] = {
+    ".output_scale", ".output_zero_point", ".k_scale", ".v_scale", ".k_bias", ".v_bias"};
 
 /// A tensor beside the weights that gives their scheme away.
 struct Telltale {
@@ -30,13 +30,19 @@ constexpr Telltale telltales[] = {
 
 void refuse_by_settings(const StoredModule& module) {
   const Config& config = module.config;
-  if (!config.unsupported_scheme.empty() && !float_format(module.data.dtype)) {
-    module.refuse(config.unsupported_scheme);
-  }
+  if (!config.refusal.empty()) fail(config.refusal);
   const auto stated = config.tensor_schemes.find(module.data.name);
   if (stated != config.tensor_schemes.end() &&
-      !is_one_of(stated->second, {"FLOAT", "W8A8_DYNAMIC", "W8A16"})) {
+      !is_one_of(lower_case(stated->second), {"float", "w8a8_dynamic", "w8a16"})) {
     module.refuse("msModelSlim's " + stated->second);
+  }
+}
+
+/// Bytes can hold any codes, so their type does not tell as much as the settings.
+void check_declared(const StoredModule& module, bool declared, const char* codes) {
+  if (!declared && !(module.config.integers.empty() && module.config.float_bits.empty())) {
+    module.refuse(
+        concatenate("tensors like those of ", codes, ", which its settings do not declare"));
   }
 }
 
@@ -47,13 +53,22 @@ StoredWeights scaled_weights(StoredModule& module, const StoredTensor& scales) {
   if (data.dtype == "I32" && floats) {
     if (data.name.ends_with(".qweight")) return qweight_weights(module, scales);
     if (data.name.ends_with("_packed")) return packed_weights(module, scales);
+    if (module.config.quant_method == "quark") return quark_weights(module, scales);
+  }
+  if (data.name.ends_with(".qweight") &&
+      (data.dtype != "I8" || !has_turned_groups(module.config))) {
+    module.refuse("GPTQ or AWQ in words of " + data.dtype);
   }
   take_zero_offsets(module);
-  if (data.dtype == "I8" && floats) return int8_weights(module, scales);
+  if (data.dtype == "I8" && floats) {
+    check_declared(module, !module.config.integers.empty(), "integers");
+    return int8_weights(module, scales);
+  }
   if (is_one_of(data.dtype, {"F8_E4M3", "F8_E5M2"}) && (floats || e8m0)) {
     return fp8_weights(module, scales);
   }
-  if (is_one_of(data.dtype, {"U8", "I8", "F4"})) {
+  if (is_one_of(data.dtype, {"U8", "I8", "F4"}) && !floats) {
+    check_declared(module, module.config.float_bits.contains(4), "FP4");
     if (e8m0) return mxfp4_weights(module, scales);
     if (scales.dtype == "F8_E4M3") return nvfp4_weights(module, scales);
   }
@@ -101,10 +116,10 @@ StoredWeights find_weights(const Store& store, const std::string& module) {
   const StoredTensor* data = store.find(module, weight_suffixes);
   if (data == nullptr) fail("the weights of ", quote(module), " are missing from the checkpoint");
   StoredModule stored(store, module, *data);
-  refuse_by_settings(stored);
   for (const Telltale& telltale : telltales) {
     if (stored.take({telltale.suffix}) != nullptr) stored.refuse(telltale.scheme);
   }
+  refuse_by_settings(stored);
   StoredWeights weights = choose_reader(stored, store.gguf);
   // Where the reader has not asked for it, the tensor that holds the unpacked shape says nothing
   // new.

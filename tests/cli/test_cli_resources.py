@@ -7,7 +7,7 @@ import struct
 
 import pytest
 import torch
-from cli_support import float_tensors, refusal, report, save
+from cli_support import CONFIG, float_tensors, refusal, report, save
 
 MB = 2**20
 
@@ -71,6 +71,29 @@ def test_a_write_that_fails_leaves_the_old_output(tmp_path):
     assert sorted(tmp_path.iterdir()) == [model, old]
 
 
+def test_a_failed_quantize_removes_the_folders_that_it_made(tmp_path):
+    model = save(tmp_path / "model", float_tensors())
+    (tmp_path / "kept").mkdir()
+    assert "cannot write" in refusal(
+        "quantize", model, tmp_path / "kept/a/b/c", **capped(FSIZE=1000)
+    )
+    assert list((tmp_path / "kept").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["model.safetensors", "config.json", "model.safetensors.index.json", "quant_config.json"],
+)
+def test_too_little_memory_for_a_header_is_an_error(tmp_path, name):
+    model, text = save(tmp_path, float_tensors()), b'{"a":[' + b"0," * 2**21 + b"0]}"
+    (model / name).write_bytes(safetensors(text) if name.endswith("tensors") else text)
+    for size in (24, 40, 56):
+        message = refusal(
+            "run", model / name if "index" in name else model, **capped(DATA=size * MB)
+        )
+        assert "out of memory" in message
+
+
 def write_zeros(folder, experts, hidden, inner, layers=1):
     """A sparse file, whose pages count toward the reader's memory like any others."""
     header, end = {}, 0
@@ -86,6 +109,7 @@ def write_zeros(folder, experts, hidden, inner, layers=1):
     with open(folder / "model.safetensors", "wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         file.truncate(8 + len(text) + end)
+    (folder / "config.json").write_text(json.dumps(CONFIG))
     return folder
 
 
@@ -117,7 +141,7 @@ def test_too_little_memory_leaves_the_old_output(tmp_path):
     arguments = ["run", model, "--output", old, "--threads", 1]
     assert "out of memory" in refusal(*arguments, **capped(DATA=32 * MB))
     assert old.read_text() == "old"
-    assert sorted(tmp_path.iterdir()) == [model / "model.safetensors", old]
+    assert sorted(tmp_path.iterdir()) == [model / "config.json", model / "model.safetensors", old]
 
 
 def test_quantizing_holds_far_less_than_a_tensor(tmp_path):

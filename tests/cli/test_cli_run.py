@@ -142,6 +142,7 @@ def test_a_bad_array_is_named(model, tmp_path, array, cause):
         (["--tokens", 0], "at least 1"),
         (["--tokens", "9" * 20], "not a whole number in range"),
         (["--tokens", 2**62], "--tokens"),
+        (["--set", "silu"], "--set takes KEY=VALUE"),
         (["--top-k", 5], "the layer has 4 experts"),
         (["--output", ""], "--output: it is empty"),
         (["--format", "q4_k"], "q4_k"),

@@ -214,8 +214,12 @@ def test_deepseek_v4(tmp_path):
     config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}
     config |= {"scoring_func": "sqrtsoftplus", "routed_scaling_factor": 1.5}
 
-    # Its router needs a selection bias, and the report must own up to the stand-in.
-    _, facts = run(save(tmp_path, tensors, config), tmp_path)
+    # Its router needs a selection bias, so a stand-in must be asked for.
+    message = refusal("run", save(tmp_path, tensors, config), "--output", tmp_path / "y.npy")
+    assert "selection bias is missing" in message
+    assert "--generated-router" in message
+    assert not (tmp_path / "y.npy").exists()
+    _, facts = run(tmp_path, tmp_path, "--generated-router")
     assert facts["router"] == "generated"
     assert "selection bias is missing" in facts["notes"][0]
 
@@ -252,7 +256,7 @@ def test_modelslim(tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "companions", "method", "name"),
     [
-        (torch.int32, ["scales"], "auto-round", "auto-round"),
+        (torch.int32, ["scales"], "hqq", "hqq"),
         (torch.float8_e5m2, ["weight_scale_inv"], "fp8", "FP8 E5M2"),
         (torch.int8, ["weight_scale", "pre_quant_scale"], "compressed-tensors", "pre_quant_scale"),
         (torch.int8, [], "compressed-tensors", "scales are missing"),
@@ -314,11 +318,24 @@ def test_gguf(tmp_path, kind, stored_format, architecture):
     assert_runs_as(expected, tmp_path / "m.gguf", tmp_path, stored_format)
 
 
-def test_the_activation_of_an_unknown_gguf_architecture_is_a_stated_guess(tmp_path):
-    for architecture, guessed in (("qwen3moe", False), ("novel", True)):
-        save_gguf(tmp_path / "m.gguf", "F32", architecture)
-        notes = report("info", tmp_path)["layers"][0]["notes"]
-        assert any("taken to be silu" in note for note in notes) == guessed
+def test_an_unknown_gguf_architecture_needs_its_settings(tmp_path):
+    expected = save_gguf(tmp_path / "m.gguf", "F32", "novel")
+    assert "--set hidden_act=silu" in report("info", tmp_path)["layers"][0]["reason"]
+    assert report("info", tmp_path, "--set", "hidden_act=silu")["can_run"]
+    for settings in (
+        "hidden_act=silu,scoring_func=softmax,norm_topk_prob=true",
+        "model_type=llama",
+    ):
+        y, _ = run(tmp_path, tmp_path, "--format", "float32", "--set", settings)
+        assert error(y, expected) < 1e-5
+
+
+def test_an_output_without_the_shared_expert_must_be_asked_for(tmp_path):
+    tensors = numbered(float_experts()) | {BLOCK + "gate.weight": ROUTER}
+    model = save(tmp_path, tensors, CONFIG | {"n_shared_experts": 1})
+    assert "--routed-only" in refusal("run", model, "--output", tmp_path / "y.npy")
+    y, _ = run(model, tmp_path, "--format", "float32", "--routed-only")
+    assert error(y, layer(*float_experts())) < 1e-5
 
 
 def test_split_gguf(tmp_path):

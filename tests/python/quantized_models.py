@@ -13,7 +13,11 @@ SMALL = {"vocab_size": 72, "num_attention_heads": 1, "num_key_value_heads": 1, "
 
 def build(kind="qwen2_moe", **changes):
     """Every token uses both experts, so that no rounding can change a choice."""
-    sizes = {"num_hidden_layers": 1, "num_experts_per_tok": 2}
+    sizes = {"num_hidden_layers": 1}
+    if kind == "llama":
+        sizes["tie_word_embeddings"] = True
+        return tiny_models.build(kind, "LlamaForCausalLM", **sizes | changes)
+    sizes["num_experts_per_tok"] = 2
     if kind == "llama4_text":
         sizes |= {"num_local_experts": 2, "intermediate_size": 32, "moe_layers": [0]}
         return tiny_models.build(kind, "Llama4ForCausalLM", **sizes | changes)

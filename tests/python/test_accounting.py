@@ -1,6 +1,7 @@
-"""A layer is right or refused: no tensor or setting is passed over, and guesses are announced."""
+"""A layer is right or refused: no tensor or setting is passed over, and nothing is guessed."""
 
 import json
+import re
 
 import gguf
 import numpy as np
@@ -101,7 +102,7 @@ def test_such_settings_do_not_where_they_are_neutral(write):
 @pytest.mark.parametrize(
     ("settings", "extra", "cause"),
     [
-        ({"model_type": "novel", "scoring_func": "sigmoid"}, {}, "scoring_func"),
+        ({"model_type": "novel", "scoring_func": "tanh"}, {}, "scoring_func"),
         ({"model_type": "novel", "n_group": 2}, {}, "n_group"),
         ({"model_type": "novel", "routed_scaling_factor": 2}, {}, "routed_scaling_factor"),
         ({"model_type": "novel", "router_temperature": 2}, {}, "router_temperature"),
@@ -124,13 +125,42 @@ def test_a_router_is_not_guessed_against_the_evidence(write, settings, extra, ca
         checkpoint.load_router(1)
 
 
-def test_an_unknown_model_loads_with_a_warning(write):
+@pytest.mark.filterwarnings("ignore:.*'novel' is not known")
+@pytest.mark.parametrize(
+    "supplied",
+    [
+        {"hidden_act": "silu", "gate_up_order": "halves", "scoring_func": "softmax"},
+        {"hidden_act": "gelu", "gate_up_order": "interleaved", "scoring_func": "sigmoid"},
+    ],
+)
+def test_an_unknown_model_runs_once_no_guess_is_left(tmp_path, supplied):
+    torch.manual_seed(30)
+    gate_up, down, router = torch.randn(E, 2 * N, H), torch.randn(E, H, N), torch.randn(E, H)
+    tensors = {"experts.gate_up_proj": gate_up, "experts.down_proj": down, "gate.weight": router}
+    tensors = {MLP + name: each for name, each in tensors.items()} | mlp(MLP + "shared_expert.")
+    save_file(tensors, tmp_path / "model.safetensors")
     harmless = {"router_aux_loss_coef": 0.01, "n_routed_experts": E, "top_k": 50, "n_group": 1}
-    checkpoint = write({"model_type": "novel"} | harmless)
-    with pytest.warns(UserWarning, match="'novel' is not known"):
-        checkpoint.load_experts(1)
-    with pytest.warns(UserWarning, match="top-k softmax"):
-        checkpoint.load_router(1)
+    config = {"model_type": "novel", "num_experts_per_tok": 2} | harmless
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    x, usual = torch.randn(5, H), supplied["hidden_act"] == "silu"
+    strategy = {"shared_expert_combination_strategy": "sum" if usual else "average"}
+    supplied = supplied | {"norm_topk_prob": usual} | strategy
+
+    def run(settings):
+        checkpoint = tilefold.Checkpoint(tmp_path, settings=settings)
+        checkpoint.shared_experts().load_router(1)
+        return checkpoint.load_experts(1, format=None)(x, *checkpoint.load_router(1)(x))
+
+    for key in supplied:
+        with pytest.raises(Error, match=re.escape(f'settings={{"{key}": ')):
+            run({each: value for each, value in supplied.items() if each != key})
+    packed = tilefold.pack(gate_up, gated=supplied["gate_up_order"])
+    layer = tilefold.Experts(packed, tilefold.pack(down), "swiglu" if usual else "geglu")
+    options = {"scores": supplied["scoring_func"], "normalize": usual, "scale": 1 if usual else 0.5}
+    wanted = layer(x, *tilefold.route(x @ router.T, 2, **options))
+    torch.testing.assert_close(run(supplied), wanted, rtol=1e-3, atol=1e-3)
+    if usual:
+        assert torch.equal(run({"model_type": "mixtral"}), run(supplied))
 
 
 @pytest.mark.parametrize(

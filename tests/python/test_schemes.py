@@ -46,7 +46,7 @@ def load(folder, notes=False):
     return model
 
 
-def assert_runs_as(rounded, folder, format, notes=False):
+def assert_runs_as(rounded, folder, format, notes=False, down=None):
     """`rounded` is the model in float. Only the activations' rounding is left to differ."""
     loaded = load(folder, notes)
     assert loaded.model.layers[0].self_attn.q_proj.packed.format == format
@@ -54,13 +54,11 @@ def assert_runs_as(rounded, folder, format, notes=False):
 
     checkpoint = tilefold.Checkpoint(folder)
     info = checkpoint.describe(0)
-    assert (info.gate_up_format, info.down_format) == (format, format)
+    assert (info.gate_up_format, info.down_format) == (format, down or format)
     assert any("static scales" in each for each in info.notes) == notes
     x = torch.randn(1, 9, info.hidden_size)
-    y = sum(
-        each.load_experts(0)(x, *each.load_router(0)(x))
-        for each in (checkpoint, checkpoint.shared_experts())
-    )
+    parts = [checkpoint, *[checkpoint.shared_experts()] * (rounded.config.model_type != "llama")]
+    y = sum(each.load_experts(0)(x, *each.load_router(0)(x)) for each in parts)
     layer = rounded.model.layers[0]
     wanted = layer.mlp(x) if hasattr(layer, "mlp") else layer.feed_forward(x)[0]
     assert error(y, wanted.view_as(y)) < 0.02
@@ -165,6 +163,10 @@ def test_the_fp8_of_transformers(tmp_path, options):
 @pytest.mark.parametrize(
     ("name", "format"),
     {
+        "auto-round": "int4",
+        "auto-round-awq": "int4",
+        "auto-round-gptq": "int4",
+        "auto-round-mixed": "uint4",
         "awq": "uint4",
         "gptq-v1": "uint4",
         "gptq-v2": "uint4",
@@ -173,24 +175,51 @@ def test_the_fp8_of_transformers(tmp_path, options):
         "modelopt-fp8": "fp8_e4m3",
         "modelopt-nvfp4": "nvfp4",
         "modelopt-nvfp4-llama4": "nvfp4",
+        "quark-awq-order": "uint4",
+        "quark-awq-signed": "int4",
+        "quark-fp8": "fp8_e4m3",
+        "quark-fp8-custom": "fp8_e4m3",
+        "quark-fp8-rows": "fp8_e4m3",
+        "quark-int4": "int4",
+        "quark-int4-fp8": "int4",
+        "quark-int4-rows": "int4",
+        "quark-int8": "int8",
+        "quark-int8-groups": "int8",
+        "quark-mxfp4": "mxfp4",
+        "quark-nvfp4": "nvfp4",
+        "quark-uint4-order": "uint4",
+        "quark-uint4-rows": "uint4",
     }.items(),
 )
 def test_files_that_other_packages_wrote(tmp_path, name, format):
     tensors, config = models.read(WRITTEN / name)
     checkpoint, floats = tilefold.Checkpoint(WRITTEN / name), {}
     for key, tensor in tensors.items():
-        if key.endswith(("_proj.weight", ".qweight", "_proj")):
+        if key.endswith(("_proj.weight", "_proj.qweight", "_proj")):
             values = checkpoint.read_weights(key, like=tensor).dequantize()
             floats[key.replace("qweight", "weight")] = values.mT if values.ndim == 3 else values
-        elif key.endswith((".weight", ".bias")):
-            floats[key] = tensor
+        elif key.endswith(("weight", ".bias")):
+            floats[key.replace("qweight", "weight")] = tensor
     rounded = models.run_in_float(
         models.build(config["model_type"], **models.SMALL), tmp_path, floats
     )
-    # GPTQModel rounds the values that it decodes to float16.
+    # GPTQModel rounds the values that it decodes to float16, and AutoRound to bfloat16.
+    tolerance = {"gptq": 2e-3, "auto": 1e-2}.get(name[:4], 1e-5)
     wanted = torch.from_numpy(np.load(WRITTEN / name / "logits.npy"))
-    assert error(logits(rounded)[0, -4:], wanted) < (2e-3 if "gptq" in name else 1e-5)
-    assert_runs_as(rounded, WRITTEN / name, format, notes="modelopt" in name)
+    assert error(logits(rounded)[0, -4:], wanted) < tolerance
+    static = any("input_scale" in key for key in tensors)
+    assert_runs_as(rounded, WRITTEN / name, format, static, "int8" if "mixed" in name else None)
+
+
+@pytest.mark.parametrize("label", ["gptq", "gptq_v2"])
+@pytest.mark.parametrize("word", [0x77777777, 0x88888888 - 2**32], ids=["version 1", "version 2"])
+def test_symmetric_gptq_loads_whatever_version_it_claims(tmp_path, label, word):
+    tensors, config = models.read(WRITTEN / "gptq-symmetric")
+    config["quantization_config"] |= {"format": label, "checkpoint_format": label}
+    for name in [each for each in tensors if each.endswith(".qzeros")]:
+        tensors[name] = torch.full_like(tensors[name], word)
+    folders = models.write(tmp_path, tensors, config), WRITTEN / "gptq-symmetric"
+    assert torch.equal(*(logits(load(each)) for each in folders))
 
 
 @pytest.mark.parametrize(
@@ -313,12 +342,12 @@ def test_a_tensor_with_bad_values_is_named(tmp_path, sources, source, leaf, chan
 @pytest.mark.parametrize(
     ("source", "settings", "cause"),
     [
-        ("gptq-symmetric", {"checkpoint_format": "gptq_v2"}, "zero points of the other version"),
-        ("gptq-v1", {"checkpoint_format": "marlin"}, "GPTQ in the layout marlin"),
-        ("gptq-v1", {"quant_method": None}, "no quantization_config says which"),
+        ("gptq-v1", {"checkpoint_format": "gptq_v2"}, "'gptq_v2' in .* but format is 'gptq'"),
+        ("gptq-v1", {"checkpoint_format": "marlin", "format": None}, "format is 'marlin'"),
+        ("gptq-v1", {"quant_method": None, "method": None}, "names no quant_method"),
         ("gptq-v1", {"group_size": 64}, "scales .* do not fit"),
-        ("awq", {"version": "GEMV"}, "AWQ in the layout gemv"),
-        ("modelopt-nvfp4", {"quant_algo": "NVFP4_AWQ"}, "ModelOpt NVFP4_AWQ"),
+        ("awq", {"version": "GEMV"}, "unsupported .* 'GEMV'"),
+        ("modelopt-nvfp4", {"quant_algo": "NVFP4_AWQ"}, "unsupported .* 'NVFP4_AWQ'"),
     ],
 )
 def test_settings_that_would_be_misread_are_named(tmp_path, source, settings, cause):

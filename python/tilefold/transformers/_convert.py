@@ -17,10 +17,11 @@ from tilefold._quantized import GROUPED
 from tilefold.torch._modules import input_rule, packed_as
 from tilefold.transformers import _layers
 from tilefold.transformers._invariance import make_invariant
-from tilefold.transformers._layers import Layer
+from tilefold.transformers._layers import Layer, Matrix
+from tilefold.transformers._weight_readers import directly_read
 
-#: Packs a matrix that is in a checkpoint's files, given format, group, scale rule and gated layout.
-Packer: TypeAlias = Callable[[str | None, int | None, str, str | None], tilefold.PackedWeights]
+#: Packs a matrix that is in a checkpoint's files, given format, group and scale rule.
+Packer: TypeAlias = Callable[[str | None, int | None, str, Matrix], tilefold.PackedWeights]
 Model = TypeVar("Model", bound=nn.Module)
 
 
@@ -67,9 +68,10 @@ class Recipe:
         kept = getattr(model, "_keep_in_fp32_modules", None) or ()
         return [
             name
-            for name in layers
+            for name, layer in layers.items()
             if (self.output_head or model.get_submodule(name) is not head)
             and not _layers.is_router(name)
+            and not layer.only_if_quantized
             and not _matches(name, [*self.skipped, *kept])
         ]
 
@@ -85,7 +87,8 @@ def _head_of(model: Any) -> Any:
 def find_layers(model: nn.Module) -> dict[str, Layer]:
     """All that could be swapped, by name."""
     found = {name: _layers.recognize(module) for name, module in model.named_modules() if name}
-    return {name: layer for name, layer in found.items() if layer is not None}
+    read = directly_read(model)
+    return {name: layer for name, layer in found.items() if layer is not None and name not in read}
 
 
 def _check_floats(name: str, module: nn.Module) -> None:
@@ -107,7 +110,7 @@ def _replacement(
 ) -> nn.Module:
     options = recipe.options_for(layer.has_experts)
     packed = [
-        stored[key](*options, matrix.gated)
+        stored[key](*options, matrix)
         if (key := f"{name}.{matrix.parameter}") in stored
         else packed_as(matrix.floats(), *options, matrix.gated)
         for matrix in layer.matrices
@@ -209,8 +212,8 @@ def convert(
 ) -> Model:
     """Swaps a float model's expert and linear layers for Tilefold's, in place, and returns it.
 
-    Routers, embeddings and the layers that the model asks to keep in float32 stay as they are. If
-    a layer cannot be swapped, none is.
+    Routers, embeddings, the layers that the model asks to keep in float32 and those whose `.weight`
+    it computes with stay as they are. If a layer cannot be swapped, none is.
 
     Args:
         format: What the weights become, as for `tilefold.quantize`. None keeps the floats.

@@ -28,6 +28,8 @@ class Matrix(NamedTuple):
     #: Whether the parameter has N last.
     transposed: bool = False
     gated: str | None = None
+    #: If given, the parameter's rows are those of so many matrices, one below the other.
+    stack: int | None = None
 
 
 class Layer(NamedTuple):
@@ -37,6 +39,8 @@ class Layer(NamedTuple):
     matrices: Sequence[Matrix]
     #: Makes the new module from the packed matrices, and from the old one's other parameters.
     build: Callable[[Sequence[PackedWeights], Inputs], nn.Module]
+    #: Whether it stays as it is if its weights are floats.
+    only_if_quantized: bool = False
 
 
 def is_experts(module: nn.Module) -> bool:
@@ -60,7 +64,7 @@ def recognize(module: Any) -> Layer | None:
         return _linear(module)
     if is_experts(module):
         return _experts(module)
-    other = _OTHER_EXPERTS.get(type(module).__name__)
+    other = _OTHER_LAYERS.get(type(module).__name__)
     # A model's own code may use one of these names for something else.
     return other(module) if other and type(module).__module__.startswith("transformers.") else None
 
@@ -154,7 +158,17 @@ def _jetmoe(module: Any) -> Layer:
     return Layer(True, [_matrix(module, "weight", False)], _modules.GroupedLinear)
 
 
-_OTHER_EXPERTS: dict[str, Callable[[Any], Layer | None]] = {
+def _block_diagonal(module: Any) -> Layer:
+    def floats() -> Tensor:
+        weights: Tensor = module.weight
+        return weights.view(module.n_groups, -1, weights.shape[-1])
+
+    matrix = Matrix("weight", floats, stack=module.n_groups)
+    return Layer(False, [matrix], _modules.BlockDiagonal, only_if_quantized=True)
+
+
+_OTHER_LAYERS: dict[str, Callable[[Any], Layer | None]] = {
+    "DeepseekV4GroupedLinear": _block_diagonal,
     "DbrxExperts": _dbrx,
     "InklingSharedExperts": _inkling_shared,
     "JetMoeParallelExperts": _jetmoe,

@@ -23,7 +23,7 @@ from tilefold._hub import Source
 from tilefold._progress import Progress, reporting
 from tilefold.transformers._convert import Recipe, find_layers, swap_layers
 from tilefold.transformers._invariance import make_invariant
-from tilefold.transformers._stored import StoredModel
+from tilefold.transformers._stored import StoredModel, usual_name
 
 # The configuration needs these too, and would not hand them on.
 _SHARED_OPTIONS = (
@@ -48,7 +48,7 @@ class _Diversion(WeightRenaming):  # type: ignore[misc]
         self.names = names
 
     def rename_source_key(self, source_key: str) -> tuple[str, None]:
-        return _NOWHERE if source_key in self.names else source_key, None
+        return _NOWHERE if source_key in self.names else usual_name(source_key), None
 
 
 @register_quantization_config("tilefold")
@@ -88,11 +88,12 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
         stored = StoredModel(model, files, config.key_mapping, config.quantized)
         with torch.device("cpu"):  # in place of the meta device, on which the model is built
             self._packers, self._taken = stored.take(layers, chosen)
+        self._floats = stored.floats
         # Quantized weights can only be read here, so their layers are swapped even if not chosen.
         chosen |= {key.rpartition(".")[0] for key in self._packers}
         self._layers = {name: layer for name, layer in layers.items() if name in chosen}
 
-        for key in self._packers:
+        for key in (*self._packers, *self._floats):
             name, _, parameter = key.rpartition(".")
             module = model.get_submodule(name)
             # What is no parameter is not loaded, but `_init_weights` may still reach for it.
@@ -112,9 +113,16 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
     def _process_model_after_weight_loading(self, model: Any, **kwargs: Any) -> None:
         config = self.quantization_config
         model.all_tied_weights_keys = self._tied
+        for key, values in self._floats.items():
+            name, _, parameter = key.rpartition(".")
+            module = model.get_submodule(name)
+            dtype = vars(module).pop(parameter).dtype
+            if any(each in key for each in model._keep_in_fp32_modules_strict or ()):
+                dtype = torch.float32
+            module.register_parameter(parameter, torch.nn.Parameter(values.to(dtype), False))
         with reporting(config.progress, "Packing") as report:
             swap_layers(model, config.recipe, report, self._layers, self._packers)
-        del self._packers, self._taken  # They hold the files open.
+        del self._packers, self._taken, self._floats  # They hold the files open.
         model.eval()
 
 
@@ -128,7 +136,7 @@ def _find_config(path: Source, options: dict[str, Any]) -> tuple[Source, Any, di
     config, file = options.pop("config", None), None
     if os.fspath(path).endswith(".safetensors"):
         file, path = Path(path), Path(path).parent
-        if not (text := _native.Files([file]).config) and config is None:
+        if not (text := _native.Files(file.parent, [file]).config) and config is None:
             raise tilefold.Error(f"{file} holds no settings, and there is no config.json beside it")
     if not isinstance(config, transformers.PreTrainedConfig):
         kept = {name: options[name] for name in _SHARED_OPTIONS if name in options}
@@ -177,8 +185,9 @@ def from_pretrained(
 ) -> Any:
     """Loads a model from a folder or by its Hugging Face name, with Tilefold's layers in place.
 
-    Quantized weights, such as FP8, NVFP4, GPTQ or AWQ, are packed as they are and never become
-    floats. Float weights are quantized a matrix at a time, with the arguments of `convert`.
+    Quantized weights, such as FP8, NVFP4, GPTQ or AWQ, are packed as they are. Only those that the
+    model needs as a tensor, such as a router's, become floats. Float weights are quantized a matrix
+    at a time, with the arguments of `convert`.
     A weight that the checkpoint lacks is an error.
 
     Args:

@@ -48,6 +48,20 @@ class GroupedLinear(nn.Module):
         self.packed = state
 
 
+class BlockDiagonal(nn.Module):
+    """DeepSeek-V4's `wo_a`: `[..., G, K]` to `[..., G, N]`, with a matrix for each of G groups."""
+
+    def __init__(self, packed: Sequence[PackedWeights], inputs: Inputs) -> None:
+        super().__init__()
+        self.product = GroupedLinear(packed, inputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        by_group = x.movedim(-2, 0)
+        rows = by_group.reshape(-1, x.shape[-1])
+        result: Tensor = self.product(rows, [len(rows) // len(by_group)] * len(by_group))
+        return result.view(*by_group.shape[:-1], result.shape[-1]).movedim(0, -2).contiguous()
+
+
 class StagedExperts(nn.Module):
     """Runs a model's own activation between two multiplications, and its own norm after them.
 

@@ -18,7 +18,7 @@ from tilefold import _native
 from tilefold._quantized import native_group
 from tilefold.transformers import _rows
 from tilefold.transformers._convert import Packer
-from tilefold.transformers._layers import Layer
+from tilefold.transformers._layers import Layer, Matrix, is_router
 from tilefold.transformers._rows import Rows, Source
 
 _FLOATS = ("F32", "BF16", "F16")
@@ -27,7 +27,14 @@ _CUT = re.compile(r"(.*)experts\.(\d+)\.(gate_proj|up_proj|down_proj)")
 _UP_STACKS = ("experts.gate_up_proj", "input_linear.weight", "experts.fc1.weight")
 _DOWN_STACKS = ("experts.down_proj", "output_linear.weight", "experts.fc2.weight")
 # What another engine rounds its attention cache with.
-_CACHE = re.compile(r".*\.((k|v|q|kv|prob|output)_(scale|zero_point)|[kv]_proj\.[kv]_bias)")
+_CACHE = re.compile(
+    r".*\.((k|v|q|kv|prob|output|prob_output)_(scale|zero_point)|[kv]_proj\.[kv]_bias)"
+)
+
+
+def usual_name(name: str) -> str:
+    """Quark's AWQ exports call every weight `qweight`, even that of a norm."""
+    return re.sub(r"\.qweight$", ".weight", name)
 
 
 class _Entry(NamedTuple):
@@ -59,16 +66,20 @@ class StoredModel:
         steps = get_model_conversion_mapping(model, key_mapping)
         self._renamings = [each for each in steps if isinstance(each, loading.WeightRenaming)]
         self._converters = [each for each in steps if isinstance(each, loading.WeightConverter)]
-        self._files = _native.Files(paths) if paths[0].suffix == ".safetensors" else None
+        readable = paths[0].suffix == ".safetensors"
+        files = _native.Files(paths[0].parent, paths if readable else [])
+        self._files = files if readable else None
 
         listed = self._files.tensors() if self._files else _list_pickles(paths)
         self._entries = []
         for name, dtype, _, module in sorted(listed, key=lambda it: loading.dot_natural_key(it[0])):
             # Codes may have another ending than the floats that they replace.
-            names = [name] if dtype in _FLOATS else [name, f"{module}.weight", module]
+            names = [usual_name(name)] if dtype in _FLOATS else [name, f"{module}.weight", module]
             self._entries.append(_Entry(name, dtype, module, *self._place(names)))
-        self._quantized = quantized
+        self._quantized = quantized or files.quantized
         self._ignored: set[str] = set()
+        #: The values of the quantized parameters that no layer of Tilefold's takes.
+        self.floats: dict[str, torch.Tensor] = {}
 
     def take(
         self, layers: Mapping[str, Layer], chosen: Collection[str]
@@ -90,7 +101,10 @@ class StoredModel:
         taken: set[str] = set()
         for key, entries in self._groups().items() if self._files else ():
             quantized = not all(each.is_float for each in entries)
-            if key not in (transposed if quantized else wanted):
+            if quantized and (key not in transposed or is_router(key)):
+                taken.update(self._read_as_floats(key, entries))
+                continue
+            if not quantized and key not in wanted:
                 continue
             try:
                 sources = [self._inspect(each) for each in entries]
@@ -126,6 +140,19 @@ class StoredModel:
                 stacklevel=2,
             )
         return {key: functools.partial(self._pack, rows) for key, rows in found.items()}, taken
+
+    def _read_as_floats(self, key: str, entries: Sequence[_Entry]) -> Sequence[str]:
+        """For a router, say. Returns the tensors used, which are none if it is no plain matrix."""
+        wanted, tied = self._state[key], self._model.all_tied_weights_keys
+        plain = len(entries) == 1 and entries[0].pattern is None and wanted.ndim == 2
+        if not plain or not wanted.is_floating_point() or key in (*tied, *tied.values()):
+            return ()
+        source = self._inspect(entries[0])
+        if source.shape != wanted.shape:
+            return ()
+        assert self._files is not None
+        self.floats[key] = torch.from_numpy(self._files.floats(source.module)).view(wanted.shape)
+        return source.tensors
 
     def _rename(self, name: str) -> tuple[str, str | None]:
         arguments = self._model.base_model_prefix, self._state
@@ -220,12 +247,15 @@ class StoredModel:
                 )
 
     def _pack(
-        self, rows: Rows, format: str | None, group: int | None, rule: str, gated: str | None
+        self, rows: Rows, format: str | None, group: int | None, rule: str, matrix: Matrix
     ) -> tilefold.PackedWeights:
         assert self._files is not None
         size = native_group(format or "floats", group, "from_pretrained: group")
         context = _native.Context(torch.get_num_threads())
-        return self._files.pack(*rows, gated or "none", format, size, rule, context)
+        if matrix.stack is not None:
+            height, width = rows.shape
+            rows = rows._replace(shape=(matrix.stack, height // matrix.stack, width))
+        return self._files.pack(*rows, matrix.gated or "none", format, size, rule, context)
 
 
 def _is_worth_reading(

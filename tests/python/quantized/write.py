@@ -1,8 +1,8 @@
 """Writes the checkpoints in this folder with the packages whose formats they are.
 
-Those are too large to install for every test run. The files are from autoawq 0.2.9, gptqmodel 7.7.0
-and nvidia-modelopt 0.47.0. Beside each, logits.npy is what transformers gives in float32 for the
-weights as that package decodes them.
+Those are too large to install for every test run. The files are from autoawq 0.2.9, gptqmodel
+7.7.0, nvidia-modelopt 0.47.0, amd-quark 0.13 and auto-round 0.16.1. Beside each, logits.npy is what
+transformers gives in float32 for the weights as that package decodes them.
 
     PYTHONPATH=tests/python python tests/python/quantized/write.py [NAME...]
 """
@@ -87,7 +87,6 @@ def modelopt(folder, scratch, recipe, kind="qwen2_moe"):
     settings["quant_cfg"] += mtq.FP8_KV_CFG["quant_cfg"]
     model = mtq.quantize(copy.deepcopy(original), settings, lambda it: it(tiny_models.TOKENS))
     export_hf_checkpoint(model, export_dir=folder)
-    (folder / "generation_config.json").unlink(missing_ok=True)
 
     tensors, _ = models.read(folder)
     floats = {name: each for name, each in tensors.items() if "scale" not in name}
@@ -109,7 +108,72 @@ def modelopt(folder, scratch, recipe, kind="qwen2_moe"):
     return models.run_in_float(original, scratch, floats)
 
 
+def quark(folder, scratch, scheme=None, weight=None, **export):
+    """`scheme` is one of Quark's own. `weight` is a class of settings by name, with arguments."""
+    import quark.torch as package
+    from quark.torch.quantization.config import config, template
+
+    original = models.build("llama", **models.SMALL)
+    if scheme:
+        layer = template.QuantizationSchemeCollection().get_scheme(scheme).config
+    else:
+        spec = getattr(config, weight[0])(is_dynamic=False, **weight[1])
+        layer = config.QLayerConfig(weight=spec.to_quantization_spec())
+    settings = config.QConfig(global_quant_config=layer, exclude=["lm_head"])
+    quantizer = package.ModelQuantizer(settings)
+    model = quantizer.quantize_model(copy.deepcopy(original), [{"input_ids": tiny_models.TOKENS}])
+    floats = original.state_dict()
+    for name in filter(models.is_projection, floats):
+        module = model.get_submodule(name.removesuffix(".weight"))
+        floats[name] = module.get_quant_weight(module.weight).detach().clone()
+    model = quantizer.freeze(model)
+    if export.get("custom_mode") == "awq":  # Its search would change the values, not the layout.
+        model.quant_config.algo_config = [config.AWQConfig()]
+    package.export_safetensors(model, folder, **export)
+    return models.run_in_float(original, scratch, floats)
+
+
+def auto_round(folder, scratch, format="auto_round", **options):
+    from auto_round import AutoRound
+
+    original = models.build("llama", **models.SMALL).half()
+    tokenizer = types.SimpleNamespace(save_pretrained=lambda *_: None)
+    options = {"iters": 0, "group_size": GROUP, "disable_opt_rtn": True} | options
+    rounder = AutoRound(copy.deepcopy(original), tokenizer, device_map="cpu", **options)
+    floats = {name: each.clone() for name, each in rounder.quantize()[0].state_dict().items()}
+    rounder.save_quantized(str(scratch / "written"), format=format)
+    shutil.move(next((scratch / "written").rglob("config.json")).parent, folder)
+    return models.run_in_float(original, scratch, floats)
+
+
+IN_GROUPS = {"ch_axis": 1, "group_size": GROUP}
+QUARK = {
+    "int4": {"scheme": "int4_wo_32"},
+    "uint4-order": {"scheme": "uint4_wo_32", "pack_method": "order"},
+    "int4-rows": {"scheme": "int4_wo_per_channel", "pack_method": "order"},
+    "uint4-rows": {"scheme": "uint4_wo_per_channel"},
+    "awq-signed": {"scheme": "int4_wo_32", "custom_mode": "awq"},
+    "awq-order": {"scheme": "uint4_wo_32", "custom_mode": "awq", "pack_method": "order"},
+    "int8": {"scheme": "int8"},
+    "int8-groups": {"weight": ("Int8PerGroupSpec", IN_GROUPS)},
+    "fp8": {"scheme": "fp8"},
+    "fp8-custom": {"scheme": "fp8", "custom_mode": "fp8"},
+    "fp8-rows": {"scheme": "ptpc_fp8"},
+    "mxfp4": {"scheme": "mxfp4"},
+    "nvfp4": {"scheme": "nvfp4"},
+    "int4-fp8": {"scheme": "int4_fp8"},
+}
+
 WRITERS = {
+    **{f"quark-{name}": functools.partial(quark, **each) for name, each in QUARK.items()},
+    "auto-round": auto_round,
+    "auto-round-mixed": functools.partial(
+        auto_round,
+        sym=False,
+        layer_config={"model.layers.0.mlp.down_proj": {"bits": 8, "sym": True}},
+    ),
+    "auto-round-gptq": functools.partial(auto_round, format="auto_gptq"),
+    "auto-round-awq": functools.partial(auto_round, format="auto_awq"),
     "awq": awq,
     "gptq-v1": gptq,
     "gptq-v2": functools.partial(gptq, format="gptq_v2"),
@@ -128,4 +192,5 @@ if __name__ == "__main__":
         shutil.rmtree(folder, ignore_errors=True)
         with tempfile.TemporaryDirectory() as scratch:
             logits = tiny_models.logits(WRITERS[name](folder, Path(scratch)))
+        (folder / "generation_config.json").unlink(missing_ok=True)
         np.save(folder / "logits.npy", logits[0, -4:].numpy())
