@@ -32,7 +32,8 @@ class DeviceError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// What was wrong with a list that only the device could read. The output is then zero.
+/// What was wrong with a list that only the device could read. The whole output is then NaN: a
+/// quantized one has NaN scales, and int32, which has no NaN, is zero.
 // NOLINTNEXTLINE(performance-enum-size): callers hold it as an int32.
 enum class Status : std::int32_t { ok, bad_groups, bad_expert_id };
 
@@ -41,14 +42,19 @@ struct Context {
   /// Device memory of at least `workspace_size` bytes, with any contents and alignment. When it is
   /// empty, the call takes its own in stream order, from a pool that keeps it for later calls.
   std::span<std::byte> workspace = {};
-  /// An optional word of device memory. Only failures are written, so one word can watch many
-  /// calls.
+  /// By default, once the GPU has met a bad list, the next call on that GPU throws an Error. Given
+  /// a word of device memory, the call reports there instead. Only failures are written, so one
+  /// word can watch many calls.
   Status* status = nullptr;
 };
 
 /// Checks that the current device is a Hopper GPU and that it gives the CPU's results, once for
 /// each device, and never during graph capture. Any other call here does so first if need be.
 void initialize();
+
+/// Waits for the stream, and throws the Error that the next call would, if an earlier call without
+/// a status word had a bad list.
+void check_status(Stream stream = nullptr);
 
 /// Frees what the current device's pool keeps. Wait first for the calls that may still be using it.
 void release_workspace();

@@ -25,12 +25,9 @@ std::span<T> device_span(const DeviceList<T>& list) {
 /// PyTorch's stream and allocator, as addresses.
 struct TorchContext {
   std::uintptr_t stream;
-  std::uintptr_t status;
   nb::callable allocate;
 
-  cuda::Context get() const {
-    return {std::bit_cast<cuda::Stream>(stream), {}, std::bit_cast<cuda::Status*>(status)};
-  }
+  cuda::Context get() const { return {std::bit_cast<cuda::Stream>(stream)}; }
 
   template <typename Query>
   cuda::Context with_workspace(const Query& workspace_size) const {
@@ -136,9 +133,10 @@ void bind_gpu_experts(nb::module_& module) {
 NB_MODULE(_cuda, module) {
   using namespace tilefold::python;
   const nb::exception<tilefold::cuda::DeviceError> error(module, "DeviceError", PyExc_RuntimeError);
-  nb::class_<TorchContext>(module, "Context")
-      .def(nb::init<std::uintptr_t, std::uintptr_t, nb::callable>());
+  nb::class_<TorchContext>(module, "Context").def(nb::init<std::uintptr_t, nb::callable>());
   module.def("initialize", &tilefold::cuda::initialize, WithoutGil());
+  module.def(
+      "check_status", [] { tilefold::cuda::check_status(); }, WithoutGil());
   bind_gpu_weights(module);
   bind_gpu_matmul(module);
   bind_gpu_experts(module);

@@ -33,8 +33,6 @@ DeviceError: type[RuntimeError] = _cuda.DeviceError
 #: What `tilefold.pack` returns for a GPU.
 PackedWeights: type = _cuda.PackedWeights
 
-_FAULTS = {1: "a bad group list", 2: "an expert id out of range"}
-
 
 def initialize(device: object = "cuda") -> None:
     """Checks that a GPU is suitable and gives the CPU's results, as its first use would."""
@@ -43,15 +41,14 @@ def initialize(device: object = "cuda") -> None:
 
 
 def check_status(device: object = "cuda") -> None:
-    """Waits for a GPU, and raises Error if a call since the last check had a bad list.
+    """Waits for a GPU, and raises the Error that the next call would, if a call had a bad list.
 
-    Only the GPU sees the group lists and expert ids. A bad one makes that call's output zero.
+    Only the GPU sees the group lists and expert ids. A bad one makes that call's output NaN.
     """
     gpu = _gpu(device)
     torch.cuda.synchronize(gpu.device)
-    if fault := int(gpu.status):
-        gpu.status.zero_()
-        raise Error(f"a call on {gpu.device} had {_FAULTS[fault]}, and its output was zero")
+    with torch.cuda.device(gpu.device):
+        _cuda.check_status()
 
 
 class _Gpu(Device):
@@ -61,8 +58,6 @@ class _Gpu(Device):
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        with torch.inference_mode(False):
-            self.status = torch.zeros((), dtype=torch.int32, device=device)
 
     def run(self, operator: Callable[..., Any], *arguments: object, threads: int = 0) -> Any:
         # The allocator reuses memory in stream order, so this may go once the work is queued.
@@ -74,7 +69,7 @@ class _Gpu(Device):
 
         with torch.cuda.device(self.device):
             stream = torch.cuda.current_stream().cuda_stream
-            return operator(*arguments, _cuda.Context(stream, self.status.data_ptr(), allocate))
+            return operator(*arguments, _cuda.Context(stream, allocate))
 
     def borrow(self, array: Array, name: str, writable: bool) -> tuple[Tensor, str]:
         if not isinstance(array, Tensor) or not array.is_cuda or array.device != self.device:
@@ -127,9 +122,6 @@ def _numbered(index: int) -> _Gpu:
         raise DeviceError("no GPU was found by PyTorch")
     if not 0 <= index < torch.cuda.device_count():
         raise Error(f"there is no GPU {index}: PyTorch sees {torch.cuda.device_count()}")
-    # A graph would own the status word, and zero it only when replayed.
-    if torch.cuda.is_current_stream_capturing():
-        raise Error("call tilefold.cuda.initialize() before capturing a graph")
     return _Gpu(torch.device("cuda", index))
 
 

@@ -35,16 +35,15 @@ void check_input_format(const char* op, InputFormat format) {
 }
 
 DeviceCheck::DeviceCheck(const char* op, const cuda::Context& context)
-    : op_(op),
-      device_(ready_device(op, context.stream).ordinal),
-      capturing_(is_capturing(context.stream)) {
+    : op_(op), device_(ready_device(op, context.stream)), capturing_(is_capturing(context.stream)) {
+  report_earlier_fault(op, device_);
   list("the workspace", context.workspace);
   if (context.status != nullptr) list("the status word", std::span(context.status, 1));
 }
 
 void DeviceCheck::weights(const cuda::PackedWeights& w) const {
-  if (w.device() == device_) return;
-  fail(op_, ": the weights are on GPU ", w.device(), ", but the current one is ", device_);
+  if (w.device() == device_.ordinal) return;
+  fail(op_, ": the weights are on GPU ", w.device(), ", but the current one is ", device_.ordinal);
 }
 
 void DeviceCheck::view(const char* name, const std::optional<View>& given) const {

@@ -15,7 +15,8 @@ void check_input_format(const char* op, InputFormat format);
 /// are aligned to their size.
 class DeviceCheck {
  public:
-  /// Initializes the device if need be, and checks the memory of the context.
+  /// Initializes the device if need be, reports a bad list of an earlier call, and checks the
+  /// memory of the context.
   DeviceCheck(const char* op, const cuda::Context& context);
 
   void weights(const cuda::PackedWeights& w) const;
@@ -30,7 +31,7 @@ class DeviceCheck {
   void array(const char* name, const void* data, Index count, Index item_size) const;
 
   const char* op_;
-  int device_;
+  const Device& device_;
   bool capturing_;
 };
 

@@ -16,6 +16,8 @@ struct Device {
   int capability = 0;
   Index multiprocessors = 0;
   Index memory = 0;
+  /// The status word of the calls that bring none. It is host memory, so reading it takes no wait.
+  cuda::Status* status = nullptr;
 };
 
 /// The current device, or -1 and the driver's reason.
@@ -31,8 +33,13 @@ void release_in_order(void* memory, cuda::Stream stream) noexcept;
 /// What is released in order stays mapped for the next allocation, until this is called.
 void release_kept_memory();
 
+/// A word that says `ok`, which kernels and the host both reach at this address. It is never freed.
+cuda::Status* allocate_status();
+
 /// Copies in any direction, after the stream's earlier work, and waits.
 void copy(void* to, const void* from, Index bytes, cuda::Stream stream);
+
+void wait(cuda::Stream stream);
 
 enum class Residence : std::uint8_t {
   host,        ///< Kernels cannot read it.

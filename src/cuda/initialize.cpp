@@ -1,5 +1,6 @@
 #include "cuda/initialize.hpp"
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -38,6 +39,7 @@ const Examined& examine(const char* op, int ordinal, cuda::Stream stream) {
   Examined& examined = devices[ordinal];
   try {
     examined.device = describe_device(ordinal);
+    examined.device.status = allocate_status();
     examined.fault = find_fault(examined.device, stream);
   } catch (...) {
     devices.erase(ordinal);  // there may be enough memory next time
@@ -58,6 +60,16 @@ const Device& ready_device(const char* op, cuda::Stream stream) {
                           device.name + ") " + fault);
 }
 
+void report_earlier_fault(const char* op, const Device& device) {
+  const std::atomic_ref word(*device.status);
+  if (word.load() == cuda::Status::ok) return;
+  const cuda::Status fault = word.exchange(cuda::Status::ok);
+  if (fault == cuda::Status::ok) return;  // Another thread reports it.
+  fail(op, ": an earlier call on GPU ", device.ordinal, " had ",
+       fault == cuda::Status::bad_groups ? "a bad group list" : "an expert id out of range",
+       ", and its output is NaN, or zero if it is int32");
+}
+
 void refuse_capture(const char* op, cuda::Stream stream) {
   if (is_capturing(stream)) fail(op, ": this waits for the GPU, so a graph cannot capture it");
 }
@@ -65,6 +77,14 @@ void refuse_capture(const char* op, cuda::Stream stream) {
 }  // namespace detail::gpu
 
 void cuda::initialize() { detail::gpu::ready_device("initialize", nullptr); }
+
+void cuda::check_status(Stream stream) {
+  constexpr const char* op = "check_status";
+  const detail::gpu::Device& device = detail::gpu::ready_device(op, stream);
+  detail::gpu::refuse_capture(op, stream);
+  detail::gpu::wait(stream);
+  detail::gpu::report_earlier_fault(op, device);
+}
 
 void cuda::release_workspace() {
   detail::gpu::ready_device("release_workspace", nullptr);

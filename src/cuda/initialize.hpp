@@ -13,4 +13,7 @@ std::string self_check(const Device& device, cuda::Stream stream);
 /// For a call that waits for the stream.
 void refuse_capture(const char* op, cuda::Stream stream);
 
+/// Throws, once, if a kernel has written to the device's own status word.
+void report_earlier_fault(const char* op, const Device& device);
+
 }  // namespace tilefold::detail::gpu

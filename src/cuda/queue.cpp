@@ -1,5 +1,6 @@
 #include "cuda/queue.hpp"
 
+#include "cuda/initialize.hpp"
 #include "cuda/memory.hpp"
 #include "support/fail.hpp"
 
@@ -27,7 +28,8 @@ void Queue::run(const char* op, const cuda::Context& context, Work work) {
   Queue queue;
   queue.counts_ = false;
   queue.stream_ = context.stream;
-  queue.status_ = context.status;
+  queue.status_ =
+      context.status != nullptr ? context.status : ready_device(op, context.stream).status;
   queue.arena_ = Arena(workspace);
   queue.peak_ = needed;
   work(queue);

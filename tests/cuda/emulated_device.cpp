@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <list>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -25,6 +26,7 @@ struct Allocation {
 struct State {
   std::map<const std::byte*, Allocation> allocations;
   Index allocated = 0;
+  std::list<cuda::Status> statuses;
   std::optional<std::vector<std::function<void()>>> graph;
   /// Memory that the graph being captured will own.
   std::vector<std::shared_ptr<void>> graph_memory;
@@ -127,6 +129,10 @@ void release_in_order(void* memory, cuda::Stream stream) noexcept {
 }
 
 void release_kept_memory() { test::require(!state().graph, "a release during capture"); }
+
+cuda::Status* allocate_status() { return &state().statuses.emplace_back(cuda::Status::ok); }
+
+void wait(cuda::Stream /*stream*/) { test::require(!state().graph, "a wait during capture"); }
 
 void copy(void* to, const void* from, Index bytes, cuda::Stream stream) {
   test::require(!state().graph, "a wait during capture");

@@ -105,15 +105,41 @@ TEST_F(Gpu, ExpertsInEveryFormat) {
   }
 }
 
-TEST_F(Gpu, ABadExpertIdZeroesTheOutputAndSetsTheStatus) {
+TEST_F(Gpu, ABadExpertIdGivesNanAndSetsTheStatus) {
   for (const std::int32_t id : {-2, 5, std::numeric_limits<std::int32_t>::max()}) {
     for (const std::int64_t tokens : {1, 9, 90}) {
       const Format format = tokens == 1 ? Format::mxfp8_e4m3 : Format::int8;
       Layer layer({.gate_up = {format}, .tokens = tokens, .biases = true});
       layer.ids[1] = id;
-      EXPECT_TRUE(same(Tensor(Format::float32, View(layer.x).shape), run(layer)));
+      EXPECT_TRUE(is_all_nan(run(layer)));
       EXPECT_EQ(status(), cuda::Status::bad_expert_id);
     }
+  }
+}
+
+TEST_F(Gpu, WithoutAStatusWordTheNextCallReportsABadExpertIdOnce) {
+  for (const std::int64_t tokens : {1, 90}) {
+    Layer layer({.gate_up = {Format::int8}, .tokens = tokens});
+    const cuda::Experts on_device = experts(layer);
+    const MutableView x = upload(layer.x);
+    const Array result(Format::float32, x.shape);
+    const MutableView out = upload(result);
+    const Routing good{upload(layer.ids), upload(layer.weights), layer.spec.top_k};
+    const Array expected = layer.run();
+    layer.ids[1] = 99;
+    const Routing bad{upload(layer.ids), good.weights, good.top_k};
+    const cuda::Context call{test_stream()};
+
+    on_device(x, bad, out, call);
+    EXPECT_TRUE(is_all_nan(download(out, result)));
+    EXPECT_THROW(on_device(x, good, out, call), Error);
+    on_device(x, good, out, call);
+    EXPECT_TRUE(same(View(expected), download(out, result)));
+    cuda::check_status(test_stream());
+
+    capture([&] { on_device(x, bad, out, call); })();
+    EXPECT_THROW(cuda::check_status(test_stream()), Error);
+    cuda::check_status(test_stream());
   }
 }
 

@@ -1,6 +1,7 @@
 #include "tests/cuda/harness.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "reference/experts.hpp"
 
@@ -98,6 +99,12 @@ Array Gpu::download(const MutableView& on_device, const Array& array) {
   })->read(array, test_stream());
   EXPECT_TRUE(array.gaps_untouched());
   return array;
+}
+
+bool is_all_nan(const View& values) {
+  const Tensor floats = dequantize(values);
+  const std::span all(static_cast<const float*>(floats.view().data), floats.size_bytes() / 4);
+  return std::ranges::all_of(all, [](float value) { return std::isnan(value); });
 }
 
 void Gpu::forget() {

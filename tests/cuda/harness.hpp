@@ -12,6 +12,9 @@
 
 namespace tilefold::test {
 
+/// Whether every value is NaN, once any scales are applied.
+bool is_all_nan(const View& values);
+
 class Gpu : public ::testing::Test {
  protected:
   void SetUp() override;

@@ -163,7 +163,7 @@ TEST_F(Gpu, MoreGroupsThanThreads) {
   check(LayerCase{.tokens = 300, .experts = 600, .hidden = 32, .intermediate = 2});
 }
 
-TEST_F(Gpu, ABadGroupListZeroesTheOutputAndSetsTheStatus) {
+TEST_F(Gpu, ABadGroupListGivesNanAndSetsTheStatus) {
   constexpr std::int64_t huge = std::numeric_limits<std::int64_t>::max();
   using enum Groups::Kind;
   const std::vector<std::pair<Groups::Kind, List>> lists = {
@@ -171,7 +171,7 @@ TEST_F(Gpu, ABadGroupListZeroesTheOutputAndSetsTheStatus) {
       {ends, {5, 141}},    {ends, {-huge - 1, 5}}, {pairs, {2, 1}},        {pairs, {-1, 1}}};
   for (const auto& [kind, list] : lists) {
     for (const Split split : {Split::along_m, Split::along_k}) {
-      for (const Format format : {Format::float32, Format::int8}) {
+      for (const Format format : {Format::float32, Format::bfloat16, Format::int8, Format::mxfp4}) {
         if (kind == pairs && split == Split::along_k) continue;
         Trial trial({.m = 140,
                      .n = 9,
@@ -180,11 +180,10 @@ TEST_F(Gpu, ABadGroupListZeroesTheOutputAndSetsTheStatus) {
                      .list = {1, 1},
                      .bias = Format::float32,
                      .out = {format}});
-        const Shape shape = trial.shape_after(Stage::residual);
         const auto [a, w, out, options] = problem(trial);
         (split == Split::along_m ? cuda::grouped_matmul : cuda::grouped_matmul_k)(
             a, w, {kind, upload(list)}, out, options, context());
-        EXPECT_TRUE(same(Tensor(format, shape), download(out, trial.new_output())));
+        EXPECT_TRUE(is_all_nan(download(out, trial.new_output())));
         EXPECT_EQ(status(), cuda::Status::bad_groups);
         forget();
       }

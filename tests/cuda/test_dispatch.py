@@ -106,9 +106,9 @@ def test_groups(gpu):
     )
     tilefold.cuda.check_status()
 
-    assert_same(tilefold.grouped_matmul(gpu(x), w, counts=[5, 5, 5]), torch.zeros(9, 10))
-    with pytest.raises(tilefold.Error, match="a bad group list"):
-        tilefold.cuda.check_status()
+    assert tilefold.grouped_matmul(gpu(x), w, counts=[5, 5, 5]).isnan().all()
+    with pytest.raises(tilefold.Error, match=r"an earlier call .* a bad group list"):
+        tilefold.grouped_matmul(gpu(x), w, ends=ends)
     tilefold.cuda.check_status()
 
 
@@ -126,7 +126,7 @@ def test_experts(gpu):
     assert (layer.expert_count, layer.gate_up.gated) == (4, "halves")
     for each in gpu_ids, gpu_ids.long():
         assert_same(layer(gpu(x), each, gpu(weights)), expected)
-    assert_same(layer(gpu(x), gpu_ids.long() + 2**32, gpu(weights)), torch.zeros_like(x))
+    assert layer(gpu(x), gpu_ids.long() + 2**32, gpu(weights)).isnan().all()
     with pytest.raises(tilefold.Error, match="an expert id out of range"):
         tilefold.cuda.check_status()
 

@@ -93,10 +93,22 @@ void release_kept_memory() {
   require_success(cudaMemPoolTrimTo(own_pool(), 0), "release the memory of a pool");
 }
 
+cuda::Status* allocate_status() {
+  void* memory = nullptr;
+  require_success(
+      cudaHostAlloc(&memory, sizeof(cuda::Status), cudaHostAllocMapped | cudaHostAllocPortable),
+      "allocate mapped host memory");
+  return new (memory) cuda::Status{cuda::Status::ok};
+}
+
+void wait(cuda::Stream stream) {
+  require_success(cudaStreamSynchronize(stream), "finish the stream's work");
+}
+
 void copy(void* to, const void* from, Index bytes, cuda::Stream stream) {
   if (bytes == 0) return;
   require_success(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy memory");
-  require_success(cudaStreamSynchronize(stream), "finish the stream's work");
+  wait(stream);
 }
 
 Residence residence(const void* address) {

@@ -15,7 +15,7 @@ struct RowSource {
   View values;
   /// For each row, the row of `values` that it reads.
   const std::int32_t* gather = nullptr;
-  /// Rows from this number on are zero.
+  /// Rows from this number on are zero. A negative number makes them all NaN.
   const Index* valid_rows = nullptr;
   Activation activation = {};
   bool interleaved = false;
@@ -29,7 +29,7 @@ struct RowSource {
   }
 
   TILEFOLD_HD Quad read(Index row, Index column) const {
-    if (valid_rows != nullptr && row >= *valid_rows) return {};
+    if (valid_rows != nullptr && row >= *valid_rows) return *valid_rows < 0 ? nan_quad() : Quad{};
     const Line line(values, gather != nullptr ? gather[row] : row);
     const bool gated = is_gated(activation.kind);
     const bool pairs = gated && interleaved;
@@ -269,7 +269,7 @@ struct ConvertRows {
   }
 };
 
-/// Zeroes the rows of a plain `out` that no group covers.
+/// Zeroes the rows of a plain `out` that no group covers. After a bad list, all floats become NaN.
 struct ClearRows {
   static constexpr int threads = 256;
   using Shared = NoSharedMemory;
@@ -283,9 +283,11 @@ struct ClearRows {
   template <typename Block>
   TILEFOLD_HD void operator()(Block& block, Shared&) const {
     block.each([&](int thread) {
-      for (Index row = *valid_rows + block.index; row < rows(); row += blocks()) {
+      const Quad filler = *valid_rows < 0 && out.format != Format::int32 ? nan_quad() : Quad{};
+      for (Index row = greater<Index>(*valid_rows, 0) + block.index; row < rows();
+           row += blocks()) {
         for (Index column = 4 * thread; column < out.shape.columns; column += 4 * threads) {
-          MutableLine(out, row).put(column, out.shape.columns - column, {});
+          MutableLine(out, row).put(column, out.shape.columns - column, filler);
         }
       }
     });

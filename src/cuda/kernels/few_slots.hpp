@@ -77,8 +77,7 @@ struct SortAndConvert {
     });
     block.each([&](int thread) {
       if (thread < slots()) list(thread, shared);
-      if (thread != 0 || bad == 0 || sort.status == nullptr) return;
-      *sort.status = cuda::Status::bad_expert_id;
+      if (thread == 0 && bad != 0) *sort.status = cuda::Status::bad_expert_id;
     });
   }
 
@@ -97,7 +96,7 @@ struct SortAndConvert {
       from_here += its == id && other >= slot ? 1 : 0;
     }
     const bool used = !bad && 0 <= id && id < sort.experts;
-    const int row = !used ? -1 : height == 1 ? slot : of_lower_experts + before;
+    const int row = !used ? no_row(bad) : height == 1 ? slot : of_lower_experts + before;
     sort.rows[slot] = row;
     if (used) sort.tokens[row] = slot / int(sort.top_k);
     shared.starts[slot] = {row, used && before % height == 0 ? lesser(height, from_here) : 0, id};

@@ -178,6 +178,12 @@ class BasicLine {
   Index scales_;
 };
 
+/// What stands in the output of a call whose list was bad.
+TILEFOLD_HD Quad nan_quad() {
+  const float nan = float_of(nan_bits);
+  return {{nan, nan, nan, nan}};
+}
+
 using Line = BasicLine<const void>;
 using MutableLine = BasicLine<void>;
 

@@ -88,6 +88,9 @@ struct Route {
 /// -1 and the number of experts both mean that a slot is empty.
 TILEFOLD_HD bool is_bad_id(Index id, Index experts) { return id < -1 || id > experts; }
 
+/// The row of a slot that has none: an empty one, and every one if any id is bad.
+TILEFOLD_HD std::int32_t no_row(bool bad) { return bad ? -2 : -1; }
+
 /// Gives each slot a row among those of its expert. Their order there is arbitrary, and cannot
 /// show, since a row's result does not depend on the other rows.
 struct SortSlots {
@@ -105,7 +108,7 @@ struct SortSlots {
   /// For each expert, the end of its rows. All are zero if an id is bad.
   Index* ends;
   Index* valid_rows;
-  /// The row of each slot, or -1, and the token of each row.
+  /// The row of each slot, or `no_row`, and the token of each row.
   std::int32_t* rows;
   std::int32_t* tokens;
 
@@ -137,14 +140,14 @@ struct SortSlots {
     });
     block.each([&](int thread) {
       for (Index slot = thread; slot < slots; slot += threads) {
-        rows[slot] = !bad && is_expert(ids[slot]) ? take_ticket(ends + ids[slot]) : -1;
+        rows[slot] = !bad && is_expert(ids[slot]) ? take_ticket(ends + ids[slot]) : no_row(bad);
         if (rows[slot] >= 0) tokens[rows[slot]] = std::int32_t(slot) / std::int32_t(top_k);
       }
     });
     block.each([&](int thread) {
       if (thread != 0) return;
       *valid_rows = experts > 0 ? ends[experts - 1] : 0;
-      if (bad && status != nullptr) *status = cuda::Status::bad_expert_id;
+      if (bad) *status = cuda::Status::bad_expert_id;
     });
   }
 
@@ -211,7 +214,8 @@ struct CombineSlots {
         if (its_rows[i / 4] >= 0) sum[i % 4] += shares[i / 4] * terms[i / 4][i % 4];
       }
     }
-    MutableLine(out, token).put(column, count, sum);
+    const bool bad = top_k > 0 && rows[end - 1] == no_row(true);
+    MutableLine(out, token).put(column, count, bad ? nan_quad() : sum);
   }
 };
 

@@ -68,7 +68,7 @@ struct ListTiles {
 
   GroupList groups;
   cuda::Status* status = nullptr;
-  /// Gets the rows of the output that the groups cover: none if the list is bad.
+  /// Gets the rows of the output that the groups cover, or -1 if the list is bad.
   Index* valid_rows = nullptr;
 
   // Along M: the tiles of the groups that use one of `matrices`, and which of those are used.
@@ -132,9 +132,9 @@ struct ListTiles {
       }
     }
     if (thread != threads - 1) return;
-    *valid_rows = !good ? 0 : slices != nullptr ? output_rows : total;
+    *valid_rows = !good ? -1 : slices != nullptr ? output_rows : total;
     if (tile_count != nullptr) *tile_count = good ? tile : 0;
-    if (!good && status != nullptr) *status = cuda::Status::bad_groups;
+    if (!good) *status = cuda::Status::bad_groups;
   }
 };
 
