@@ -29,7 +29,7 @@ endfunction()
 
 tilefold_extension(_native
   SOURCES src/module.cpp src/arrays.cpp src/operators.cpp src/checkpoint.cpp src/attention.cpp
-          src/layers.cpp
+          src/layers.cpp src/recurrent.cpp
   LIBRARIES tilefold::checkpoint)
 # nanobind optimizes for size, and this file has loops over values.
 set_source_files_properties(src/layers.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

@@ -9,6 +9,7 @@ add_library(tilefold_reference STATIC
   ggml.cpp
   matmul.cpp
   quantize.cpp
+  recurrent.cpp
   sums.cpp
   weight_quantizers.cpp
 )

@@ -16,6 +16,13 @@ struct AttendedRow {
   std::vector<double> bounds;
 };
 
+std::vector<double> cached_row(const View& cache, std::int64_t head, std::int64_t row) {
+  std::vector<double> values(cache.shape.columns);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = value_at(cache.matrix(head), row, std::int64_t(i));
+  return values;
+}
+
 AttendedRow attend(const AttentionSequence& sequence, const AttentionOptions& options,
                    std::int64_t head, std::int64_t query) {
   constexpr double unit = 0x1p-24;
@@ -24,22 +31,24 @@ AttendedRow attend(const AttentionSequence& sequence, const AttentionOptions& op
   const std::vector<double> q = elements_of_row(sequence.query.matrix(head), query);
   const auto width = double(q.size());
   const double scale = options.scale ? *options.scale : 1 / std::sqrt(width);
+  const double slope = options.slopes ? value_at(*options.slopes, 0, head) : 1;
   const double cap = options.soft_cap;
   const std::vector<VisibleKey> keys = visible_keys(sequence, options, head, query);
 
   std::vector<double> scores;
   double score_error = 0;
   for (const VisibleKey& key : keys) {
-    const std::vector<double> k = elements_of_row(sequence.key.matrix(key_head), key.index);
+    const std::vector<double> k = cached_row(sequence.key, key_head, key.index);
     double dot = 0;
     double magnitude = 0;
     for (std::size_t i = 0; i < q.size(); ++i) {
       dot += q[i] * k[i];
       magnitude += std::abs(q[i] * k[i]);
     }
-    scores.push_back((cap > 0 ? cap * std::tanh(dot * scale / cap) : dot * scale) + key.bias);
+    scores.push_back((cap > 0 ? cap * std::tanh(dot * scale / cap) : dot * scale) +
+                     slope * key.bias);
     score_error = std::max(score_error, unit * ((width / 8 + 10) * std::abs(scale) * magnitude +
-                                                std::abs(key.bias) + 8 * cap));
+                                                2 * std::abs(slope * key.bias) + 8 * cap));
   }
   const double sink =
       options.sinks ? value_at(*options.sinks, 0, head) : -std::numeric_limits<double>::infinity();
@@ -48,18 +57,23 @@ AttendedRow attend(const AttentionSequence& sequence, const AttentionOptions& op
   double total = std::exp(sink - top);
   for (const double score : scores) total += std::exp(score - top);
 
-  const double relative = std::expm1(2 * score_error) + (1.01 * double(keys.size()) + 140) * unit;
+  const auto n = double(keys.size());
+  const double relative = std::expm1(2 * score_error) + (n / 256 + 140) * unit;
+  double largest = 0;
   AttendedRow row;
   row.values.resize(sequence.value.shape.columns);
   row.bounds.resize(row.values.size());
   for (std::size_t j = 0; j < keys.size(); ++j) {
     const double weight = std::exp(scores[j] - top) / total;
-    const std::vector<double> v = elements_of_row(sequence.value.matrix(key_head), keys[j].index);
+    const std::vector<double> v = cached_row(sequence.value, key_head, keys[j].index);
     for (std::size_t i = 0; i < v.size(); ++i) {
       row.values[i] += weight * v[i];
-      row.bounds[i] += (relative * weight + 0x1p-90) * std::abs(v[i]) + 0x1p-149;
+      row.bounds[i] += (relative * weight + 0x1p-90) * std::abs(v[i]);
+      largest = std::max(largest, std::abs(v[i]));
     }
   }
+  const double rounding = (std::min(n * 0x1p-20, 0x1p-13) + n * 0x1p-44) * largest + n * 0x1p-149;
+  for (double& bound : row.bounds) bound += rounding;
   return row;
 }
 

@@ -1,5 +1,5 @@
-// Attention whose result for a query depends only on that query and on the keys and values that it
-// sees, in their order. docs/attention.md defines it.
+// Attention whose result for a query depends only on that query and on the set of keys and values
+// that it sees, and not on their order. docs/attention.md defines it.
 #pragma once
 
 #include <cstddef>
@@ -22,6 +22,8 @@ struct AttentionMask {
 
 /// The operands of one sequence, with Q queries and K keys. Each view has a float format of its own
 /// and any strides. G divides H, and each run of H / G query heads shares one head of keys.
+/// `key` and `value` may also be q8_0, q4_0, q4_1, q5_0, q5_1 or iq4_nl, which give the results of
+/// their values in float32.
 struct AttentionSequence {
   View query;       ///< `[H, Q, D]`
   View key;         ///< `[G, K, D]`
@@ -50,6 +52,8 @@ struct AttentionOptions {
   float soft_cap = 0;
   /// Floats of `[H]`: one more score in each head's softmax, whose value is zero.
   std::optional<View> sinks = {};
+  /// Floats of `[H]` that multiply each head's bias. For ALiBi, the bias is minus the distance.
+  std::optional<View> slopes = {};
 };
 
 /// `out = softmax(scale * query * key^T + bias) * value`. A query that sees no key gives zeros.

@@ -9,6 +9,7 @@
 #include "tilefold/matmul.hpp"
 #include "tilefold/pack.hpp"
 #include "tilefold/quantize.hpp"
+#include "tilefold/recurrent.hpp"
 #include "tilefold/runtime.hpp"
 #include "tilefold/tensor.hpp"
 #include "tilefold/tuning.hpp"

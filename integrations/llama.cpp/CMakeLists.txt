@@ -26,12 +26,16 @@ add_library(ggml-tilefold MODULE
   cpu.cpp
   graph.cpp
   host.cpp
-  key_order.cpp
+  key_selection.cpp
   memory.cpp
   ops/attention.cpp
   ops/experts.cpp
+  ops/float_matmul.cpp
   ops/matmul.cpp
+  ops/recurrent.cpp
+  ops/recurrent_order.cpp
   plan.cpp
+  state_route.cpp
   weights.cpp
 )
 tilefold_in_batches(ggml-tilefold)

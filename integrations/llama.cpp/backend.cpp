@@ -82,6 +82,7 @@ class Backend {
 
   ggml_status run(const ggml_cgraph& graph, const std::vector<Piece>& pieces) {
     resources_.context = cpu_.context();
+    resources_.selections.forget();
     for (const Piece& piece : pieces) {
       if (piece.op != nullptr) {
         piece.match.run(resources_);

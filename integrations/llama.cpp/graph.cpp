@@ -37,6 +37,28 @@ bool Cursor::took(const ggml_tensor& node) const {
   return std::find(graph_->nodes + first_, graph_->nodes + end_, &node) != graph_->nodes + end_;
 }
 
+bool Cursor::is_unread_later(const ggml_tensor& node, std::size_t bytes) const {
+  // Views follow their source closely. A use that lies further on is missed, and so counts as a
+  // read.
+  const int end = std::min(graph_->n_nodes, end_ + 16);
+  const int place =
+      int(std::find(graph_->nodes + first_, graph_->nodes + end, &node) - graph_->nodes);
+  if (place == end || (node.flags & GGML_TENSOR_FLAG_OUTPUT) != 0) return false;
+  std::int64_t uses = 0;
+  for (int index = place + 1; index < end; ++index) {
+    const ggml_tensor& user = *graph_->nodes[index];
+    const std::int64_t count = std::ranges::count(user.src, &node);
+    uses += count;
+    if (count == 0) continue;
+    if (!ggml_op_is_empty(user.op)) {
+      if (index >= end_ && computes(user)) return false;
+    } else if (user.view_offs + ggml_nbytes(&user) > bytes && !is_unread_later(user, bytes)) {
+      return false;
+    }
+  }
+  return uses == ggml_node_get_use_count(graph_, place);
+}
+
 bool Cursor::only_last_is_needed() const {
   const std::span<ggml_tensor* const> nodes(graph_->nodes + first_, graph_->nodes + end_);
   // A last node that works in place on one of ours is fine, but not one that changes an input.
@@ -54,6 +76,22 @@ bool Cursor::only_last_is_needed() const {
       return false;
   }
   return true;
+}
+
+std::optional<Format> float_format_of(const ggml_tensor& tensor) {
+  if (tensor.nb[0] != ggml_type_size(tensor.type)) return std::nullopt;
+  if (tensor.type == GGML_TYPE_F32) return Format::float32;
+  if (tensor.type == GGML_TYPE_F16) return Format::float16;
+  if (tensor.type == GGML_TYPE_BF16) return Format::bfloat16;
+  return std::nullopt;
+}
+
+MutableView slice_view(const ggml_tensor& tensor, Format format, std::int64_t slice) {
+  MutableView view(format, {tensor.ne[2], tensor.ne[1], tensor.ne[0]},
+                   static_cast<char*>(tensor.data) + slice * tensor.nb[3]);
+  const std::int64_t size = element_size(format);
+  view.strides = {std::int64_t(tensor.nb[2]) / size, std::int64_t(tensor.nb[1]) / size, 1};
+  return view;
 }
 
 bool has_float_rows(const ggml_tensor& tensor) {

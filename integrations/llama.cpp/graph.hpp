@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <cstring>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "host.hpp"
@@ -33,8 +32,8 @@ class Cursor {
   /// The index after the last node taken.
   int end() const { return end_; }
 
-  /// The graph's nodes before the first that the cursor may take.
-  std::span<ggml_tensor* const> earlier() const { return {graph_->nodes, std::size_t(first_)}; }
+  /// Whether no node after those taken reads a node, except through views of its first `bytes`.
+  bool is_unread_later(const ggml_tensor& node, std::size_t bytes = 0) const;
 
   /// Whether a node is among those taken, or the views between them.
   bool took(const ggml_tensor& node) const;
@@ -49,6 +48,17 @@ class Cursor {
   int first_;
   int end_;
 };
+
+/// The format of a tensor of float32, float16 or bfloat16 with contiguous rows.
+std::optional<Format> float_format_of(const ggml_tensor& tensor);
+
+/// One slice, along the last axis, of a tensor with contiguous rows of this format.
+MutableView slice_view(const ggml_tensor& tensor, Format format, std::int64_t slice);
+
+/// The same for a tensor that has a `float_format_of`.
+inline MutableView slice_view(const ggml_tensor& tensor, std::int64_t slice) {
+  return slice_view(tensor, *float_format_of(tensor), slice);
+}
 
 /// Whether a tensor is float32 with contiguous rows.
 bool has_float_rows(const ggml_tensor& tensor);

@@ -3,10 +3,9 @@
 #pragma once
 
 #include <functional>
-#include <map>
 
 #include "graph.hpp"
-#include "key_order.hpp"
+#include "key_selection.hpp"
 #include "tilefold/runtime.hpp"
 
 namespace tilefold::ggml {
@@ -17,9 +16,7 @@ struct Resources {
   std::vector<float> rows;
   std::vector<float> weights;
   std::vector<std::int32_t> ids;
-  /// By the address of a cache of keys, and by the mask that some layers share.
-  std::map<const void*, KeyOrder> key_orders;
-  std::map<const ggml_tensor*, std::vector<KeySelection>> selections;
+  KeySelections selections;
 };
 
 /// How to compute the nodes that a Cursor has taken.
@@ -29,7 +26,7 @@ struct Match {
   /// For a match that leaves nodes unwritten: the tensor that it reads while it writes its last
   /// node. ggml is told to keep the two apart.
   const ggml_tensor* input = nullptr;
-  /// Tensors that it reads although they are no sources of its nodes. ggml is told to keep them.
+  /// Any other tensors that it reads meanwhile, and that ggml must keep apart likewise.
   std::vector<const ggml_tensor*> kept = {};
 };
 
@@ -45,13 +42,19 @@ struct Op {
 };
 
 extern const Op expert_layer, indexed_product, gated_product, batched_product, products,
-    float_product, float_attention;
+    float_product, flash_attention, plain_attention, mean_pooling, cached_delta_rule, delta_rule,
+    scan, convolution, gated_norm;
 
 /// The first row that matches wins. A node that none matches goes to ggml's CPU back end.
 inline constexpr const Op* all_ops[] = {
-    &expert_layer, &indexed_product, &gated_product,   &batched_product,
-    &products,     &float_product,   &float_attention,
+    &expert_layer,  &indexed_product,   &gated_product,   &batched_product,
+    &products,      &flash_attention,   &plain_attention, &mean_pooling,
+    &float_product, &cached_delta_rule, &delta_rule,      &scan,
+    &convolution,   &gated_norm,
 };
+
+/// Makes neighbours of the nodes that the Ops of a recurrent layer take together.
+void gather_recurrent_layers(ggml_cgraph& graph);
 
 /// Whether a node multiplies float rows by one packed matrix.
 bool is_dense_product(const ggml_tensor& node);

@@ -46,9 +46,11 @@ std::optional<Piece> match_at(const ggml_cgraph& graph, int index) {
     if (op->op != node.op || !op->takes(node)) continue;
     Cursor cursor(graph, index);
     std::optional<Match> match = op->match(cursor);
-    if (!match ||
-        (match->input != nullptr && overlap(*match->input, *graph.nodes[cursor.end() - 1])))
-      continue;
+    if (!match) continue;
+    const auto is_overwritten = [&](const ggml_tensor* read) {
+      return read != nullptr && overlap(*read, *graph.nodes[cursor.end() - 1]);
+    };
+    if (is_overwritten(match->input) || std::ranges::any_of(match->kept, is_overwritten)) continue;
     return Piece{index, cursor.end(), op, std::move(*match)};
   }
   return std::nullopt;
@@ -84,6 +86,7 @@ void prepare(ggml_cgraph& graph, const ggml_backend_graph_optimize_params& alloc
   for (int index = 0; index < graph.n_nodes; ++index) {
     if (is_dense_product(*graph.nodes[index])) gather_products(graph, index);
   }
+  gather_recurrent_layers(graph);
   for (const Piece& piece : plan(graph)) {
     const auto keep = [&](const ggml_tensor* tensor) {
       allocator.add_alloc_dep(allocator.user_data, const_cast<ggml_tensor*>(tensor),

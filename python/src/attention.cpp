@@ -1,4 +1,5 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
 
 #include <array>
 
@@ -37,9 +38,12 @@ class Batched {
 
   Strides strides() const { return {strides_[1], strides_[2], strides_[3]}; }
 
-  MutableView view(std::int64_t sequence) const {
-    MutableView result(float_format(array_), {extents_[1], extents_[2], extents_[3]},
-                       data(sequence));
+  /// With a format of blocks, the array holds their bytes.
+  MutableView view(std::int64_t sequence, std::optional<Format> blocks = {}) const {
+    const Format format = blocks ? *blocks : float_format(array_);
+    const std::int64_t columns =
+        extents_[3] / traits(format).block_elements * traits(format).block_values;
+    MutableView result(format, {extents_[1], extents_[2], columns}, data(sequence));
     result.strides = strides();
     return result;
   }
@@ -65,20 +69,29 @@ Extents extents_of(const char* name, const HostArray& array) {
   return {rank == 4 ? end[-4] : 1, end[-3], end[-2], end[-1]};
 }
 
+std::optional<Format> blocks_named(std::optional<std::string_view> name) {
+  return name ? std::optional(parse_format(*name)) : std::nullopt;
+}
+
 void run_attention(const HostArray& query, const HostArray& key, const HostArray& value,
                    const HostArray& out, const std::optional<HostArray>& mask,
                    const std::optional<HostArray>& bias, const std::optional<HostArray>& sinks,
                    std::optional<float> scale, bool causal, std::int64_t window, float soft_cap,
-                   int threads) {
+                   int threads, const std::optional<HostArray>& slopes,
+                   std::optional<std::string_view> key_blocks,
+                   std::optional<std::string_view> value_blocks) {
   const auto [count, heads, queries, width] = extents_of("query", query);
   const Extents key_extents = extents_of("key", key);
   const std::int64_t key_heads = key_extents[1];
   const std::int64_t keys = key_extents[2];
   const std::int64_t value_width = extents_of("value", value)[3];
+  const std::optional<Format> key_format = blocks_named(key_blocks);
+  const std::optional<Format> value_format = blocks_named(value_blocks);
   const Batched q("query", query, {count, heads, queries, width}, false);
-  const Batched k("key", key, {count, key_heads, keys, width}, false);
+  const Batched k("key", key, {count, key_heads, keys, key_format ? key_extents[3] : width}, false);
   const Batched v("value", value, {count, key_heads, keys, value_width}, false);
-  const Batched o("out", out, {count, heads, queries, value_width}, false);
+  const Batched o("out", out, {count, heads, queries, v.view(0, value_format).shape.columns},
+                  false);
   std::optional<Batched> m;
   std::optional<Batched> b;
   if (mask) m.emplace("mask", *mask, Extents{count, heads, queries, keys}, true);
@@ -87,11 +100,12 @@ void run_attention(const HostArray& query, const HostArray& key, const HostArray
 
   std::vector<AttentionSequence> batch(count);
   for (std::int64_t i = 0; i < count; ++i) {
-    batch[i] = {q.view(i), k.view(i), v.view(i), o.view(i)};
+    batch[i] = {q.view(i), k.view(i, key_format), v.view(i, value_format), o.view(i)};
     if (m) batch[i].mask = {m->data(i), m->strides()};
     if (b) batch[i].bias = b->view(i);
   }
-  const AttentionOptions options = {scale, causal, window, soft_cap, rows_of(sinks)};
+  const AttentionOptions options = {scale,    causal,         window,
+                                    soft_cap, rows_of(sinks), rows_of(slopes)};
   const nb::gil_scoped_release released;
   attention(batch, options, {.threads = threads});
 }
@@ -102,7 +116,8 @@ void bind_attention(nb::module_& module) {
   module.def("attention", &run_attention, nb::arg("query"), nb::arg("key"), nb::arg("value"),
              nb::arg("out"), nb::arg("mask").none(), nb::arg("bias").none(),
              nb::arg("sinks").none(), nb::arg("scale").none(), nb::arg("causal"), nb::arg("window"),
-             nb::arg("soft_cap"), nb::arg("threads"));
+             nb::arg("soft_cap"), nb::arg("threads"), nb::arg("slopes") = nb::none(),
+             nb::arg("key_blocks") = nb::none(), nb::arg("value_blocks") = nb::none());
 }
 
 }  // namespace tilefold::python

@@ -95,6 +95,7 @@ inline std::optional<std::string_view> name_of(Gated gated) {
 void bind_arrays(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_attention(nb::module_& module);
+void bind_recurrent(nb::module_& module);
 void bind_layers(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
 

@@ -65,7 +65,7 @@ detail::Pointwise parse_pointwise(std::string_view name) {
   using enum detail::Pointwise;
   for (const auto& [its_name, function] :
        {std::pair("sigmoid", sigmoid), std::pair("silu", silu), std::pair("gelu", gelu),
-        std::pair("gelu_tanh", gelu_tanh)}) {
+        std::pair("gelu_tanh", gelu_tanh), std::pair("softplus", softplus)}) {
     if (name == its_name) return function;
   }
   detail::fail("pointwise: there is no function ", name);

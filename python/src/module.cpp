@@ -63,6 +63,7 @@ NB_MODULE(_native, module) {
   bind_arrays(module);
   bind_operators(module);
   bind_attention(module);
+  bind_recurrent(module);
   bind_layers(module);
   bind_checkpoint(module);
 }

@@ -36,6 +36,7 @@ from tilefold._native import (
 from tilefold._native import version as __version__
 from tilefold._quantize import dequantize, join, pack, quantize
 from tilefold._quantized import Quantized
+from tilefold._recurrent import causal_convolution, gated_delta_rule, gated_rms_norm, mamba2_scan
 
 __all__ = [
     "Activation",
@@ -51,12 +52,16 @@ __all__ = [
     "TensorInfo",
     "__version__",
     "attention",
+    "causal_convolution",
     "dequantize",
+    "gated_delta_rule",
+    "gated_rms_norm",
     "grouped_matmul",
     "grouped_matmul_k",
     "isa",
     "join",
     "load_experts",
+    "mamba2_scan",
     "matmul",
     "matmul_list",
     "pack",

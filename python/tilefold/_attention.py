@@ -6,16 +6,20 @@ from numpy.typing import NDArray
 
 from tilefold import _arrays, _native
 from tilefold._arrays import Array
-from tilefold._native import Error
+from tilefold._floats import Floats
+from tilefold._native import BLOCKS, Error
+from tilefold._quantized import Quantized
 
-_FLOATS = ("float32", "bfloat16", "float16")
+_FLOATS = Floats("attention")
 
 
-def _floats(array: Array, name: str, writable: bool = False) -> tuple[NDArray[Any], str]:
-    bits, dtype = _arrays.borrow(array, f"attention: {name}", writable)
-    if dtype not in _FLOATS:
-        raise Error(f"attention: {name} is {dtype}, not one of {', '.join(_FLOATS)}")
-    return bits.view(_arrays.held_as(dtype)), dtype
+def _cache(cache: Array | Quantized, name: str) -> tuple[NDArray[Any], str | None]:
+    """The floats, or the bytes of blocks and their format."""
+    if not isinstance(cache, Quantized):
+        return _FLOATS.read(cache, name), None
+    if cache.format not in BLOCKS:
+        raise Error(f"attention: {name} is {cache.format}, not floats or one of ggml's types")
+    return _arrays.borrow(cache.data, f"attention: {name}")[0], cache.format
 
 
 def _booleans(array: Array) -> NDArray[Any]:
@@ -27,8 +31,8 @@ def _booleans(array: Array) -> NDArray[Any]:
 
 def attention(
     query: Array,
-    key: Array,
-    value: Array,
+    key: Array | Quantized,
+    value: Array | Quantized,
     *,
     mask: Array | None = None,
     bias: Array | None = None,
@@ -37,13 +41,15 @@ def attention(
     window: int = 0,
     soft_cap: float = 0.0,
     sinks: Array | None = None,
+    slopes: Array | None = None,
     out: Array | None = None,
     threads: int = 0,
 ) -> Array:
     """Computes `softmax(scale * query @ key.mT + bias) @ value`, with the kind and type of `query`.
 
-    A query's result depends only on that query and on the keys and values that it sees, in their
-    order, bit for bit. One that sees no key gives zeros. B may be left out of every array.
+    A query's result depends only on that query and on the set of keys and values that it sees, bit
+    for bit. One that sees no key gives zeros. B may be left out of every array. `key` and `value`
+    may each be a `Quantized` of q8_0, q4_0, q4_1, q5_0, q5_1 or iq4_nl.
 
     Args:
         query: Floats of `[B, H, Q, D]`.
@@ -57,27 +63,30 @@ def attention(
         window: If positive, a causal query sees only this many keys, counting its own.
         soft_cap: If positive, a score s becomes `soft_cap * tanh(s / soft_cap)` before the bias.
         sinks: Floats of `[H]`: one more score in each head's softmax, whose value is zero.
+        slopes: Floats of `[H]` that multiply each head's bias, as in ALiBi.
         out: Floats of `[B, H, Q, Dv]` to fill and return.
         threads: The threads for this call. 0 means `tilefold.threads()`.
     """
-    queries, dtype = _floats(query, "query")
-    values, _ = _floats(value, "value")
-    if out is None:
-        result = _arrays.empty((*queries.shape[:-1], *values.shape[-1:]), dtype)
-    else:
-        result, _ = _floats(out, "out", writable=True)
+    queries, dtype = _FLOATS.typed(query, "query")
+    keys, key_blocks = _cache(key, "key")
+    values, value_blocks = _cache(value, "value")
+    value_shape = value.shape if isinstance(value, Quantized) else values.shape
+    result = _FLOATS.result(out, (*queries.shape[:-1], *value_shape[-1:]), dtype)
     _native.attention(
         queries,
-        _floats(key, "key")[0],
+        keys,
         values,
         result,
         None if mask is None else _booleans(mask),
-        None if bias is None else _floats(bias, "bias")[0],
-        None if sinks is None else _floats(sinks, "sinks")[0],
+        _FLOATS.optional(bias, "bias"),
+        _FLOATS.optional(sinks, "sinks"),
         scale,
         causal,
         window,
         soft_cap,
         threads,
+        _FLOATS.optional(slopes, "slopes"),
+        key_blocks,
+        value_blocks,
     )
     return _arrays.hand_back(result, dtype, query) if out is None else out

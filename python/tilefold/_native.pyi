@@ -244,6 +244,58 @@ def attention(
     window: int,
     soft_cap: float,
     threads: int,
+    slopes: object = None,
+    key_blocks: str | None = None,
+    value_blocks: str | None = None,
+) -> None: ...
+def gated_delta_rule(
+    query: object,
+    key: object,
+    value: object,
+    gate: object,
+    beta: object,
+    out: object,
+    before: object,
+    after: object,
+    snapshots: Sequence[object],
+    scale: float | None,
+    norm_epsilon: float | None,
+    rates: object,
+    gate_bias: object,
+    sigmoid_beta: bool,
+    cyclic_heads: bool,
+    threads: int,
+) -> None: ...
+def mamba2_scan(
+    x: object,
+    step: object,
+    b: object,
+    c: object,
+    out: object,
+    before: object,
+    after: object,
+    snapshots: Sequence[object],
+    rates: object,
+    step_bias: object,
+    skip: object,
+    softplus: bool,
+    least_step: float,
+    most_step: float,
+    threads: int,
+) -> None: ...
+def causal_convolution(
+    x: object,
+    out: object,
+    before: object,
+    after: object,
+    snapshots: Sequence[object],
+    weights: object,
+    bias: object,
+    silu: bool,
+    threads: int,
+) -> None: ...
+def gated_rms_norm(
+    x: object, gains: object, gate: object, epsilon: float, out: object, threads: int, /
 ) -> None: ...
 def linear_layer(
     x: object,

@@ -100,7 +100,8 @@ class Quantized:
     The matching float8 and packed float4 types will do for uint8, and `[..., 1]` for `[...]`.
     4-bit formats have the even element in the low nibble, and need `k` when K is odd. int4 holds
     each value plus 8. ggml's types, such as `q4_k`, are whole blocks, as a GGUF file holds them.
-    Only int8 and the MX formats can be activations; the others are weights for `pack`.
+    Only int8 and the MX formats can be activations; the others are weights for `pack`, and
+    some of ggml's types are caches for `attention`.
 
     Args:
         zero_points: For uint4, uint8 in the shape of `scales`. A value is `(q - z) * scale`.

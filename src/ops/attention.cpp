@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "cpu/attention/job.hpp"
-#include "ops/check.hpp"
+#include "ops/batch_memory.hpp"
 
 namespace tilefold {
 namespace {
@@ -15,10 +15,21 @@ constexpr const char* attention_op = "attention";
 /// The total of the weights has 32 bits above its point, and the kernels count keys in 32 bits.
 constexpr Index max_keys = std::numeric_limits<std::int32_t>::max();
 
+/// Keys and values may be blocks, like weights.
+Argument input_argument(const char* name) {
+  return {attention_op, name, name == std::string_view("key") || name == std::string_view("value")};
+}
+
 void check_sequence_shapes(const AttentionSequence& sequence, const AttentionSequence& first) {
   const auto check = [](const char* name, const View& view) {
-    check_layout({attention_op, name}, view);
-    check_floats({attention_op, name}, view);
+    const Argument argument = input_argument(name);
+    check_layout(argument, view);
+    if (!argument.is_weights) check_floats(argument, view);
+    if (!is_cache_format(view.format)) {
+      argument.refuse(
+          " must be float32, bfloat16, float16, q8_0, q4_0, q4_1, q5_0, q5_1 or iq4_nl, not ",
+          view.format);
+    }
     return view.shape;
   };
   const Shape query = check("query", sequence.query);
@@ -59,6 +70,12 @@ void check_cache_rows(const AttentionSequence& sequence) {
   }
 }
 
+template <typename Visit>
+void for_each_head_option(const AttentionOptions& options, const Visit& visit) {
+  if (options.sinks) visit("sinks", *options.sinks);
+  if (options.slopes) visit("slopes", *options.slopes);
+}
+
 void check_attention_options(const AttentionOptions& options) {
   if (options.scale && !std::isfinite(*options.scale)) {
     fail(attention_op, ": scale must be finite, not ", *options.scale);
@@ -68,10 +85,10 @@ void check_attention_options(const AttentionOptions& options) {
   }
   if (options.window < 0) fail(attention_op, ": window is negative: ", options.window);
   if (options.window > 0 && !options.causal) fail(attention_op, ": a window needs causal");
-  if (options.sinks) {
-    check_input({attention_op, "sinks"}, *options.sinks);
-    check_floats({attention_op, "sinks"}, *options.sinks);
-  }
+  for_each_head_option(options, [](const char* name, const View& view) {
+    check_input({attention_op, name}, view);
+    check_floats({attention_op, name}, view);
+  });
 }
 
 /// Calls `visit(name, view)` for all that a sequence reads.
@@ -93,46 +110,20 @@ void for_each_input(const AttentionSequence& sequence, const Visit& visit) {
   }
 }
 
-/// From the lowest byte of a checked view's data to past its highest.
-Range address_range(const View& view) {
-  const auto base = reinterpret_cast<std::intptr_t>(view.data);
-  const Index size = element_size(view.format);
-  Range range = {base, base + size};
-  for (const auto& [count, stride] : {std::pair(view.shape.matrices, view.strides.matrix),
-                                      std::pair(view.shape.rows, view.strides.row),
-                                      std::pair(view.shape.columns, view.strides.column)}) {
-    if (count == 0) return {base, base};
-    (stride < 0 ? range.begin : range.end) += stride * (count - 1) * size;
-  }
-  return range;
-}
-
-/// Views are compared in pairs only if they lie among the outputs, which in a large batch is rare.
 void check_batch_memory(std::span<const AttentionSequence> batch, const AttentionOptions& options) {
-  Range written = {std::numeric_limits<Index>::max(), std::numeric_limits<Index>::min()};
-  const auto check_unwritten = [&](std::size_t outputs, const char* name, const View& view) {
-    if (written.intersect(address_range(view)).empty()) return;
-    for (const AttentionSequence& each : batch.first(outputs)) {
-      check_apart({attention_op, "out"}, each.out, name, view);
-    }
-  };
-  for (std::size_t i = 0; i < batch.size(); ++i) {
-    check_output({attention_op, "out"}, batch[i].out);
-    check_unwritten(i, "another sequence's out", batch[i].out);
-    const Range range = address_range(batch[i].out);
-    written = {std::min(written.begin, range.begin), std::max(written.end, range.end)};
-  }
+  const Outputs outputs(attention_op, [batch](const auto& visit) {
+    for (const AttentionSequence& sequence : batch) visit("out", sequence.out);
+  });
   for (const AttentionSequence& sequence : batch) {
     for_each_input(sequence, [&](const char* name, const View& view) {
-      check_input({attention_op, name}, view);
-      check_unwritten(batch.size(), name, view);
+      check_input(input_argument(name), view);
+      outputs.check_unwritten(name, view);
     });
   }
-  if (options.sinks) {
-    check_same_shape({attention_op, "sinks"}, options.sinks->shape,
-                     {batch[0].query.shape.matrices});
-    check_unwritten(batch.size(), "sinks", *options.sinks);
-  }
+  for_each_head_option(options, [&](const char* name, const View& view) {
+    check_same_shape({attention_op, name}, view.shape, {batch[0].query.shape.matrices});
+    outputs.check_unwritten(name, view);
+  });
 }
 
 }  // namespace

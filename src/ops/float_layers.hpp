@@ -4,8 +4,12 @@
 #pragma once
 
 #include "cpu/attention/kernels.hpp"
+#include "cpu/team.hpp"
 
 namespace tilefold::detail {
+
+/// The workspace of these, and of `gated_rms_norm`.
+float* take_row_memory(Arena& arena, const Team& team, Index columns);
 
 void pointwise(Pointwise function, const View& x, const MutableView& out,
                const Context& context = {});

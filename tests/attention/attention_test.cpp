@@ -4,7 +4,9 @@
 
 #include <cmath>
 #include <limits>
+#include <map>
 #include <mutex>
+#include <numeric>
 #include <set>
 #include <vector>
 
@@ -21,16 +23,6 @@ using std::int64_t;
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
-
-std::vector<std::uint32_t> codes_of(const View& view) {
-  std::vector<std::uint32_t> codes;
-  for (int64_t row = 0; row < reference::row_count(view.shape); ++row) {
-    for (int64_t i = 0; i < view.shape.columns; ++i) {
-      codes.push_back(reference::code_at(view, row, i));
-    }
-  }
-  return codes;
-}
 
 /// Holds a case to the reference, and to its own bits alone and on every instruction set.
 void try_case(Random& random, const AttentionSizes& sizes) {
@@ -61,7 +53,7 @@ TEST(Attention, RandomCallsAreRightAndGiveTheSameBitsEveryWay) {
   for (int seed = 0; seed < 150; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    const auto width = [&] { return random.pick<int64_t>({1, 7, 16, 24, 32, 48, 64, 80}); };
+    const auto width = [&] { return random.pick<int64_t>({1, 7, 16, 24, 32, 32, 48, 64, 80, 96}); };
     const AttentionSizes sizes = {random.between(1, 2),
                                   random.pick<int64_t>({1, 1, 2, 3, 5}),
                                   random.pick<int64_t>({0, 1, 1, 2, 3, 7, 13, 25}),
@@ -77,7 +69,8 @@ TEST(Attention, SeveralBlocksOfQueriesAndOfHeadsAndLongContexts) {
   for (const AttentionSizes& sizes :
        {AttentionSizes{1, 2, 131, 140, 16, 16}, AttentionSizes{1, 201, 2, 70, 32, 16},
         AttentionSizes{2, 2, 1, 3001, 16, 32}, AttentionSizes{12, 2, 1, 300, 16, 16},
-        AttentionSizes{1, 13, 1, 70, 576, 512}}) {
+        AttentionSizes{1, 13, 1, 70, 576, 512}, AttentionSizes{1, 5, 3, 1100, 32, 32},
+        AttentionSizes{3, 1, 1, 2100, 32, 64}}) {
     for (int i = 0; i < 3; ++i) {
       SCOPED_TRACE(seed);
       Random random(seed++);
@@ -93,11 +86,112 @@ TEST(Attention, EachInstructionSetHasKernelsOfItsOwn) {
   }
 }
 
+/// One query, and keys of width 1 that are its scores.
+struct LongContext {
+  static constexpr int64_t width = 32;
+
+  explicit LongContext(int64_t count) : scores(count), values(count * width) {}
+
+  std::vector<float> attend(const Context& context,
+                            const std::vector<std::int32_t>* order = nullptr) const {
+    const float one = 1;
+    const auto count = std::ssize(scores);
+    std::vector<float> out(width, not_a_number);
+    AttentionSequence sequence = {View(&one, {1, 1}), View(scores.data(), {count, 1}),
+                                  View(values.data(), {count, width}),
+                                  MutableView(out.data(), {1, width})};
+    if (order != nullptr) sequence.cache_rows = *order;
+    attention(sequence, {}, context);
+    return out;
+  }
+
+  /// The Euclidean length of the error, over that of the result.
+  double error_of(const std::vector<float>& out) const {
+    std::vector<double> sums(width);
+    double total = 0;
+    for (std::size_t key = 0; key < scores.size(); ++key) {
+      const double weight = std::exp(double{scores[key]});
+      total += weight;
+      for (int64_t i = 0; i < width; ++i) sums[i] += weight * values[key * width + i];
+    }
+    double error = 0;
+    double length = 0;
+    for (int64_t i = 0; i < width; ++i) {
+      error = std::hypot(error, out[i] - sums[i] / total);
+      length = std::hypot(length, sums[i] / total);
+    }
+    return error / length;
+  }
+
+  /// Shuffled, and split among workers.
+  void expect_accuracy_in_any_order(Random& random) const {
+    const std::vector<float> plain = attend({.threads = 1});
+    EXPECT_LT(error_of(plain), 4e-4);
+    std::vector<std::int32_t> order(scores.size());
+    std::iota(order.begin(), order.end(), 0);
+    for (int64_t i = 1; i < std::ssize(order); ++i)
+      std::swap(order[i], order[random.between(0, i)]);
+    TestExecutor executor(7, Order::reversed);
+    EXPECT_EQ(attend({.executor = &executor}, &order), plain);
+  }
+
+  std::vector<float> scores;
+  std::vector<float> values;
+};
+
+TEST(Attention, ALongContextIsAccurateInAnyOrder) {
+  Random random(3);
+  LongContext context(131072);
+  for (float& value : context.values) value = random.normal() + 0.01F;
+  for (const float spread : {0.F, 1.F, 3.F}) {
+    SCOPED_TRACE(spread);
+    for (float& score : context.scores) score = spread * random.normal();
+    context.expect_accuracy_in_any_order(random);
+  }
+  // A sink with nearly all the weight and a small value must not drown the rest.
+  context.scores[0] = 20;
+  for (float& value : std::span(context.values).first(LongContext::width)) value /= 1024;
+  context.expect_accuracy_in_any_order(random);
+}
+
+TEST(Attention, ValuesOfAnySizeAreAccurateInAnyOrder) {
+  Random random(4);
+  for (const int exponent : {-120, 0, 120}) {
+    for (const int sampled : {0, -8, -20, -60, -300}) {
+      SCOPED_TRACE(testing::Message() << exponent << " " << sampled);
+      LongContext context(2000);
+      for (float& score : context.scores) score = random.normal();
+      context.scores[0] = 6;
+      context.scores[1] = -6;
+      // The grid follows the values of those two keys, and every sign is the same.
+      for (std::size_t i = 0; i < context.values.size(); ++i) {
+        context.values[i] = std::ldexp(std::abs(random.normal()),
+                                       exponent + (i < 2 * LongContext::width ? sampled : 0));
+      }
+      context.expect_accuracy_in_any_order(random);
+    }
+  }
+}
+
+TEST(Attention, WorkersShareTheKeysOfOneQuery) {
+  const Tensor cache(Format::q8_0, {1, 4096, 32});
+  const Tensor query(Format::float32, {20, 1, 32});
+  Tensor out(Format::float32, {20, 1, 32});
+  std::map<int, std::pair<int64_t, int64_t>> shares;
+  TestExecutor executor(4, Order::reversed);
+  const auto trace = [&](const TraceEvent& event) {
+    shares[event.worker] = {event.first_column, event.columns};
+  };
+  attention({query, cache, cache, out}, {}, {.executor = &executor, .trace = trace});
+  EXPECT_EQ(shares, (decltype(shares){
+                        {0, {0, 1024}}, {1, {1024, 1024}}, {2, {2048, 1024}}, {3, {3072, 1024}}}));
+}
+
 TEST(Attention, ABatchOfUnequalSequencesEqualsEachAlone) {
   Random random(1);
   std::vector<AttentionCase> cases;
   std::vector<AttentionSequence> batch;
-  for (const auto& [queries, keys] : {std::pair(1, 300), {70, 70}, {0, 5}, {3, 0}, {5, 129}}) {
+  for (const auto& [queries, keys] : {std::pair(1, 900), {70, 70}, {0, 5}, {3, 0}, {5, 129}}) {
     cases.emplace_back(random, AttentionSizes{2, 3, queries, keys, 32, 16});
     batch.push_back(cases.back().sequence());
   }
@@ -236,7 +330,7 @@ TEST(Attention, BadCallsAreRefusedAndWriteNothing) {
   refused("mask has strides", [&](auto& b, auto&) { b[0].mask = {&query, {int64_t{1} << 60}}; });
   refused("overlaps query", [&](auto& b, auto&) { b[0].query = out; });
   refused("overlaps mask", [&](auto& b, auto&) { b[0].mask = {out.view().data}; });
-  refused("another sequence's out", [](auto& b, auto&) { b.push_back(b[0]); });
+  refused("overlaps another output", [](auto& b, auto&) { b.push_back(b[0]); });
   refused("differ in their heads", [](auto& b, auto&) {
     b.push_back(b[0]);
     b[1].key.shape.matrices = b[1].value.shape.matrices = 1;
@@ -244,6 +338,8 @@ TEST(Attention, BadCallsAreRefusedAndWriteNothing) {
   const std::vector<std::int32_t> rows = {0, 5};
   refused("cache_rows holds 5", [&](auto& b, auto&) { b[0].cache_rows = rows; });
   refused("sinks has the shape", [](auto&, auto& o) { o.sinks = View(&infinity, {1}); });
+  refused("slopes has the shape", [](auto&, auto& o) { o.slopes = View(&infinity, {1}); });
+  refused("not whole blocks", [](auto& b, auto&) { b[0].value.format = Format::q8_0; });
   refused("needs causal", [](auto&, auto& o) { o.window = 2; });
   refused("window is negative", [](auto&, auto& o) { o.window = -1; });
   refused("scale must be finite", [](auto&, auto& o) { o.scale = not_a_number; });

@@ -30,6 +30,15 @@ Array random_floats(Random& random, const Shape& shape) {
   return Array(values, any_layout(random));
 }
 
+Array random_cache(Random& random, const Shape& shape) {
+  using enum Format;
+  if (shape.columns % 32 != 0 || random.one_in(2)) return random_floats(random, shape);
+  const Format format = random.pick({q8_0, q4_0, q4_1, q5_0, q5_1, iq4_nl});
+  const Tensor blocks = random_tensor(random, format, shape, Texture::close_scales);
+  return Array(blocks, random.pick({Layout::contiguous, Layout::padded, Layout::unaligned,
+                                    Layout::upside_down}));
+}
+
 /// Calls `set(row, key, visible)` with padding on both sides, a hole, and scattered hidden keys.
 template <typename Set>
 void draw_pattern(Random& random, const Shape& shape, const Set& set) {
@@ -52,18 +61,28 @@ void draw_pattern(Random& random, const Shape& shape, const Set& set) {
 
 }  // namespace
 
+std::vector<std::uint32_t> codes_of(const View& view) {
+  std::vector<std::uint32_t> codes;
+  for (int64_t row = 0; row < reference::row_count(view.shape); ++row) {
+    for (int64_t i = 0; i < view.shape.columns; ++i) {
+      codes.push_back(reference::code_at(view, row, i));
+    }
+  }
+  return codes;
+}
+
 AttentionCase::AttentionCase(Random& random, const AttentionSizes& sizes)
     : query(random_floats(random, {sizes.key_heads * sizes.group, sizes.queries, sizes.width})),
-      key(random_floats(random, {sizes.key_heads, sizes.keys, sizes.width})),
-      value(random_floats(random, {sizes.key_heads, sizes.keys, sizes.value_width})),
+      key(random_cache(random, {sizes.key_heads, sizes.keys, sizes.width})),
+      value(random_cache(random, {sizes.key_heads, sizes.keys, sizes.value_width})),
       out(Format::float32, {}) {
   const int64_t heads = sizes.key_heads * sizes.group;
   const Format format = random.one_in(2) ? Format::float32 : any_float(random);
   out = Array(format, {heads, sizes.queries, sizes.value_width}, 0, any_layout(random));
   if (random.one_in(3)) {
     const int64_t rows = random.between(1, 2 * sizes.keys + 1);
-    key = random_floats(random, {sizes.key_heads, rows, sizes.width});
-    value = random_floats(random, {sizes.key_heads, rows, sizes.value_width});
+    key = random_cache(random, {sizes.key_heads, rows, sizes.width});
+    value = random_cache(random, {sizes.key_heads, rows, sizes.value_width});
     for (std::int32_t& row : cache_rows.emplace(sizes.keys)) row = int(random.between(0, rows - 1));
   }
   if (random.one_in(2)) options.scale = random.pick({0.01F, 0.3F, 5.0F, -0.25F});
@@ -71,6 +90,7 @@ AttentionCase::AttentionCase(Random& random, const AttentionSizes& sizes)
   if (options.causal && random.one_in(2)) options.window = random.between(1, sizes.keys + 1);
   if (random.one_in(4)) options.soft_cap = random.pick({0.5F, 30.0F});
   if (random.one_in(3)) options.sinks = sinks.emplace(random_floats(random, {heads}));
+  if (random.one_in(4)) options.slopes = slopes.emplace(random_floats(random, {heads}));
 
   const auto mask_shape = [&] {
     return Shape{random.one_in(3) ? heads : 1, sizes.queries, sizes.keys};
@@ -109,7 +129,12 @@ void AttentionCase::spoil_unseen_keys(Random& random) {
   for (const MutableView& view : {key.view(), value.view()}) {
     for (int64_t row = 0; row < reference::row_count(view.shape); ++row) {
       if (seen[row % view.shape.rows]) continue;
-      const double junk = random.pick({infinity, -infinity, std::nan("")});
+      if (is_blocks(view.format)) {
+        // The high byte of the first scale.
+        reference::set_code(view, row, 1, random.pick({0x7c, 0xfe, 0x7b}));
+        continue;
+      }
+      const double junk = random.pick({infinity, -infinity, std::nan(""), 6e4});
       reference::set_element(view, row, random.between(0, view.shape.columns - 1), junk);
     }
   }
@@ -128,13 +153,17 @@ AttentionSequence AttentionCase::sequence() const {
 
 std::string AttentionCase::compare_alone(int64_t head, int64_t row) const {
   const AttentionSequence all = sequence();
-  const auto seen = reference::visible_keys(all, options, head, row);
+  auto seen = reference::visible_keys(all, options, head, row);
   const int64_t count = std::ssize(seen);
+  Random random(head + row);
+  for (int64_t i = 1; i < count; ++i) std::swap(seen[i], seen[random.between(0, i)]);
   const auto gather = [&](const View& view) {
     const View matrix = view.matrix(head / (all.query.shape.matrices / view.shape.matrices));
-    Tensor rows(view.format, {count, view.shape.columns});
+    Tensor rows(Format::float32, {count, view.shape.columns});
     for (int64_t i = 0; i < count; ++i) {
-      reference::copy(matrix.rows(seen[i].index, 1), rows.view().rows(i, 1));
+      for (int64_t k = 0; k < view.shape.columns; ++k) {
+        reference::set_element(rows, i, k, reference::value_at(matrix, seen[i].index, k));
+      }
     }
     return rows;
   };
@@ -146,6 +175,7 @@ std::string AttentionCase::compare_alone(int64_t head, int64_t row) const {
   Tensor alone(all.out.format, {1, all.out.shape.columns});
   AttentionOptions own = {.scale = options.scale, .soft_cap = options.soft_cap};
   if (options.sinks) own.sinks = options.sinks->columns(head, 1);
+  if (options.slopes) own.slopes = options.slopes->columns(head, 1);
   attention({all.query.matrix(head).rows(row, 1),
              keys,
              values,

@@ -12,6 +12,9 @@
 
 namespace tilefold::test {
 
+/// The bits of all its elements.
+std::vector<std::uint32_t> codes_of(const View& view);
+
 struct AttentionSizes {
   std::int64_t key_heads = 1;
   std::int64_t group = 1;
@@ -30,7 +33,8 @@ class AttentionCase {
   AttentionSequence sequence() const;
 
   /// Describes how one head of one query differs from a call of its own, on the portable kernels,
-  /// that has only the keys which it sees. Returns "" if all bits are equal.
+  /// that has only the keys which it sees, shuffled and as float32. Returns "" if all bits are
+  /// equal.
   std::string compare_alone(std::int64_t head, std::int64_t query) const;
 
   AttentionOptions options;
@@ -41,6 +45,7 @@ class AttentionCase {
   std::optional<Array> mask;
   std::optional<Array> bias;
   std::optional<Array> sinks;
+  std::optional<Array> slopes;
   std::optional<std::vector<std::int32_t>> cache_rows;
 
  private:

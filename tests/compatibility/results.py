@@ -181,7 +181,8 @@ def attention():
     shares = np.exp(scores - scores.max(-1, keepdims=True))
     shares /= shares.sum(-1, keepdims=True)
     slip = 2**-24 * (width / 8 + 10) * (abs(query) @ abs(key).mT / 8).max(-1, keepdims=True)
-    bound = (np.expm1(2 * slip) + (1.01 * count + 141) * 2**-24) * (shares @ abs(value))
+    bound = (np.expm1(2 * slip) + (count / 256 + 141) * 2**-24) * (shares @ abs(value))
+    bound += (min(count * 2**-20, 2**-13) + count * 2**-44) * abs(value).max()
     yield "attention", Result(digest(y), ("attention",), (abs(y - shares @ value) / bound).max())
 
 

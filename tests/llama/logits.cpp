@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <fstream>
 #include <map>
@@ -17,7 +18,7 @@
 namespace {
 
 std::map<std::string, std::string> settings = {
-    {"model", ""},        {"out", ""},      {"lora", ""},
+    {"model", ""},         {"out", ""},      {"lora", ""},
     {"save", ""},        // Where to write the model again, from its tensors in memory.
     {"prompt", "40"},    // Tokens in the first call.
     {"steps", "8"},      // Tokens after it, one to a call.
@@ -26,12 +27,16 @@ std::map<std::string, std::string> settings = {
     {"ring", "0"},       // Whether a sliding window's cache is no larger than it needs to be.
     {"stranger", "0"},   // The tokens of a sequence that comes first, and leaves after the prompt.
     {"restore", "0"},    // Whether the cache is then saved, used for other tokens, and restored.
-    {"ubatch", "512"},    {"threads", "2"}, {"mmap", "1"},
-    {"flash", "-1"},       // Flash attention: automatic, off or on.
-    {"cache", "1"},        // Its ggml_type.
-    {"watch", "0"},        // Whether a callback looks at every node.
-    {"abort", "0"},        // Whether the abort callback says so.
-    {"gpu", "0"},          // Whether to register a GPU that can do nothing.
+    {"ubatch", "512"},     {"threads", "2"}, {"mmap", "1"},
+    {"flash", "-1"},        // Flash attention: automatic, off or on.
+    {"cache", "1"},         // Its ggml_type.
+    {"value_cache", "-1"},  // That of the values, if it is another.
+    {"draft", "0"},         // Wrong tokens that follow each step's own, and are then taken back.
+    {"fork", "0"},     // Whether each later sequence becomes a copy of the first after the prompt.
+    {"pooling", "0"},  // A llama_pooling_type. With one, `out` gets each sequence's embedding.
+    {"watch", "0"},    // Whether a callback looks at every node.
+    {"abort", "0"},    // Whether the abort callback says so.
+    {"gpu", "0"},      // Whether to register a GPU that can do nothing.
     {"spare_mib", "0"},    // The address space that loading may take, if it is limited.
     {"reserve_mib", "0"},  // A buffer for weights to allocate first, which is never touched.
     {"repeats", "1"},      // Of loading, running and freeing.
@@ -60,6 +65,8 @@ llama_model_ptr load() {
   ggml_backend_dev_t no_devices = nullptr;
   llama_model_params parameters = llama_model_default_params();
   parameters.devices = &no_devices;
+  // ggml's AMX kernels for repacked weights crash on some processors.
+  parameters.use_extra_bufts = false;
   parameters.load_mode = number("mmap") != 0 ? LLAMA_LOAD_MODE_MMAP : LLAMA_LOAD_MODE_NONE;
   rlimit original{};
   getrlimit(RLIMIT_AS, &original);
@@ -76,12 +83,16 @@ llama_context_ptr make_context(llama_model* model) {
   llama_context_params parameters = llama_context_default_params();
   parameters.n_seq_max = number("sequences") + (number("stranger") > 0 ? 1 : 0);
   parameters.swa_full = number("ring") == 0;
-  parameters.n_ctx = (number("prompt") + number("steps")) * parameters.n_seq_max;
+  parameters.n_ctx = (number("prompt") + number("steps") + number("draft")) * parameters.n_seq_max;
   parameters.n_ubatch = number("ubatch");
   parameters.kv_unified = number("unified") != 0;
   parameters.n_threads = parameters.n_threads_batch = number("threads");
   parameters.flash_attn_type = llama_flash_attn_type(number("flash"));
   parameters.type_k = parameters.type_v = ggml_type(number("cache"));
+  if (number("value_cache") >= 0) parameters.type_v = ggml_type(number("value_cache"));
+  parameters.n_rs_seq = number("draft");
+  parameters.pooling_type = static_cast<enum llama_pooling_type>(number("pooling"));
+  parameters.embeddings = number("pooling") != 0;
   if (number("watch") != 0) parameters.cb_eval = [](ggml_tensor*, bool, void*) { return true; };
   if (number("abort") != 0) parameters.abort_callback = [](void*) { return true; };
   llama_context_ptr context(llama_init_from_model(model, parameters));
@@ -89,11 +100,17 @@ llama_context_ptr make_context(llama_model* model) {
   return context;
 }
 
+/// Some models have a position on each of several axes.
+std::array<llama_pos, 4> positions_of(llama_pos position) {
+  return {position, position, position, 0};
+}
+
 void add_other_tokens(llama_context* context, llama_seq_id sequence, int count) {
   const llama_batch_ext_ptr batch(llama_batch_ext_init(context));
   for (llama_pos position = 0; position < count; ++position) {
     const int index = llama_batch_ext_add_token(batch.get(), sequence, 5);
-    require(llama_batch_ext_set_pos(batch.get(), index, &position), "the batch is too large");
+    require(llama_batch_ext_set_pos(batch.get(), index, positions_of(position).data()),
+            "the batch is too large");
   }
   require(llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch.get()) == 0, "decoding failed");
 }
@@ -102,6 +119,10 @@ void add_other_tokens(llama_context* context, llama_seq_id sequence, int count) 
 void disturb_cache(llama_context* context) {
   llama_memory_t memory = llama_get_memory(context);
   if (number("stranger") > 0) llama_memory_seq_rm(memory, number("sequences"), -1, -1);
+  for (int sequence = 1; number("fork") != 0 && sequence < number("sequences"); ++sequence) {
+    llama_memory_seq_rm(memory, sequence, -1, -1);
+    llama_memory_seq_cp(memory, 0, sequence, -1, -1);
+  }
   if (number("restore") == 0) return;
   std::vector<std::uint8_t> state(llama_state_seq_get_size(context, 0));
   llama_state_seq_get_data(context, state.data(), state.size(), 0);
@@ -110,6 +131,42 @@ void disturb_cache(llama_context* context) {
   llama_memory_seq_rm(memory, 0, -1, -1);
   require(llama_state_seq_set_data(context, state.data(), state.size(), 0) > 0,
           "nothing was restored");
+}
+
+/// Appends the results of `count` tokens of each sequence.
+void decode(llama_context* context, int first, int count, int drafted,
+            std::vector<std::vector<float>>& results) {
+  const llama_model* model = llama_get_model(context);
+  const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
+  const llama_batch_ext_ptr batch(llama_batch_ext_init(context));
+  // The last sequence comes first, so that the first one's place in the batch depends on the
+  // others.
+  std::vector<int> starts(results.size());
+  for (int sequence = number("sequences"); sequence-- > 0;) {
+    for (llama_pos position = first; position < first + count + drafted; ++position) {
+      const int token =
+          position < first + count ? (position * 37 + sequence * 101) % vocabulary : 7;
+      const int index = llama_batch_ext_add_token(batch.get(), sequence, token);
+      require(llama_batch_ext_set_pos(batch.get(), index, positions_of(position).data()) &&
+                  llama_batch_ext_set_output_logits(batch.get(), index, true),
+              "the batch is too large");
+      if (position == first) starts[sequence] = index;
+    }
+  }
+  const int status = llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch.get());
+  require(status == 0, status == 2 ? "decoding was aborted" : "decoding failed");
+  const bool pools = number("pooling") != 0;
+  for (int sequence = 0; sequence < number("sequences"); ++sequence) {
+    for (int i = 0; i < count; ++i) {
+      const float* row = pools ? llama_get_embeddings_seq(context, sequence)
+                               : llama_get_logits_ith(context, starts[sequence] + i);
+      results[sequence].insert(results[sequence].end(), row,
+                               row + (pools ? llama_model_n_embd(model) : vocabulary));
+    }
+    require(
+        drafted == 0 || llama_memory_seq_rm(llama_get_memory(context), sequence, first + count, -1),
+        "the draft was not taken back");
+  }
 }
 
 void run() {
@@ -123,29 +180,13 @@ void run() {
             "the adapter did not load");
   }
 
-  const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model.get()));
   const int tokens = number("prompt") + number("steps");
   std::vector<std::vector<float>> logits(number("sequences"));
   if (number("stranger") > 0)
     add_other_tokens(context.get(), number("sequences"), number("stranger"));
   for (int first = 0, count = number("prompt"); first < tokens; first += count, count = 1) {
     if (first == number("prompt")) disturb_cache(context.get());
-    const llama_batch_ext_ptr batch(llama_batch_ext_init(context.get()));
-    for (int sequence = 0; sequence < number("sequences"); ++sequence) {
-      for (llama_pos position = first; position < first + count; ++position) {
-        const int index = llama_batch_ext_add_token(batch.get(), sequence,
-                                                    (position * 37 + sequence * 101) % vocabulary);
-        require(llama_batch_ext_set_pos(batch.get(), index, &position) &&
-                    llama_batch_ext_set_output_logits(batch.get(), index, true),
-                "the batch is too large");
-      }
-    }
-    const int status = llama_process(context.get(), LLAMA_PROCESS_TYPE_DECODE, batch.get());
-    require(status == 0, status == 2 ? "decoding was aborted" : "decoding failed");
-    for (int index = 0; index < count * number("sequences"); ++index) {
-      const float* row = llama_get_logits_ith(context.get(), index);
-      logits[index / count].insert(logits[index / count].end(), row, row + vocabulary);
-    }
+    decode(context.get(), first, count, first == 0 ? 0 : number("draft"), logits);
   }
   std::ofstream out(settings["out"], std::ios::binary);
   for (const std::vector<float>& rows : logits)

@@ -43,8 +43,13 @@ def test_matmuls(op, sizes, count, types):
 
 def test_attention():
     cases = backend_ops("FLASH_ATTN_EXT", r"^hsk=64,.*kv=113,nb=3,|^hs=128,.*nb=[13],")
-    assert len(cases) == 32
+    assert len(cases) == 116
     assert sum("n_cells" in case for case in cases) == 8  # Those with a list of the cache's rows.
+
+
+def test_recurrent_layers():
+    assert len(backend_ops("GATED_DELTA_NET", r"head_size=(16|32|64),n_seq_tokens=\d,")) == 22
+    assert len(backend_ops("SSM_SCAN", r"n_seq_tokens=\d,")) == 4
 
 
 def test_float_matmuls():

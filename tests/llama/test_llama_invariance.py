@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from tiny import DEEPSEEK, GPT_OSS, LLAMA, NVFP4, QWEN3_MOE, assert_close
+from gguf import GGMLQuantizationType
+from tiny import ALIBI, DEEPSEEK, DELTA_NET, GPT_OSS, LLAMA, MAMBA2, NVFP4, QWEN3_MOE, assert_close
 
 WAYS = [
     {"ubatch": 1},
@@ -16,6 +17,13 @@ WAYS = [
     {"unified": 1, "stranger": 20},
     {"unified": 1, "stranger": 20, "restore": 1},
     {"restore": 1},
+    {"sequences": 3, "unified": 1, "restore": 1},
+    {"draft": 3},
+]
+FEW_WAYS = [
+    {"ubatch": 7, "threads": 3},
+    {"sequences": 3, "unified": 1, "stranger": 20, "restore": 1},
+    {"sequences": 2},
 ]
 FLOAT_HEAD = replace(LLAMA, types=LLAMA.types | {"output": "F16"})
 
@@ -42,10 +50,53 @@ def test_a_sliding_window_that_wraps_around_its_cache(llama):
         assert np.array_equal(llama.run(path, ring=1, **length | way).logits[0], whole), way
 
 
-@pytest.mark.parametrize(("cache", "ours"), [(0, True), (30, True), (8, False)], ids=str)
-def test_only_a_quantized_cache_stays_with_ggml(llama, cache, ours):
-    """The types are float32, bfloat16 and Q8_0."""
-    path = llama.write(GPT_OSS)
-    run = llama.run(path, cache=cache, flash=1)
-    assert ("attention" in run.calls) == ours
-    assert_close(run.logits, llama.run(path, plugin=False, cache=cache, flash=1).logits)
+def assert_same_every_way(llama, path, ways=FEW_WAYS, **settings):
+    alone = llama.run(path, **settings)
+    assert_close(alone.logits, llama.run(path, plugin=False, **settings).logits)
+    for way in ways:
+        assert np.array_equal(llama.run(path, **settings | way).logits[0], alone.logits[0]), way
+    return alone
+
+
+@pytest.mark.parametrize(
+    ("keys", "values"),
+    [("F32", "BF16"), ("Q8_0", "Q8_0"), ("Q4_0", "Q5_1"), ("IQ4_NL", "Q4_1"), ("F16", "Q5_0")],
+)
+def test_every_type_of_cache(llama, keys, values):
+    types = {"cache": GGMLQuantizationType[keys], "value_cache": GGMLQuantizationType[values]}
+    run = assert_same_every_way(llama, llama.write(GPT_OSS), flash=1, **types)
+    assert run.calls["attention"] == 18
+
+
+@pytest.mark.parametrize(("flash", "op"), [(1, "attention"), (0, "plain attention")])
+@pytest.mark.parametrize("model", [GPT_OSS, DEEPSEEK, ALIBI], ids=["gpt-oss", "deepseek", "alibi"])
+def test_with_and_without_flash_attention(llama, model, flash, op):
+    run = assert_same_every_way(llama, llama.write(model), flash=flash)
+    assert run.calls[op] == 9 * model.layers
+
+
+@pytest.mark.parametrize(
+    ("model", "ops"),
+    [
+        (DELTA_NET, ["convolution", "delta rule in place", "gated norm"]),
+        (MAMBA2, ["convolution", "scan"]),
+    ],
+    ids=["delta-net", "mamba2"],
+)
+def test_recurrent_layers(llama, model, ops):
+    path = llama.write(model)
+    ways = [*FEW_WAYS, {"ubatch": 1}, {"sequences": 3, "unified": 1, "fork": 1}]
+    run = assert_same_every_way(llama, path, ways)
+    drafting = llama.run(path, draft=3, sequences=2)
+    assert np.array_equal(drafting.logits[0], run.logits[0])
+    assert {run.calls[op] for op in ops} == {18}
+    assert len({drafting.calls[op] for op in ops}) == 1
+    # Copies of a state, and states that make room for others, reach the right sequences.
+    crowd = {"sequences": 3, "unified": 1, "fork": 1, "stranger": 5, "ubatch": 2}
+    assert_close(llama.run(path, **crowd).logits, llama.run(path, plugin=False, **crowd).logits)
+
+
+def test_pooled_embeddings(llama):
+    ways = [{"sequences": 3, "unified": 1}, {"sequences": 2, "threads": 1}]
+    run = assert_same_every_way(llama, llama.write(LLAMA), ways, pooling=1, prompt=37, steps=0)
+    assert run.calls["mean pooling"] == 1

@@ -20,6 +20,9 @@ DEEPSEEK = Model(
 )
 LLAMA = Model("llama", {"*": "Q4_1", "attn_k": "Q8_0", "ffn_down": "IQ4_NL", "output": "Q6_K"})
 NVFP4 = Model("qwen3moe", {"*": "NVFP4"}, intermediate=192, global_scales=True, **EXPERTS)
+ALIBI = Model("refact", hidden=384, heads=6)
+DELTA_NET = Model("qwen35", layers=4)
+MAMBA2 = Model("nemotron_h", layers=4)
 
 
 def errors(got, want):

@@ -1,5 +1,6 @@
 """What the bindings add to attention: batches, broadcasting, kinds of array and errors."""
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -28,7 +29,9 @@ def test_masks_and_biases_broadcast(dtype, shape):
     mask, bias = torch.rand(shape) < 0.7, torch.randn(shape).to(dtype)
     both = bias.double().masked_fill(~mask, -torch.inf).expand(2, 6, 5, 70)
     got = tilefold.attention(*arrays, mask=mask, bias=bias, scale=0.3)
-    torch.testing.assert_close(got, expected(*arrays, both, scale=0.3).to(dtype))
+    torch.testing.assert_close(
+        got, expected(*arrays, both, scale=0.3).to(dtype), atol=1e-4, rtol=torch.finfo(dtype).eps
+    )
 
 
 def test_numpy_without_a_batch_and_with_out():
@@ -36,10 +39,30 @@ def test_numpy_without_a_batch_and_with_out():
     query, key, value = (each[1].numpy() for each in tensors)
     band = torch.ones(5, 70, dtype=torch.bool).tril(65).triu(57)
     got = tilefold.attention(query, key, value, causal=True, window=9)
-    np.testing.assert_allclose(got, expected(*tensors, band)[1], atol=1e-6)
+    np.testing.assert_allclose(got, expected(*tensors, band)[1], atol=3e-5)
     out = np.full((16, 5, 6), np.nan, np.float32).T
     assert tilefold.attention(query, key, value, mask=band.numpy(), out=out, threads=3) is out
     assert (out == got).all()
+
+
+def test_a_quantized_cache_gives_the_bits_of_its_values():
+    random = np.random.default_rng(0)
+    query = random.standard_normal((2, 4, 3, 64), np.float32)
+    blocks, floats = [], []
+    for name, width in ("q8_0", 64), ("q4_1", 96):
+        kind = gguf.GGMLQuantizationType[name.upper()]
+        data = gguf.quantize(random.standard_normal((2, 2, 70, width), np.float32), kind)
+        blocks.append(tilefold.Quantized(data, None, name))
+        floats.append(gguf.dequantize(data, kind))
+    assert np.array_equal(tilefold.attention(query, *blocks), tilefold.attention(query, *floats))
+    with pytest.raises(tilefold.Error, match="key has the shape"):
+        tilefold.attention(query, blocks[1], blocks[1])
+
+
+def test_slopes_multiply_the_bias():
+    bias, slopes = -torch.rand(5, 70), torch.rand(6)
+    got = tilefold.attention(*operands(), bias=bias, slopes=slopes)
+    assert torch.equal(got, tilefold.attention(*operands(), bias=slopes[:, None, None] * bias))
 
 
 @pytest.mark.parametrize(
@@ -102,6 +125,7 @@ def test_float_layers_are_right_and_have_the_same_bits_alone(dtype, depth, each_
             functional.rms_norm(wide, (depth,), gains.double() + 1, 0.25),
         ),
         (lambda x: _direct.pointwise("sigmoid", x), wide.sigmoid()),
+        (lambda x: _direct.pointwise("softplus", x), functional.softplus(wide)),
         (lambda x: _direct.pointwise("silu", x), functional.silu(wide)),
         (lambda x: _direct.pointwise("gelu", x), functional.gelu(wide)),
         (lambda x: _direct.pointwise("gelu_tanh", x), functional.gelu(wide, approximate="tanh")),

@@ -16,8 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
+Setting = int | float | list[int]
 # More rows than this are drawn from so many different ones, since quantizing is slow.
 DISTINCT_ROWS = 2048
+FLOAT_MATRICES = ("ffn_gate_inp", "ssm_conv1d", "ssm_a", "ssm_d", "ssm_norm")
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,11 @@ class Model:
     merged_gate_up: bool = False
     # Whether each NVFP4 matrix has a global scale, in a tensor beside it.
     global_scales: bool = False
+    # Whether it has a tokenizer, of bytes, as llama-server needs.
+    has_tokenizer: bool = False
 
-    def settings(self) -> dict[str, int | float]:
-        settings: dict[str, int | float] = {
+    def settings(self) -> dict[str, Setting]:
+        settings: dict[str, Setting] = {
             "vocab_size": self.vocabulary,
             "context_length": 8192,
             "block_count": self.layers,
@@ -70,7 +74,56 @@ class Model:
                 "attention.key_length_mla": self.head_size + 32,
                 "attention.value_length_mla": self.head_size,
             }
+        if self.architecture in ("qwen35", "nemotron_h"):
+            settings |= {
+                "ssm.conv_kernel": 4,
+                "ssm.inner_size": self.heads * self.head_size,
+                "ssm.state_size": self.head_size,
+                "ssm.time_step_rank": self.heads,
+                "ssm.group_count": self.kv_heads,
+            }
+        if self.architecture == "nemotron_h":
+            settings["attention.head_count_kv"] = [
+                i % 2 * self.kv_heads for i in range(self.layers)
+            ]
+            settings["feed_forward_length"] = 0
+            settings["attention.layer_norm_epsilon"] = 1e-5
+        if self.architecture == "qwen35":
+            settings |= {"full_attention_interval": 2, "rope.dimension_sections": [11, 11, 10, 0]}
         return settings
+
+    def recurrence(self) -> dict[str, Shape]:
+        """A layer of Mamba-2, or of the gated delta net."""
+        h, inner = self.hidden, self.heads * self.head_size
+        channels = inner + 2 * self.kv_heads * self.head_size
+        shapes: dict[str, Shape] = {
+            "attn_norm": (h,),
+            "ssm_conv1d": (channels, 4),
+            "ssm_dt.bias": (self.heads,),
+            "ssm_out": (h, inner),
+        }
+        if self.architecture == "nemotron_h":
+            return shapes | {
+                "ssm_in": (inner + channels + self.heads, h),
+                "ssm_conv1d.bias": (channels,),
+                "ssm_a": (self.heads, 1),
+                "ssm_d": (self.heads, 1),
+                "ssm_norm": (self.kv_heads, inner // self.kv_heads),
+            }
+        return shapes | {
+            "attn_qkv": (channels, h),
+            "attn_gate": (inner, h),
+            "ssm_a": (self.heads,),
+            "ssm_alpha": (self.heads, h),
+            "ssm_beta": (self.heads, h),
+            "ssm_norm": (self.head_size,),
+        }
+
+    def layer(self, index: int) -> dict[str, Shape]:
+        """Hybrid models take turns, and Nemotron-H's layers have one part each."""
+        recurs = self.architecture in ("qwen35", "nemotron_h") and index % 2 == 0
+        mixer = self.recurrence() if recurs else self.attention()
+        return mixer if self.architecture == "nemotron_h" else mixer | self.feed_forward(index)
 
     def attention(self) -> dict[str, Shape]:
         h, d = self.hidden, self.head_size
@@ -87,7 +140,9 @@ class Model:
             }
         shapes["attn_q"] = (self.heads * d, h)
         shapes["attn_k"] = shapes["attn_v"] = (self.kv_heads * d, h)
-        if self.architecture == "qwen3moe":
+        if self.architecture == "qwen35":
+            shapes["attn_q"] = (2 * self.heads * d, h)
+        if self.architecture in ("qwen3moe", "qwen35"):
             shapes["attn_q_norm"] = shapes["attn_k_norm"] = (d,)
         if self.architecture == "gpt-oss":
             shapes["attn_sinks"] = (self.heads,)
@@ -96,7 +151,7 @@ class Model:
     def feed_forward(self, layer: int) -> dict[str, Shape]:
         h, i, e = self.hidden, self.intermediate, self.experts
         dense: dict[str, Shape] = {"ffn_gate": (i, h), "ffn_up": (i, h), "ffn_down": (h, i)}
-        norm = "post_attention_norm" if self.architecture == "gpt-oss" else "ffn_norm"
+        norm = "post_attention_norm" if self.architecture in ("gpt-oss", "qwen35") else "ffn_norm"
         shapes: dict[str, Shape] = {norm: (h,)}
         if e == 0 or (self.architecture == "deepseek2" and layer == 0):
             return shapes | dense
@@ -114,14 +169,13 @@ class Model:
             "output_norm": (self.hidden,),
             "output": (self.vocabulary, self.hidden),
         }
-        parts = [("", whole)] + [
-            (f"blk.{i}.", self.attention() | self.feed_forward(i)) for i in range(self.layers)
-        ]
+        parts = [("", whole)] + [(f"blk.{i}.", self.layer(i)) for i in range(self.layers)]
         for prefix, shapes in parts:
             for name, shape in shapes.items():
-                is_float = len(shape) == 1 or name == "ffn_gate_inp"
+                is_float = len(shape) == 1 or name in FLOAT_MATRICES
                 kind = "F32" if is_float else self.types.get(name, self.types["*"])
-                yield f"{prefix}{name}.weight", shape, kind
+                suffix = "" if name.endswith((".bias", "ssm_a", "ssm_d")) else ".weight"
+                yield f"{prefix}{name}{suffix}", shape, kind
                 if self.architecture == "gpt-oss" and prefix and len(shape) > 1:
                     yield f"{prefix}{name}.bias", shape[:-1], "F32"
 
@@ -158,15 +212,31 @@ def finish(writer: gguf.GGUFWriter) -> None:
     writer.close()
 
 
+def add_tokenizer(writer: gguf.GGUFWriter, size: int) -> None:
+    """Each token is one character, so any answer is text that encodes to the same tokens."""
+    special = ["<unk>", "<s>", "</s>"]
+    characters = ["\n", "\u2581", *map(chr, range(33, 127))]
+    characters += [chr(0x4E00 + i) for i in range(size - len(special) - len(characters))]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(special + characters)
+    kinds = [gguf.TokenType.CONTROL] * len(special) + [gguf.TokenType.NORMAL] * len(characters)
+    writer.add_token_types(kinds)
+    writer.add_add_space_prefix(False)
+
+
 def write(
     model: Model, path: Path, llama_bin: Path, *, as_floats: bool = False, per_file: int = 0
 ) -> Path:
     """Returns the first file. `as_floats` stores the same quantized values as float32."""
     random = np.random.default_rng(0)
     writer = gguf.GGUFWriter(path, model.architecture, split_max_tensors=per_file)
-    writer.add_tokenizer_model("none")
+    if model.has_tokenizer:
+        add_tokenizer(writer, model.vocabulary)
+    else:
+        writer.add_tokenizer_model("none")
     for key, value in model.settings().items():
-        add: Any = writer.add_float32 if isinstance(value, float) else writer.add_uint32
+        adders = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
+        add: Any = adders[type(value)]
         add(f"{model.architecture}.{key}", value)
     for name, shape, kind in model.tensors():
         count = int(np.prod(shape[:-1]))
@@ -176,6 +246,8 @@ def write(
             rows += 1
         elif name.endswith("bias"):
             rows /= 4
+        elif name.endswith("ssm_a"):
+            rows[:] = -np.abs(rows) / 8
         elif name != "token_embd.weight":
             rows /= np.float32(shape[-1] ** 0.5)
         number = gguf.GGMLQuantizationType[kind]

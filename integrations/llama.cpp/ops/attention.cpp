@@ -1,126 +1,203 @@
-// FLASH_ATTN_EXT on a float cache, and MUL_MAT on float weights such as a router's. ggml's own give
-// other bits for a token alone than in a batch.
+// Attention, as one FLASH_ATTN_EXT node or as the products and the softmax of `-fa off`. ggml's own
+// gives other bits for a token alone than in a batch, and for keys in other cells.
 #include "tilefold/attention.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <tuple>
 
-#include "key_order.hpp"
 #include "ops.hpp"
-#include "tilefold/float_linear.hpp"
 
 namespace tilefold::ggml {
 namespace {
 
-std::optional<Format> float_format_of(const ggml_tensor& tensor) {
+std::optional<Format> cache_format_of(const ggml_tensor& tensor) {
   if (tensor.nb[0] != ggml_type_size(tensor.type)) return std::nullopt;
-  if (tensor.type == GGML_TYPE_F32) return Format::float32;
-  if (tensor.type == GGML_TYPE_F16) return Format::float16;
-  if (tensor.type == GGML_TYPE_BF16) return Format::bfloat16;
-  return std::nullopt;
+  switch (tensor.type) {
+    case GGML_TYPE_Q8_0:
+      return Format::q8_0;
+    case GGML_TYPE_Q4_0:
+      return Format::q4_0;
+    case GGML_TYPE_Q4_1:
+      return Format::q4_1;
+    case GGML_TYPE_Q5_0:
+      return Format::q5_0;
+    case GGML_TYPE_Q5_1:
+      return Format::q5_1;
+    case GGML_TYPE_IQ4_NL:
+      return Format::iq4_nl;
+    default:
+      return float_format_of(tensor);
+  }
 }
 
-/// One slice of a float tensor.
-MutableView slice_view(const ggml_tensor& tensor, std::int64_t slice) {
-  MutableView view(*float_format_of(tensor), {tensor.ne[2], tensor.ne[1], tensor.ne[0]},
-                   static_cast<char*>(tensor.data) + slice * tensor.nb[3]);
-  view.strides = {std::int64_t(tensor.nb[2] / tensor.nb[0]),
-                  std::int64_t(tensor.nb[1] / tensor.nb[0]), 1};
-  return view;
+/// ALiBi's slopes fall geometrically. The heads beyond a power of two take those in between.
+std::vector<float> alibi_slopes(std::int64_t heads, float max_bias) {
+  const auto regular = std::int64_t(std::bit_floor(std::uint64_t(heads)));
+  std::vector<float> slopes;
+  for (std::int64_t head = 0; max_bias > 0 && head < heads; ++head) {
+    const double place = head < regular ? double(head + 1) : double(head - regular) + 0.5;
+    slopes.push_back(float(std::exp2(-max_bias * place / double(regular))));
+  }
+  return slopes;
 }
 
-bool is_float_attention(const ggml_tensor& node) {
-  if (node.op != GGML_OP_FLASH_ATTN_EXT) return false;
-  const ggml_tensor* mask = node.src[3];
-  const bool has_slopes = ggml_get_op_params_f32(&node, 1) != 0;
+/// The tensors of either form. Their last axis counts slices, such as the streams of a cache.
+struct AttentionNodes {
+  const ggml_tensor* query;
+  const ggml_tensor* key;
+  const ggml_tensor* value;
+  const ggml_tensor* out;
+  const ggml_tensor* mask;
+  const ggml_tensor* sinks;
+  const ggml_tensor* cells;
+  float scale;
+  float soft_cap;
+  std::vector<float> slopes;
+
+  bool is_flash() const { return out->op == GGML_OP_FLASH_ATTN_EXT; }
+
+  bool are_supported() const {
+    const bool mask_fits = mask == nullptr || (float_format_of(*mask) &&
+                                               mask->type != GGML_TYPE_BF16 && mask->ne[2] == 1);
+    return float_format_of(*query) && cache_format_of(*key) &&
+           (is_flash() ? cache_format_of(*value) : float_format_of(*value)) &&
+           key->ne[2] == value->ne[2] && mask_fits && (cells == nullptr || mask != nullptr);
+  }
+
+  AttentionSequence whole_slice(std::int64_t slice) const {
+    const auto cached = [&](const ggml_tensor& cache) {
+      return slice_view(cache, *cache_format_of(cache), slice / (query->ne[3] / cache.ne[3]));
+    };
+    AttentionSequence sequence = {slice_view(*query, slice), cached(*key), cached(*value),
+                                  slice_view(*out, slice)};
+    if (is_flash()) {
+      // The result has the heads of a query together.
+      std::swap(sequence.out.shape.matrices, sequence.out.shape.rows);
+      std::swap(sequence.out.strides.matrix, sequence.out.strides.row);
+    } else {
+      std::swap(sequence.value.shape.rows, sequence.value.shape.columns);
+      std::swap(sequence.value.strides.row, sequence.value.strides.column);
+    }
+    return sequence;
+  }
+
+  AttentionSequence selected(const KeySelection& run) const {
+    AttentionSequence sequence = whole_slice(run.slice);
+    sequence.query = sequence.query.rows(run.first_query, run.queries);
+    sequence.out = sequence.out.rows(run.first_query, run.queries);
+    if (run.rows.empty()) {
+      const std::int64_t first = run.keys == 0 ? 0 : run.first_column;
+      sequence.key = sequence.key.rows(first, run.keys);
+      sequence.value = sequence.value.rows(first, run.keys);
+    } else {
+      sequence.cache_rows = run.rows;
+    }
+    const View whole = slice_view(*mask, run.slice % mask->ne[3]);
+    sequence.bias =
+        run.mask.empty()
+            ? whole.rows(run.first_query, run.queries).columns(run.first_column, run.keys)
+            : View(whole.format, {run.queries, run.keys}, run.mask.data());
+    return sequence;
+  }
+
+  void operator()(Resources& resources) const {
+    std::vector<AttentionSequence> batch;
+    if (mask == nullptr) {
+      for (std::int64_t slice = 0; slice < query->ne[3]; ++slice)
+        batch.push_back(whole_slice(slice));
+    } else {
+      const std::int64_t keys = cells == nullptr ? key->ne[1] : cells->ne[0];
+      for (const KeySelection& run :
+           resources.selections.of({mask, cells, keys, query->ne[1], query->ne[3]})) {
+        batch.push_back(selected(run));
+      }
+    }
+    AttentionOptions options = {.scale = scale, .soft_cap = std::abs(soft_cap)};
+    if (sinks != nullptr) options.sinks = slice_view(*sinks, 0);
+    if (!slopes.empty()) options.slopes = View(slopes.data(), {std::ssize(slopes)});
+    attention(batch, options, resources.context);
+  }
+};
+
+AttentionNodes flash_nodes(const ggml_tensor& node) {
+  return {.query = node.src[0],
+          .key = node.src[1],
+          .value = node.src[2],
+          .out = &node,
+          .mask = node.src[3],
+          .sinks = node.src[4],
+          .cells = node.src[5],
+          .scale = ggml_get_op_params_f32(&node, 0),
+          .soft_cap = ggml_get_op_params_f32(&node, 2),
+          .slopes = alibi_slopes(node.src[0]->ne[2], ggml_get_op_params_f32(&node, 1))};
+}
+
+bool is_flash_attention(const ggml_tensor& node) {
   const auto is_absent = [](const ggml_tensor* source) { return source == nullptr; };
-  return float_format_of(*node.src[0]) && float_format_of(*node.src[1]) &&
-         float_format_of(*node.src[2]) && node.src[1]->ne[2] == node.src[2]->ne[2] && !has_slopes &&
-         (mask == nullptr || (mask->type == GGML_TYPE_F16 && mask->ne[2] == 1)) &&
+  return flash_nodes(node).are_supported() &&
          std::all_of(node.src + 6, std::end(node.src), is_absent);
 }
 
-AttentionSequence whole_slice(const ggml_tensor& node, std::int64_t slice) {
-  const ggml_tensor& key = *node.src[1];
-  const ggml_tensor& value = *node.src[2];
-  // The result has the heads of a query together.
-  MutableView out = slice_view(node, slice);
-  std::swap(out.shape.matrices, out.shape.rows);
-  std::swap(out.strides.matrix, out.strides.row);
-  return {slice_view(*node.src[0], slice), slice_view(key, slice_of(key, node, slice)),
-          slice_view(value, slice_of(value, node, slice)), out};
+std::optional<Match> match_flash_attention(Cursor& cursor) {
+  return Match{flash_nodes(*cursor.take(GGML_OP_FLASH_ATTN_EXT))};
 }
 
-AttentionSequence selected(const ggml_tensor& node, const KeySelection& run) {
-  AttentionSequence sequence = whole_slice(node, run.slice);
-  sequence.query = sequence.query.rows(run.first_query, run.queries);
-  sequence.out = sequence.out.rows(run.first_query, run.queries);
-  sequence.cache_rows = run.rows;
-  const ggml_tensor& mask = *node.src[3];
-  const std::int64_t keys = std::ssize(run.rows);
-  sequence.bias = run.mask.empty() ? View(slice_view(mask, run.slice % mask.ne[3]))
-                                         .rows(run.first_query, run.queries)
-                                         .columns(run.first_column, keys)
-                                   : View(Format::float16, {run.queries, keys}, run.mask.data());
-  return sequence;
+/// Keys are a view of a cache, or of the batch's own.
+bool may_be_scores(const ggml_tensor& node) {
+  return node.src[0]->op == GGML_OP_PERMUTE && cache_format_of(*node.src[0]) &&
+         float_format_of(*node.src[1]);
 }
 
-/// What a selection of keys depends on, beside the mask.
-auto extent_of(const ggml_tensor& node) {
-  return std::tuple(node.src[5], node.src[0]->ne[1], node.src[0]->ne[3], node.src[1]->ne[1]);
-}
-
-std::optional<Match> match_attention(Cursor& cursor) {
-  const std::span<ggml_tensor* const> earlier = cursor.earlier();
-  const ggml_tensor* node = cursor.take(GGML_OP_FLASH_ATTN_EXT);
-  const ggml_tensor* mask = node->src[3];
-  // Layers with one mask have their tokens in the same cells, so the first selects keys for all.
-  const auto last = std::find_if(earlier.rbegin(), earlier.rend(), [&](const ggml_tensor* other) {
-    return computes(*other) && is_float_attention(*other) && other->src[3] == mask;
-  });
-  const bool selects =
-      mask != nullptr && (last == earlier.rend() || extent_of(**last) != extent_of(*node));
-  const NewTokens tokens = selects ? NewTokens::find(*node, earlier) : NewTokens{};
-
-  Match match = {[=](Resources& resources) {
-    std::vector<AttentionSequence> batch;
-    if (mask == nullptr) {
-      for (std::int64_t i = 0; i < node->ne[3]; ++i) batch.push_back(whole_slice(*node, i));
-    } else {
-      std::vector<KeySelection>& runs = resources.selections[mask];
-      if (selects) runs = resources.key_orders[owner_of(*node->src[1]).data].select(*node, tokens);
-      for (const KeySelection& run : runs) batch.push_back(selected(*node, run));
+std::optional<Match> match_plain_attention(Cursor& cursor) {
+  const ggml_tensor* dots = cursor.take(GGML_OP_MUL_MAT);
+  const ggml_tensor* scores = dots;
+  const auto take_next = [&](ggml_op op) {
+    const ggml_tensor* node = cursor.peek(op);
+    if (node == nullptr || node->src[0] != scores) return false;
+    scores = cursor.take(op);
+    return true;
+  };
+  // A soft cap is `outer * tanh(inner * x)`.
+  float inner = 1;
+  float outer = 0;
+  if (take_next(GGML_OP_SCALE)) {
+    const ggml_tensor* before = scores;
+    if (!take_next(GGML_OP_UNARY) || ggml_get_unary_op(scores) != GGML_UNARY_OP_TANH ||
+        !take_next(GGML_OP_SCALE) || ggml_get_op_params_f32(before, 1) != 0 ||
+        ggml_get_op_params_f32(scores, 1) != 0) {
+      return std::nullopt;
     }
-    AttentionOptions options = {.scale = ggml_get_op_params_f32(node, 0),
-                                .soft_cap = std::abs(ggml_get_op_params_f32(node, 2))};
-    if (const ggml_tensor* sinks = node->src[4]) options.sinks = slice_view(*sinks, 0);
-    attention(batch, options, resources.context);
-  }};
-  if (tokens.cells != nullptr) match.kept = {tokens.cells, tokens.positions};
+    inner = ggml_get_op_params_f32(before, 0);
+    outer = ggml_get_op_params_f32(scores, 0);
+  }
+  if (!take_next(GGML_OP_SOFT_MAX)) return std::nullopt;
+  const ggml_tensor* out = cursor.take(GGML_OP_MUL_MAT);
+  if (out == nullptr || out->src[1] != scores || !cursor.only_last_is_needed()) return std::nullopt;
+  const float scale = ggml_get_op_params_f32(scores, 0);
+  const AttentionNodes nodes = {
+      .query = dots->src[1],
+      .key = dots->src[0],
+      .value = out->src[0],
+      .out = out,
+      .mask = scores->src[1],
+      .sinks = scores->src[2],
+      .cells = nullptr,
+      .scale = outer == 0 ? scale : scale * outer * inner,
+      .soft_cap = scale * outer,
+      .slopes = alibi_slopes(dots->ne[2], ggml_get_op_params_f32(scores, 1))};
+  if (!nodes.are_supported()) return std::nullopt;
+  Match match = {nodes, nodes.query, {nodes.key}};
+  if (nodes.mask != nullptr) match.kept.push_back(nodes.mask);
+  if (nodes.sinks != nullptr) match.kept.push_back(nodes.sinks);
   return match;
-}
-
-bool is_float_product(const ggml_tensor& node) {
-  const ggml_tensor& weights = *node.src[0];
-  // A hint says that ggml has a faster way than a product.
-  return float_format_of(weights) && ggml_is_matrix(&weights) && weights.op == GGML_OP_NONE &&
-         weights.ne[0] > 0 && has_float_rows(*node.src[1]) && node.type == GGML_TYPE_F32 &&
-         ggml_is_contiguous(&node) && ggml_get_op_params_i32(&node, 1) == GGML_HINT_NONE;
-}
-
-std::optional<Match> match_float_product(Cursor& cursor) {
-  const ggml_tensor* node = cursor.take(GGML_OP_MUL_MAT);
-  return Match{[=](Resources& resources) {
-    float_linear(float_rows(*node->src[1], resources.rows), slice_view(*node->src[0], 0), {},
-                 result_rows(*node), resources.context);
-  }};
 }
 
 }  // namespace
 
-const Op float_attention = {"attention", GGML_OP_FLASH_ATTN_EXT, is_float_attention,
-                            match_attention};
-const Op float_product = {"float matmul", GGML_OP_MUL_MAT, is_float_product, match_float_product};
+const Op flash_attention = {"attention", GGML_OP_FLASH_ATTN_EXT, is_flash_attention,
+                            match_flash_attention};
+const Op plain_attention = {"plain attention", GGML_OP_MUL_MAT, may_be_scores,
+                            match_plain_attention};
 
 }  // namespace tilefold::ggml

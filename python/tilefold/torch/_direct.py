@@ -87,7 +87,9 @@ def float_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def pointwise(function: str, x: Tensor) -> Tensor:
-    """`sigmoid`, `silu`, `gelu` or `gelu_tanh`, with the same bits wherever a value lies."""
+    """`sigmoid`, `silu`, `gelu`, `gelu_tanh` or `softplus`, with the same bits in any place."""
+    if x.ndim > 1 and x.stride(-2) == 1 < x.stride(-1):
+        return pointwise(function, x.mT).mT
     x = x.contiguous()
     out = torch.empty_like(x)
     _native.pointwise(function, to_dlpack(x), to_dlpack(out), torch.get_num_threads())

@@ -15,13 +15,14 @@ import transformers
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from tilefold.transformers import _attention, _cache, _float_layers, _rotary
+from tilefold.transformers import _attention, _cache, _float_layers, _recurrent, _rotary
 
 #: PyTorch's functions whose bits depend on the shape of a tensor, or on a value's place in it.
 _VARYING = re.compile(
     r"_*(r?matmul|linear|bilinear|(add|badd)?b?mm|grouped_mm|(add)?mv|einsum|tensordot|conv.*"
     r"|scaled_dot_product_attention|multi_head_attention_forward|(.*_)?solve(_.*)?"
-    r"|(log_?)?sigmoid|silu|gelu|glu|[cs]?elu|mish|softplus|exp2|sinh|cosh)_*"
+    r"|(log_?)?sigmoid|silu|gelu|glu|[cs]?elu|mish|softplus|exp2|sinh|cosh"
+    r"|.*_gated_delta_rule|mamba2_chunk_scan)_*"
 )
 #: The tensors beside the usual four that attention understands, or may ignore as `sdpa` does.
 _KNOWN_TENSORS = {"position_bias", "s_aux", "sinks", "position_ids", "cache_position"}
@@ -41,7 +42,7 @@ class _Trial(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         # A product over one column, as in rotary embeddings, has no sum to reorder.
         if _VARYING.fullmatch(name) and not ("matmul" in name and args[0].shape[-1] == 1):
-            stand_in = _float_layers.STAND_INS.get(func)
+            stand_in = _float_layers.stand_in_for(func)
             if stand_in is not None and stand_in(*args, **kwargs) is not None:
                 self.needing_stand_ins.add(self._running[-1])
             else:
@@ -132,18 +133,21 @@ def make_invariant(model: Any, attn_implementation: str | None) -> None:
     wanted = attn_implementation in (None, _attention.NAME)
     if not wanted or _takes_our_attention(model):
         model.set_attn_implementation(attn_implementation or _attention.NAME)
+    _recurrent.make_overridable(model)
     trial = _try(model)
     if trial.attention_differs and config._attn_implementation == _attention.NAME != before:
         model.set_attn_implementation(before)
         trial = _try(model)
 
-    for module in trial.needing_stand_ins:
-        _float_layers.use_stand_ins(module)
     for module in model.modules():
         _float_layers.fuse_norm(module)
+    for module in trial.needing_stand_ins:
+        _float_layers.use_stand_ins(module)
     _rotary.fuse_rotations(model)
     _cache.grow_caches_in_place(model.base_model)
-    obstacles = sorted({*trial.obstacles, *_growing_rotations(model)})
+    obstacles = sorted(
+        {*trial.obstacles, *_growing_rotations(model), *_recurrent.uneven_limits(model)}
+    )
     if wanted and obstacles:
         warnings.warn(
             f"The bits that {type(model).__name__} gives may depend on the batch, because of "

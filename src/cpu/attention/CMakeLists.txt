@@ -1,4 +1,5 @@
-# Attention is part of the core library. Each instruction set compiles the same headers for itself.
+# Attention and the recurrent layers are part of the core library. Each instruction set compiles the
+# same headers for itself.
 set(sets isa/portable.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND sets isa/avx2.cpp isa/avx512.cpp)
@@ -7,6 +8,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
 endif()
 target_sources(tilefold PRIVATE
   ../../ops/attention.cpp ../../ops/float_layers.cpp ../../ops/float_linear.cpp
+  ../../ops/recurrent.cpp ../recurrent/convolution.cpp ../recurrent/recurrence.cpp
   block.cpp job.cpp kernels.cpp operands.cpp visibility.cpp ${sets})
 set_source_files_properties(${sets} TARGET_DIRECTORY tilefold PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,8 +1,12 @@
-// One worker's attention for a block of queries that share their keys. It goes through the keys
-// twice: for all the scores and their maxima, and then for the weights and the values.
+// One worker's attention for a block of queries that share their keys, over all of those keys or
+// over a part of them. It has four stages: `score`, `weigh`, `add_values` and `finish`. Each needs
+// the stage before it to have ended in all the parts.
 #pragma once
 
+#include <span>
+
 #include "cpu/attention/operands.hpp"
+#include "cpu/attention/tally.hpp"
 #include "cpu/attention/visibility.hpp"
 
 namespace tilefold::detail {
@@ -21,6 +25,7 @@ struct AttentionTask {
   Index key_head;
   Range heads;
   Range queries;
+  Range keys;
 
   Index rows() const { return heads.size() * queries.size(); }
   Index head(Index row) const { return heads.begin + row % heads.size(); }
@@ -29,53 +34,81 @@ struct AttentionTask {
 
 class AttentionBlock {
  public:
-  AttentionBlock(Arena& arena, const Team& team, const AttentionBlockSize& size);
+  /// The blocks that have the same rows and between them all the keys, this one among them.
+  using Parts = std::span<AttentionBlock>;
 
-  /// A task is `begin`, then each step in order, then `finish`. A step scores one chunk of keys or
-  /// adds one chunk of values, and meanwhile fetches the memory from `next` on.
-  void begin(const AttentionTask& task, const AttentionOptions& options);
-  Index steps() const { return 2 * chunk_count_; }
-  void step(Index index, const void* next);
+  /// The blocks of one worker share a reader.
+  AttentionBlock(Arena& arena, const Team& team, const AttentionBlockSize& size,
+                 const ChunkReader& reader);
+
+  void begin(const AttentionTask& task, const AttentionOptions& options, Parts parts);
+  const AttentionTask& task() const { return task_; }
+
+  /// `score` and `add_values` take each chunk in turn, and meanwhile fetch the memory at `next`.
+  Index chunks() const { return chunk_count_; }
+  const void* key_address(Index chunk) const { return keys_.address(chunks_[chunk].keys.begin); }
+  const void* value_address(Index chunk) const {
+    return values_.address(chunks_[chunk].keys.begin);
+  }
+
+  void score(Index chunk, const void* next);
+  void weigh();
+  void begin_values();
+  void add_values(Index chunk, const void* next);
+  void end_values() { kernels_.settle_sums(sums_, task_.rows()); }
+  /// Writes this part's share of the rows.
   void finish();
-
-  /// Where the memory that a step reads begins.
-  const void* address(Index step) const;
 
  private:
   /// Keys that some of the block sees, and the rows outside which none does.
   struct Chunk {
     Range keys;
     Range rows;
+
+    bool has_row(Index row) const { return row >= rows.begin && row < rows.end; }
+  };
+
+  /// What a row takes from its head.
+  struct HeadOptions {
+    float sink;
+    float slope;
   };
 
   void begin_rows(const AttentionOptions& options);
   void find_chunks();
-  void score(Index chunk, const void* next);
-  void add_values(Index chunk, const void* next);
-  void add_values_with_care(Index row);
+  Tally::Sample sample(Index row, const ExtremeWeight& extreme, std::uint32_t bits);
+  Tally whole_tally(Index row) const;
+  template <typename Visit>
+  void for_each_term(Index row, const Visit& visit);
+  void add_values_with_care(Index row, const Tally& tally, double* exact);
 
   float* scores(Index chunk, Index row) const {
     return scores_ + (chunk * QueryRows::score_rows(task_.rows()) + row) * chunk_keys;
   }
+  float* masses(Index chunk, Index row) const { return masses_ + chunk * task_.rows() + row; }
 
   const Kernels& codecs_;
   const AttentionKernels& kernels_;
-  Index sum_width_;
   QueryRows queries_;
   ChunkReader reader_;
   Visibility* visibility_;
+  HeadOptions* head_options_;
   Softmax* softmax_;
-  float* sinks_;
-  float* sums_;
+  Tally* tallies_;
+  ValueSums sums_;
   float* bias_;
   Chunk* chunks_;
+  float* masses_;
   float* scores_;
 
   AttentionTask task_ = {};
+  Parts parts_;
   Scoring scoring_ = {};
   CacheHead keys_;
   CacheHead values_;
   Index chunk_count_ = 0;
+  /// Of all the values in the chunks, hidden or not.
+  float value_bound_ = 0;
 };
 
 }  // namespace tilefold::detail

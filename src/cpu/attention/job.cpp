@@ -1,6 +1,5 @@
 #include "cpu/attention/job.hpp"
 
-#include <atomic>
 #include <memory>
 
 #include "plan/planner.hpp"
@@ -13,6 +12,53 @@ constexpr Index most_block_rows = 16 * query_tile;
 constexpr Index most_abreast = 8;
 /// Long contexts get lower blocks, so that a worker's scores stay within this many bytes.
 constexpr Index score_bytes = Index{8} << 20;
+/// Fewer keys in a part would not repay three more meetings of the workers.
+constexpr Index least_part_keys = 4 * chunk_keys;
+
+Index rows_that_fit(Index keys) {
+  return std::max(score_bytes / Index{sizeof(float)} / std::max<Index>(keys, 1), 2 * many_queries);
+}
+
+/// Gives each block its first chunk, then each its second, and so on. A step waits until the next
+/// is known, whose memory it fetches.
+template <auto Step, auto Address>
+void walk_abreast(std::span<AttentionBlock* const> blocks) {
+  Index chunks = 0;
+  for (const AttentionBlock* block : blocks) chunks = std::max(chunks, block->chunks());
+  AttentionBlock* waiting = nullptr;
+  Index waiting_chunk = 0;
+  for (Index chunk = 0; chunk < chunks; ++chunk) {
+    for (AttentionBlock* block : blocks) {
+      if (chunk >= block->chunks()) continue;
+      if (waiting != nullptr) (waiting->*Step)(waiting_chunk, (block->*Address)(chunk));
+      waiting = block;
+      waiting_chunk = chunk;
+    }
+  }
+  if (waiting == nullptr) return;
+  const auto first = std::ranges::find_if(blocks, [](auto* block) { return block->chunks() > 0; });
+  (waiting->*Step)(waiting_chunk, (*first)->value_address(0));
+}
+
+enum class Stage : std::uint8_t { score, weigh, add_values, finish };
+constexpr Stage all_stages[] = {Stage::score, Stage::weigh, Stage::add_values, Stage::finish};
+
+void run_stage(Stage stage, std::span<AttentionBlock* const> blocks) {
+  using Block = AttentionBlock;
+  const auto in_each = [&](auto function) { std::ranges::for_each(blocks, function); };
+  switch (stage) {
+    case Stage::score:
+      return walk_abreast<&Block::score, &Block::key_address>(blocks);
+    case Stage::weigh:
+      return in_each(&Block::weigh);
+    case Stage::add_values:
+      in_each(&Block::begin_values);
+      walk_abreast<&Block::add_values, &Block::value_address>(blocks);
+      return in_each(&Block::end_values);
+    case Stage::finish:
+      return in_each(&Block::finish);
+  }
+}
 
 }  // namespace
 
@@ -22,9 +68,12 @@ AttentionJob::AttentionJob(Arena& arena, const Team& team, std::span<const Atten
       key_heads_(batch[0].key.shape.matrices),
       group_(batch[0].query.shape.matrices / key_heads_) {
   choose_blocks();
-  memory_ = WorkerMemory(
-      arena, workers_,
-      abreast_ * (scratch_size<AttentionBlock>(team, size_) + Index{sizeof(AttentionBlock)}));
+  blocks_ = arena.take<AttentionBlock>(workers_ * abreast_);
+  Arena counter;
+  const ChunkReader reader(counter, team, std::max(size_.key_width, size_.value_width));
+  memory_ =
+      WorkerMemory(arena, workers_,
+                   counter.size() + abreast_ * scratch_size<AttentionBlock>(team, size_, reader));
 }
 
 void AttentionJob::choose_blocks() {
@@ -40,35 +89,61 @@ void AttentionJob::choose_blocks() {
     cycles += double(queries * group_ + 4) * double(keys + chunk_keys) * double(key_heads_) *
               double(size_.key_width + size_.value_width) / 16;
   }
-  const Index fitting = score_bytes / Index{sizeof(float)} / std::max<Index>(size_.keys, 1);
-  const Index rows = std::clamp(fitting, 2 * many_queries, most_block_rows);
-  block_heads_ = divide_up(group_, divide_up(group_, rows));
-  block_queries_ = std::min(most_queries, rows / block_heads_);
-
-  // The sum over keys has one order, so workers can only share out queries and heads.
-  const auto tasks = [&] {
-    Index count = 0;
-    for (const AttentionSequence& sequence : batch_) count += task_count(sequence);
-    return count;
-  };
   workers_ = plan_workers(cycles, team_.workers());
+  const auto limit_rows = [&](Index rows) {
+    block_heads_ = divide_up(group_, divide_up(group_, rows));
+    block_queries_ = std::min(most_queries, rows / block_heads_);
+    size_.rows = block_heads_ * block_queries_;
+  };
+  limit_rows(most_block_rows);
+  if (choose_parts()) return;
+
+  limit_rows(std::min(rows_that_fit(size_.keys), most_block_rows));
   for (Index* size : {&block_queries_, &block_heads_}) {
-    while (*size > 1 && tasks() < workers_) *size = divide_up(*size, 2);
+    while (*size > 1 && task_count() < workers_) *size = divide_up(*size, 2);
   }
-  workers_ = std::clamp<Index>(tasks(), 1, workers_);
+  workers_ = std::clamp<Index>(task_count(), 1, workers_);
   size_.rows = block_heads_ * block_queries_;
 
-  // With few rows memory sets the pace, and a cache often holds a token's heads side by side.
-  const Index singles = tasks();
+  // With few rows memory sets the pace, so a task takes neighbouring heads of keys.
+  const Index singles = task_count();
   for (Index count = 2; count <= most_abreast && size_.rows < many_queries; ++count) {
-    if (count * size_.rows <= std::max(fitting, 2 * many_queries) && key_heads_ % count == 0 &&
+    if (count * size_.rows <= rows_that_fit(size_.keys) && key_heads_ % count == 0 &&
         singles / count % workers_ == 0)
       abreast_ = count;
   }
 }
 
+/// Splits the keys if the tasks are too few or too unequal to keep every worker busy.
+bool AttentionJob::choose_parts() {
+  const Index tasks = task_count();
+  if (tasks == 0) return false;
+  // The workers form this many crews, and each crew shares the keys of its own tasks.
+  const Index crews = batch_.size() > 1 && tasks <= most_abreast ? 1 : std::gcd(tasks, workers_);
+  Index parts = workers_ / crews;
+  Index abreast = tasks / crews;
+  if (abreast > most_abreast || parts * least_part_keys > size_.keys) {
+    parts = std::min(workers_ / tasks, size_.keys / least_part_keys);
+    abreast = 1;
+  }
+  if (parts < 2) return false;
+  const Index keys = divide_up(divide_up(size_.keys, chunk_keys), parts) * chunk_keys;
+  if (abreast * size_.rows > rows_that_fit(keys)) return false;
+  parts_ = parts;
+  abreast_ = abreast;
+  workers_ = tasks / abreast * parts;
+  size_.keys = keys;
+  return true;
+}
+
+Index AttentionJob::task_count() const {
+  Index count = 0;
+  for (const AttentionSequence& sequence : batch_) count += task_count(sequence);
+  return count;
+}
+
 Index AttentionJob::task_count(const AttentionSequence& sequence) const {
-  return key_heads_ / abreast_ * divide_up(group_, block_heads_) *
+  return key_heads_ / heads_in_task() * divide_up(group_, block_heads_) *
          divide_up(sequence.query.shape.rows, block_queries_);
 }
 
@@ -78,55 +153,85 @@ AttentionTask AttentionJob::task(const AttentionSequence& sequence, Index index)
   const Range queries = {0, sequence.query.shape.rows};
   const Index query_blocks = divide_up(queries.size(), block_queries_);
   const Index head_blocks = divide_up(group_, block_heads_);
-  const Index key_head = index / query_blocks / head_blocks * abreast_;
+  const Index key_head = index / query_blocks / head_blocks * heads_in_task();
   const Range heads = {key_head * group_, (key_head + 1) * group_};
-  return {&sequence, key_head, heads.chunk(index / query_blocks % head_blocks, block_heads_),
-          queries.chunk(query_blocks - 1 - index % query_blocks, block_queries_)};
+  return {&sequence,
+          key_head,
+          heads.chunk(index / query_blocks % head_blocks, block_heads_),
+          queries.chunk(query_blocks - 1 - index % query_blocks, block_queries_),
+          {0, sequence.key_count()}};
 }
 
-void AttentionJob::run_abreast(std::span<AttentionBlock> blocks, AttentionTask task,
-                               const AttentionOptions& options) const {
-  Index steps = 0;
-  for (AttentionBlock& block : blocks) {
-    block.begin(task, options);
-    steps = std::max(steps, block.steps());
-    ++task.key_head;
-    task.heads = {task.heads.begin + group_, task.heads.end + group_};
-  }
-  // Each step waits until the next is known, whose memory it fetches.
-  AttentionBlock* waiting = nullptr;
-  Index waiting_step = 0;
-  for (Index step = 0; step < steps; ++step) {
-    for (AttentionBlock& block : blocks) {
-      if (step >= block.steps()) continue;
-      if (waiting != nullptr) waiting->step(waiting_step, block.address(step));
-      waiting = &block;
-      waiting_step = step;
+void AttentionJob::construct(Index worker, Blocks blocks) const {
+  Arena arena = memory_.of(worker);
+  const ChunkReader reader(arena, team_, std::max(size_.key_width, size_.value_width));
+  for (AttentionBlock* block : blocks) std::construct_at(block, arena, team_, size_, reader);
+}
+
+void AttentionJob::run_whole(Index worker, std::atomic<Index>& next,
+                             const AttentionOptions& options) const {
+  AttentionBlock* list[most_abreast];
+  const std::span blocks(list, abreast_);
+  std::iota(blocks.begin(), blocks.end(), blocks_ + worker * abreast_);
+  construct(worker, blocks);
+  Index index = next.fetch_add(1, std::memory_order_relaxed);
+  Index first = 0;
+  for (const AttentionSequence& sequence : batch_) {
+    const Index end = first + task_count(sequence);
+    for (; index < end; index = next.fetch_add(1, std::memory_order_relaxed)) {
+      AttentionTask its = task(sequence, index - first);
+      const Range heads = {its.heads.begin, its.heads.end + (abreast_ - 1) * group_};
+      team_.traced("attention", worker, &sequence - batch_.data(), its.queries, heads, [&] {
+        for (AttentionBlock* block : blocks) {
+          block->begin(its, options, {block, 1});
+          ++its.key_head;
+          its.heads = {its.heads.begin + group_, its.heads.end + group_};
+        }
+        for (const Stage stage : all_stages) run_stage(stage, blocks);
+      });
     }
+    first = end;
   }
-  if (waiting != nullptr) waiting->step(waiting_step, waiting->address(waiting_step));
-  for (AttentionBlock& block : blocks) block.finish();
+}
+
+void AttentionJob::begin_part(Index index, Index part, const AttentionOptions& options) const {
+  const AttentionBlock::Parts parts(blocks_ + index * parts_, parts_);
+  const AttentionSequence* sequence = batch_.data();
+  while (index >= task_count(*sequence)) index -= task_count(*sequence++);
+  AttentionTask its = task(*sequence, index);
+  if (options.window > 0) {
+    const Index before = its.keys.end - sequence->query.shape.rows + 1;
+    its.keys.begin = std::clamp<Index>(before - options.window, 0, its.keys.end);
+  }
+  const Range chunks = Range{0, divide_up(its.keys.size(), chunk_keys)}.share(part, parts_);
+  its.keys = its.keys.intersect(
+      {its.keys.begin + chunks.begin * chunk_keys, its.keys.begin + chunks.end * chunk_keys});
+  parts[part].begin(its, options, parts);
+}
+
+void AttentionJob::run_split(Index worker, int stage, const AttentionOptions& options) const {
+  const Index first = worker / parts_ * abreast_;
+  const Index part = worker % parts_;
+  AttentionBlock* list[most_abreast];
+  const std::span blocks(list, abreast_);
+  for (Index i = 0; i < abreast_; ++i) blocks[i] = blocks_ + (first + i) * parts_ + part;
+  if (stage == 0) {
+    construct(worker, blocks);
+    for (Index i = 0; i < abreast_; ++i) begin_part(first + i, part, options);
+  }
+  const AttentionTask& its = blocks[0]->task();
+  team_.traced("attention part", worker, its.sequence - batch_.data(), its.queries, its.keys,
+               [&] { run_stage(all_stages[stage], blocks); });
 }
 
 void AttentionJob::run(const AttentionOptions& options) {
-  std::atomic<Index> next = 0;
-  team_.run(workers_, [&](Index worker) {
-    Arena arena = memory_.of(worker);
-    const std::span blocks(arena.take<AttentionBlock>(abreast_), abreast_);
-    for (AttentionBlock& block : blocks) std::construct_at(&block, arena, team_, size_);
-    Index index = next.fetch_add(1, std::memory_order_relaxed);
-    Index first = 0;
-    for (const AttentionSequence& sequence : batch_) {
-      const Index end = first + task_count(sequence);
-      for (; index < end; index = next.fetch_add(1, std::memory_order_relaxed)) {
-        const AttentionTask its = task(sequence, index - first);
-        const Range heads = {its.heads.begin, its.heads.end + (abreast_ - 1) * group_};
-        team_.traced("attention", worker, &sequence - batch_.data(), its.queries, heads,
-                     [&] { run_abreast(blocks, its, options); });
-      }
-      first = end;
-    }
-  });
+  if (parts_ == 1) {
+    std::atomic<Index> next = 0;
+    return team_.run(workers_, [&](Index worker) { run_whole(worker, next, options); });
+  }
+  for (int stage = 0; stage < std::ssize(all_stages); ++stage) {
+    team_.run(workers_, [&](Index worker) { run_split(worker, stage, options); });
+  }
 }
 
 }  // namespace tilefold::detail

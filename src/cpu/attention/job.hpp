@@ -1,6 +1,9 @@
-// Cuts a checked batch into blocks, and shares them among the workers.
+// Cuts a checked batch into blocks, and shares them among the workers. If there are many, a worker
+// takes whole blocks as it becomes free. If there are few, as in decoding, the keys of each are
+// split among the workers, who meet after each stage.
 #pragma once
 
+#include <atomic>
 #include <span>
 
 #include "cpu/attention/block.hpp"
@@ -15,11 +18,19 @@ class AttentionJob {
   void run(const AttentionOptions& options);
 
  private:
+  using Blocks = std::span<AttentionBlock* const>;
+
   void choose_blocks();
-  void run_abreast(std::span<AttentionBlock> blocks, AttentionTask task,
-                   const AttentionOptions& options) const;
+  bool choose_parts();
+  /// The neighbouring heads of keys in a task. Split tasks have one.
+  Index heads_in_task() const { return parts_ == 1 ? abreast_ : 1; }
+  Index task_count() const;
   Index task_count(const AttentionSequence& sequence) const;
   AttentionTask task(const AttentionSequence& sequence, Index index) const;
+  void construct(Index worker, Blocks blocks) const;
+  void run_whole(Index worker, std::atomic<Index>& next, const AttentionOptions& options) const;
+  void begin_part(Index index, Index part, const AttentionOptions& options) const;
+  void run_split(Index worker, int stage, const AttentionOptions& options) const;
 
   const Team& team_;
   std::span<const AttentionSequence> batch_;
@@ -30,9 +41,13 @@ class AttentionJob {
   /// The most that a block has of each.
   Index block_heads_ = 1;
   Index block_queries_ = 1;
-  /// The neighbouring heads of keys that one task walks through together, with a block for each.
+  /// The blocks that a worker walks through together, since a cache often holds a token's heads
+  /// side by side.
   Index abreast_ = 1;
+  /// Into how many the keys of a task are split.
+  Index parts_ = 1;
   AttentionBlockSize size_ = {};
+  AttentionBlock* blocks_ = nullptr;
   WorkerMemory memory_;
 };
 

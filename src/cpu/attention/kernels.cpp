@@ -11,7 +11,6 @@ const AttentionKernels& attention_kernels([[maybe_unused]] Isa isa) {
   if (isa == Isa::avx512 || isa == Isa::avx512_bf16 || isa == Isa::amx) {
     static const AttentionKernels kernels = [] {
       AttentionKernels wide = avx512_attention;
-      // The chains of one dot product fill only 256 bits.
       wide.score_few = avx2_attention.score_few;
       return wide;
     }();

@@ -1,8 +1,16 @@
 #include "cpu/attention/operands.hpp"
 
+#include <utility>
+
 #include "cpu/row_codec.hpp"
 
 namespace tilefold::detail {
+namespace {
+
+/// Up to this width, the few keys that `score_some` copies stay in L1.
+constexpr Index widest_piece = 640;
+
+}  // namespace
 
 void load_padded(const Kernels& codecs, const View& matrix, Index row, float* to) {
   load_floats(codecs, matrix, row, to);
@@ -11,6 +19,7 @@ void load_padded(const Kernels& codecs, const View& matrix, Index row, float* to
 
 ChunkReader::ChunkReader(Arena& arena, const Team& team, Index columns)
     : codecs_(team.kernels()),
+      kernels_(attention_kernels(team.isa())),
       converted_(arena.take<float>(chunk_keys * kernel_width(columns))),
       scratch_(arena.take<float>(chunk_scratch(kernel_width(columns)))) {}
 
@@ -31,44 +40,70 @@ ChunkRows ChunkReader::read(const CacheHead& head, Range keys, const void* next)
     }
     return rows;
   }
-  for (Index i = 0; i < keys.size(); ++i) {
-    load_padded(codecs_, matrix, head.row(keys.begin + i), converted_ + i * width);
-  }
-  const auto* data = reinterpret_cast<const std::byte*>(converted_);
-  return {
-      data, width * Index{sizeof(float)}, first_rows.data(), keys.size(), width, Format::float32,
-      0};
+  convert(head, keys);
+  return ChunkRows::of_floats(converted_, keys.size(), width);
 }
 
+void ChunkReader::convert(const CacheHead& head, Range keys) {
+  const View& matrix = head.matrix;
+  const Index width = kernel_width(matrix.shape.columns);
+  const bool is_transposed = matrix.strides.row == 1 && width == matrix.shape.columns;
+  const auto are_neighbours = [&](Index first) {
+    for (Index i = 1; i < width_step; ++i) {
+      if (head.row(first + i) != head.row(first) + i) return false;
+    }
+    return true;
+  };
+  for (Index key = keys.begin; key < keys.end;) {
+    float* to = converted_ + (key - keys.begin) * width;
+    if (is_transposed && key + width_step <= keys.end && are_neighbours(key)) {
+      kernels_.decode_columns(head.address(key),
+                              matrix.strides.column * element_size(matrix.format), matrix.format,
+                              width, to);
+      key += width_step;
+    } else {
+      load_padded(codecs_, matrix, head.row(key++), to);
+    }
+  }
+}
+
+const float* ChunkReader::read_floats(const CacheHead& head, Index key) {
+  kernels_.decode(read(head, {key, key + 1}, head.address(key)), scratch_);
+  return scratch_;
+}
+
+float ChunkReader::largest_magnitude(const CacheHead& head, Index key) {
+  const ChunkRows row = read(head, {key, key + 1}, head.address(key));
+  if (is_float(row.format)) return kernels_.bound(row);
+  kernels_.decode(row, scratch_);
+  return kernels_.bound(ChunkRows::of_floats(scratch_, 1, row.width));
+}
+
+// A tile's pointer into the queries ends up to a step past the last row.
 QueryRows::QueryRows(Arena& arena, const Team& team, Index capacity, Index columns)
     : codecs_(team.kernels()),
       kernels_(attention_kernels(team.isa())),
       width_(kernel_width(columns)),
-      plain_(arena.take<float>(capacity * width_)),
-      sorted_(arena.take<float>(capacity < many_queries ? 0 : score_rows(capacity) * width_)) {}
+      values_(arena.take<float>(score_rows(capacity) * width_ + dot_chains)) {}
 
 void QueryRows::append(const View& matrix, Index row) {
-  load_padded(codecs_, matrix, row, plain_ + count_++ * width_);
-}
-
-void QueryRows::sort_columns() {
-  const Index steps = width_ / dot_chains;
-  for (; sorted_count_ < count_; ++sorted_count_) {
-    const float* from = plain_ + sorted_count_ * width_;
-    float* to = sorted_ + sorted_count_ * width_;
-    for (Index step = 0; step < steps; ++step) {
-      for (Index chain = 0; chain < dot_chains; ++chain) to[chain * steps + step] = *from++;
-    }
-  }
-  std::fill(sorted_ + count_ * width_, sorted_ + score_rows(count_) * width_, 0.0F);
+  load_padded(codecs_, matrix, row, values_ + count_++ * width_);
+  is_padded_ = false;
 }
 
 void QueryRows::score(Range rows, const ChunkRows& keys, float* scratch, float* scores) {
-  if (rows.size() < many_queries) {
-    return kernels_.score_few(keys, plain_ + rows.begin * width_, rows.size(), scores);
+  const float* first = values_ + rows.begin * width_;
+  const bool piece_fits = width_ <= widest_piece || !is_float(keys.format);
+  if (rows.size() >= (piece_fits ? kernels_.least_for_many : many_queries)) {
+    if (!std::exchange(is_padded_, true)) {
+      std::fill(values_ + count_ * width_, values_ + score_rows(count_) * width_, 0.0F);
+    }
+    kernels_.score_many(keys, first, rows.size(), scratch, scores);
+  } else if (!is_float(keys.format) || (piece_fits && rows.size() >= kernels_.least_for_some)) {
+    kernels_.score_some(keys, first, rows.size(), scratch, scores);
+  } else {
+    kernels_.score_few(keys, first, rows.size(), scores);
   }
-  if (sorted_count_ < count_) sort_columns();
-  kernels_.score_many(keys, sorted_ + rows.begin * width_, rows.size(), scratch, scores);
 }
 
 }  // namespace tilefold::detail

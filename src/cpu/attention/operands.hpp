@@ -15,6 +15,16 @@ constexpr Index kernel_width(Index columns) { return round_up(columns, width_ste
 /// Converts a row to floats, with zeros up to its `kernel_width`.
 void load_padded(const Kernels& codecs, const View& matrix, Index row, float* to);
 
+/// The rows of one head lie too far apart for the hardware to see them coming, so a loop over them
+/// fetches the one that is so many ahead.
+inline constexpr Index rows_ahead = 4;
+
+inline void fetch_row(const View& matrix, Index row) {
+  const Index step = cache_line / element_size(matrix.format);
+  for (Index i = 0; i < matrix.shape.columns; i += step)
+    __builtin_prefetch(element_address(matrix, row, i));
+}
+
 /// One head's keys or values: the rows of a matrix, or those that a list names.
 struct CacheHead {
   View matrix;
@@ -34,11 +44,20 @@ class ChunkReader {
   /// will fetch the memory from `next` on, as if it had the same strides.
   ChunkRows read(const CacheHead& head, Range keys, const void* next);
 
+  /// One key or value as padded floats, which last until the next call.
+  const float* read_floats(const CacheHead& head, Index key);
+
+  /// Among one key or value, with NaN above Inf.
+  float largest_magnitude(const CacheHead& head, Index key);
+
   /// For the kernels' own copy of a chunk.
   float* scratch() const { return scratch_; }
 
  private:
+  void convert(const CacheHead& head, Range keys);
+
   const Kernels& codecs_;
+  const AttentionKernels& kernels_;
   float* converted_;
   float* scratch_;
 };
@@ -53,23 +72,20 @@ class QueryRows {
     return rows < many_queries ? rows : rows + query_tile - 1;
   }
 
-  void clear() { count_ = sorted_count_ = 0; }
+  void clear() { count_ = 0; }
   void append(const View& matrix, Index row);
 
   /// The dot products of `rows` with a chunk. `scores` is where those of the first belong.
   void score(Range rows, const ChunkRows& keys, float* scratch, float* scores);
 
  private:
-  void sort_columns();
-
   const Kernels& codecs_;
   const AttentionKernels& kernels_;
   Index width_;
-  float* plain_;
-  /// With the columns of each chain together.
-  float* sorted_;
+  float* values_;
   Index count_ = 0;
-  Index sorted_count_ = 0;
+  /// Whether zeros follow the queries, up to a whole tile.
+  bool is_padded_ = false;
 };
 
 }  // namespace tilefold::detail

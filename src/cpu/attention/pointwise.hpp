@@ -7,6 +7,18 @@ namespace tilefold::detail::TILEFOLD_ISA {
 
 TILEFOLD_INLINE F32 sigmoid(F32 x) { return times_sigmoid(splat(1.0F), x); }
 
+/// log(1 + e^x) is max(x, 0) + 2 atanh(z), where z = e^-|x| / (2 + e^-|x|) is at most a third.
+TILEFOLD_INLINE F32 softplus(F32 x) {
+  constexpr std::array<float, 7> series = {2.F / 13, 2.F / 11, 2.F / 9, 2.F / 7,
+                                           2.F / 5,  2.F / 3,  2.F};
+  const F32 small =
+      x < lowest_exponent ? F32{} : exponential(max(splat(lowest_exponent), -magnitude(x)));
+  const F32 z = small / (small + 2.0F);
+  // The square of a tiny z adds nothing, and could be subnormal and slow.
+  const F32 base = max(splat(0x1p-20F), z);
+  return relu(x) + polynomial(series, base * base) * z;
+}
+
 template <F32 (*Function)(F32)>
 void apply_to_row(float* values, Index width) {
   for (Index i = 0; i < width; i += lanes) store(values + i, Function(load<F32>(values + i)));
@@ -22,7 +34,14 @@ inline void apply_pointwise(Pointwise function, float* values, Index width) {
       return apply_to_row<gelu>(values, width);
     case Pointwise::gelu_tanh:
       return apply_to_row<gelu_tanh>(values, width);
+    case Pointwise::softplus:
+      return apply_to_row<softplus>(values, width);
   }
+}
+
+inline void multiply_by_silu(float* values, const float* gates, Index width) {
+  for (Index i = 0; i < width; i += lanes)
+    store(values + i, load<F32>(values + i) * silu(load<F32>(gates + i)));
 }
 
 inline void divide_by_rms(float* values, const float* gains, Index width, float count,

@@ -4,11 +4,34 @@
 #include "cpu/attention/pointwise.hpp"
 #include "cpu/attention/scores.hpp"
 #include "cpu/attention/softmax.hpp"
-#include "cpu/attention/values.hpp"
+#include "cpu/attention/sums.hpp"
+#include "cpu/recurrent/state.hpp"
+#include "cpu/recurrent/taps.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-inline constexpr AttentionKernels table = {score_few,  score_many, adjust,          weigh,
-                                           add_values, normalize,  apply_pointwise, divide_by_rms};
+inline constexpr AttentionKernels table = {
+    decode,
+    decode_columns,
+    bound,
+    score_few,
+    score_some,
+    score_many,
+    least_for_some,
+    least_for_many,
+    adjust,
+    top_score,
+    weigh,
+    units_of_exponent,
+    find_weight,
+    clear_sums,
+    add_values,
+    settle_sums,
+    add_exactly,
+    normalize,
+    apply_pointwise,
+    divide_by_rms,
+    multiply_by_silu,
+    {to_decays, prepare_keys, advance, convolve, split_columns, join_columns}};
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

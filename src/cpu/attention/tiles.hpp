@@ -5,16 +5,6 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-/// `a * b + c` with one rounding, even where the processor has no instruction for it.
-TILEFOLD_INLINE F32 fused(F32 a, F32 b, F32 c) {
-#ifdef TILEFOLD_UNFUSED
-  for (Index i = 0; i < lanes; ++i) c[i] = std::fma(a[i], b[i], c[i]);
-  return c;
-#else
-  return multiply_add(a, b, c);
-#endif
-}
-
 /// How many vectors wide a tile of `rows` rows is. AVX2 has only 16 registers.
 constexpr Index vectors_across(Index rows) { return lanes == 8 && rows > 2 ? 2 : 4; }
 
@@ -25,6 +15,24 @@ TILEFOLD_INLINE void with_float_format(Format format, const Body& body) {
 
 TILEFOLD_INLINE void fetch_ahead(const std::byte* address, Index ahead) {
   prefetch(reinterpret_cast<std::uintptr_t>(address) + ahead);
+}
+
+TILEFOLD_INLINE void prefetch_to_l2(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+/// What lies `ahead` of the first row.
+TILEFOLD_INLINE std::uintptr_t address_ahead(const ChunkRows& rows) {
+  return reinterpret_cast<std::uintptr_t>(rows.data) + rows.indices[0] * rows.stride + rows.ahead;
+}
+
+/// Fetches the lines that begin within some bytes of each row that lies `ahead`.
+TILEFOLD_INLINE void fetch_columns(const ChunkRows& rows, Range bytes) {
+  for (Index at = round_up(bytes.begin, cache_line); at < bytes.end; at += cache_line) {
+    const std::uintptr_t first = address_ahead(rows) + at;
+    for (Index i = 0; i < rows.count; ++i) prefetch_to_l2(first + i * rows.stride);
+  }
 }
 
 /// Row `index`, or the last one where a tile reaches past it.

@@ -66,12 +66,13 @@ auto Visibility::with_bias(const Body& body) const {
 }
 
 Visibility::Visibility(const AttentionSequence& sequence, const AttentionOptions& options,
-                       Index head, Index query)
+                       Index head, Index query, Range among)
     : sequence_(&sequence), keys_{0, sequence.key_count()} {
   if (options.causal) {
     keys_.end = std::max<Index>(0, keys_.end - sequence.query.shape.rows + query + 1);
     if (options.window > 0) keys_.begin = std::max<Index>(0, keys_.end - options.window);
   }
+  keys_ = keys_.intersect(among);
   if (keys_.empty()) return;
   const AttentionMask& mask = sequence.mask;
   if (mask.data != nullptr) {

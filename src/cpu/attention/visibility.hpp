@@ -9,11 +9,11 @@ namespace tilefold::detail {
 /// The bias up to which a key is hidden: the lowest finite value of the format.
 float hiding_bias(Format format);
 
-/// The keys of one query of one head.
+/// The keys of one query of one head, among a range of them.
 class Visibility {
  public:
   Visibility(const AttentionSequence& sequence, const AttentionOptions& options, Index head,
-             Index query);
+             Index query, Range among);
 
   /// Whether a query sees the same in every head.
   static bool is_shared_by_heads(const AttentionSequence& sequence);
@@ -23,6 +23,11 @@ class Visibility {
 
   /// Whether it sees all of `keys()` without a bias, as it does under most masks.
   bool is_plain() const { return mask_ == nullptr && bias_ == nullptr; }
+
+  /// Whether `load_bias` gives the same as the other's.
+  bool has_bias_of(const Visibility& other) const {
+    return mask_ == other.mask_ && bias_ == other.bias_;
+  }
 
   /// False only if it sees none of `keys`.
   bool may_see(Range keys) const;

@@ -4,7 +4,6 @@
 
 #define TILEFOLD_ISA attention_portable
 #define TILEFOLD_LANES 4
-#define TILEFOLD_UNFUSED
 
 #include "cpu/tile/portable/primitives.hpp"
 // This builds on the primitives.
