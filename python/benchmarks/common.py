@@ -15,6 +15,8 @@ import tilefold
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 # Newton's "Opticks", which is in the public domain, as Debian's golang-1.19-src carries it.
 TEXT = Path("/usr/share/go-1.19/src/testdata/Isaac.Newton-Opticks.txt")
+#: Our way and a peer's way to run one layer.
+Pair = tuple[Callable[[], Tensor], Callable[[], Tensor]]
 
 
 def model_arguments(description: str | None, tokens: int) -> argparse.ArgumentParser:
@@ -57,6 +59,15 @@ def best_seconds(runs: Sequence[Callable[[], object]], budget: float) -> list[fl
             runs[i]()
             times[i].append(time.perf_counter() - start)
     return [min(each) for each in times]
+
+
+def compare_layers(layers: list[Pair], seconds: float) -> list[str]:
+    """Our milliseconds for a layer, and the peer's time over ours."""
+    torch.testing.assert_close(*(run() for run in layers[0]), atol=0.01, rtol=0.01)
+    ours, theirs = best_seconds(
+        [lambda: [pair[0]() for pair in layers], lambda: [pair[1]() for pair in layers]], seconds
+    )
+    return [f"{ours / len(layers) * 1e3:.3g}", f"{theirs / ours:.2f}"]
 
 
 def print_header(*columns: str) -> None:
