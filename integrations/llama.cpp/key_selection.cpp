@@ -21,7 +21,9 @@ class Selector {
         std::ranges::transform(seen_, std::span(row, seen_.size()), seen_.begin(),
                                [](Bits seen, Bits bits) { return Bits(seen | (bits ^ Hidden)); });
       } while (end < keys_.queries && is_similar(mask_row(end)));
-      select(runs.emplace_back(KeySelection{slice_, first, end - first}));
+      KeySelection& run = runs.emplace_back(KeySelection{slice_, first, end - first});
+      select(run);
+      run.is_causal = is_causal(run);
     }
   }
 
@@ -58,6 +60,19 @@ class Selector {
     const auto* cells =
         static_cast<const std::int32_t*>(keys_.cells->data) + slice_ * keys_.cells->ne[0];
     for (std::int32_t& row : run.rows) row = cells[row];
+  }
+
+  bool is_causal(const KeySelection& run) const {
+    Bits wrong = 0;
+    for (std::int64_t query = 0; query < run.queries && wrong == 0; ++query) {
+      const Bits* row = run.mask.empty()
+                            ? mask_row(run.first_query + query) + run.first_column
+                            : reinterpret_cast<const Bits*>(run.mask.data()) + query * run.keys;
+      const std::int64_t seen = std::max<std::int64_t>(0, run.keys - run.queries + query + 1);
+      for (std::int64_t i = 0; i < seen; ++i) wrong |= row[i];
+      for (std::int64_t i = seen; i < run.keys; ++i) wrong |= row[i] ^ Hidden;
+    }
+    return wrong == 0;
   }
 
   void copy_mask(KeySelection& run) const {

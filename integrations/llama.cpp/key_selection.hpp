@@ -35,6 +35,9 @@ struct KeySelection {
   std::vector<std::int32_t> rows = {};
   /// A mask of `[queries, keys]`, or nothing if it is the node's own from `first_column` on.
   std::vector<std::byte> mask = {};
+  /// Whether the mask is zero up to each query's place, with the last query at the last key, and
+  /// hides the rest. Then no layer needs to read it.
+  bool is_causal = false;
 };
 
 /// Remembers the selections of two masks, since layers with and without a window take turns.

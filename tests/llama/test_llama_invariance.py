@@ -96,6 +96,12 @@ def test_recurrent_layers(llama, model, ops):
     assert_close(llama.run(path, **crowd).logits, llama.run(path, plugin=False, **crowd).logits)
 
 
+def test_a_float_matrix_for_each_head(llama):
+    model = replace(DEEPSEEK, types=DEEPSEEK.types | {"attn_k_b": "F32", "attn_v_b": "F16"})
+    run = assert_same_every_way(llama, llama.write(model))
+    assert "batched matmul" not in run.calls
+
+
 def test_pooled_embeddings(llama):
     ways = [{"sequences": 3, "unified": 1}, {"sequences": 2, "threads": 1}]
     run = assert_same_every_way(llama, llama.write(LLAMA), ways, pooling=1, prompt=37, steps=0)

@@ -102,18 +102,20 @@ struct AttentionNodes {
   }
 
   void operator()(Resources& resources) const {
+    AttentionOptions options = {.scale = scale, .soft_cap = std::abs(soft_cap)};
     std::vector<AttentionSequence> batch;
     if (mask == nullptr) {
       for (std::int64_t slice = 0; slice < query->ne[3]; ++slice)
         batch.push_back(whole_slice(slice));
     } else {
       const std::int64_t keys = cells == nullptr ? key->ne[1] : cells->ne[0];
-      for (const KeySelection& run :
-           resources.selections.of({mask, cells, keys, query->ne[1], query->ne[3]})) {
+      const auto& runs = resources.selections.of({mask, cells, keys, query->ne[1], query->ne[3]});
+      options.causal = std::ranges::all_of(runs, &KeySelection::is_causal);
+      for (const KeySelection& run : runs) {
         batch.push_back(selected(run));
+        if (options.causal) batch.back().bias.reset();
       }
     }
-    AttentionOptions options = {.scale = scale, .soft_cap = std::abs(soft_cap)};
     if (sinks != nullptr) options.sinks = slice_view(*sinks, 0);
     if (!slopes.empty()) options.slopes = View(slopes.data(), {std::ssize(slopes)});
     attention(batch, options, resources.context);

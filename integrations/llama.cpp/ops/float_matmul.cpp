@@ -9,16 +9,29 @@ namespace {
 bool is_float_product(const ggml_tensor& node) {
   const ggml_tensor& weights = *node.src[0];
   // A hint says that ggml has a faster way than a product.
-  return float_format_of(weights) && ggml_is_matrix(&weights) && weights.op == GGML_OP_NONE &&
-         weights.ne[0] > 0 && has_float_rows(*node.src[1]) && node.type == GGML_TYPE_F32 &&
-         ggml_is_contiguous(&node) && ggml_get_op_params_i32(&node, 1) == GGML_HINT_NONE;
+  return float_format_of(weights) && weights.op == GGML_OP_NONE && weights.ne[0] > 0 &&
+         has_float_rows(*node.src[1]) && node.type == GGML_TYPE_F32 && ggml_is_contiguous(&node) &&
+         ggml_get_op_params_i32(&node, 1) == GGML_HINT_NONE;
 }
 
 std::optional<Match> match_float_product(Cursor& cursor) {
   const ggml_tensor* node = cursor.take(GGML_OP_MUL_MAT);
   return Match{[=](Resources& resources) {
-    float_linear(float_rows(*node->src[1], resources.rows), slice_view(*node->src[0], 0), {},
-                 result_rows(*node), resources.context);
+    const ggml_tensor& weights = *node->src[0];
+    const ggml_tensor& x = *node->src[1];
+    if (ggml_is_matrix(&weights)) {
+      return float_linear(float_rows(x, resources.rows), slice_view(weights, 0), {},
+                          result_rows(*node), resources.context);
+    }
+    // A matrix for each head. ggml repeats them if the input has more.
+    for (std::int64_t slice = 0; slice < x.ne[3]; ++slice) {
+      const View stack = slice_view(weights, slice * weights.ne[3] / x.ne[3]);
+      for (std::int64_t head = 0; head < x.ne[2]; ++head) {
+        float_linear(slice_view(x, slice).matrix(head),
+                     stack.matrix(head * weights.ne[2] / x.ne[2]), {},
+                     slice_view(*node, slice).matrix(head), resources.context);
+      }
+    }
   }};
 }
 

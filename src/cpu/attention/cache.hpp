@@ -135,16 +135,18 @@ TILEFOLD_INLINE std::int32_t largest_bits(const ChunkRows rows) {
   constexpr Bits magnitude_mask = std::numeric_limits<Bits>::max();
   const Index bytes = rows.width * Index{sizeof(Bits)};
   Vector largest[2] = {};
-  for (Index i = 0; i < rows.count; ++i) {
-    const std::byte* row = rows.data + rows.indices[i] * rows.stride;
-    Index at = 0;
-    for (; at + 2 * vector_bytes <= bytes; at += 2 * vector_bytes) {
-      largest[0] = max(largest[0], load<Vector>(row + at) & magnitude_mask);
-      largest[1] = max(largest[1], load<Vector>(row + at + vector_bytes) & magnitude_mask);
+  Index at = 0;
+  for (; at + 2 * vector_bytes <= bytes; at += 2 * vector_bytes) {
+    for (const std::int32_t index : std::span(rows.indices, rows.count)) {
+      const std::byte* from = rows.data + at + index * rows.stride;
+      largest[0] = max(largest[0], load<Vector>(from) & magnitude_mask);
+      largest[1] = max(largest[1], load<Vector>(from + vector_bytes) & magnitude_mask);
     }
-    for (; at < bytes; at += lanes * sizeof(Bits)) {
-      const I32 rest =
-          sizeof(Bits) == 2 ? load_widened<std::uint16_t>(row + at) : load<I32>(row + at);
+  }
+  for (; at < bytes; at += lanes * sizeof(Bits)) {
+    for (const std::int32_t index : std::span(rows.indices, rows.count)) {
+      const std::byte* from = rows.data + at + index * rows.stride;
+      const I32 rest = sizeof(Bits) == 2 ? load_widened<std::uint16_t>(from) : load<I32>(from);
       largest[0] = max(largest[0], as<Vector>(rest) & magnitude_mask);
     }
   }

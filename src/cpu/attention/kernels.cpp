@@ -9,12 +9,7 @@ const AttentionKernels& attention_kernels([[maybe_unused]] Isa isa) {
 #ifdef __x86_64__
   if (isa == Isa::avx2 || isa == Isa::avx2_vnni) return avx2_attention;
   if (isa == Isa::avx512 || isa == Isa::avx512_bf16 || isa == Isa::amx) {
-    static const AttentionKernels kernels = [] {
-      AttentionKernels wide = avx512_attention;
-      wide.score_few = avx2_attention.score_few;
-      return wide;
-    }();
-    return kernels;
+    return avx512_attention;
   }
 #elif defined(__aarch64__)
   if (isa == Isa::neon) return neon_attention;

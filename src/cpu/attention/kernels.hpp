@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <limits>
 #include <numeric>
+#include <span>
 
 #include "cpu/recurrent/kernels.hpp"
 #include "support/arithmetic.hpp"

@@ -79,32 +79,6 @@ template <Format F, Index Rows>
   }
 }
 
-template <Format F, Index Rows = 4>
-TILEFOLD_INLINE void score_in_place(const ChunkRows& keys, const float* queries, Index rows,
-                                    float* scores) {
-  for (; rows >= Rows; rows -= Rows, queries += Rows * keys.width, scores += Rows * chunk_keys) {
-    score_rows<F, Rows>(keys, queries, scores);
-  }
-  if constexpr (Rows > 1) score_in_place<F, Rows / 2>(keys, queries, rows, scores);
-}
-
-inline void score_few(const ChunkRows& keys, const float* queries, Index rows, float* scores) {
-  with_float_format(keys.format, [&](auto f) { score_in_place<f()>(keys, queries, rows, scores); });
-}
-
-inline void score_some(const ChunkRows& keys, const float* queries, Index rows, float* scratch,
-                       float* scores) {
-  for (Index first = 0; first < keys.count; first += piece_keys) {
-    const ChunkRows piece = keys.from(first, piece_keys);
-    decode(piece, scratch);
-    score_in_place<Format::float32>(ChunkRows::of_floats(scratch, piece.count, keys.width), queries,
-                                    rows, scores + first);
-  }
-}
-
-inline constexpr Index least_for_some = many_queries;
-inline constexpr Index least_for_many = many_queries;
-
 #else
 
 inline constexpr Index key_pairs = piece_keys / 2;
@@ -125,6 +99,59 @@ template <Format F>
 template <Word High>
 constexpr Word half_of_dot(std::size_t i) {
   return i / piece_keys * lanes + i % 2 * dot_chains + High * 4 + i % piece_keys / 2;
+}
+
+template <Index Rows>
+TILEFOLD_INLINE void store_dots(const F32 (&sums)[Rows][key_pairs], float* scores) {
+  TILEFOLD_UNROLL
+  for (Index row = 0; row < Rows; row += 2) {
+    const F32 a = add_fours(sums[row]);
+    const F32 b = Rows > 1 ? add_fours(sums[(row + 1) % Rows]) : a;
+    const F32 dots = shuffle<half_of_dot<0>>(a, b) + shuffle<half_of_dot<1>>(a, b);
+    store(scores + row * chunk_keys, _mm512_castps512_ps256(dots));
+    if (Rows > 1) store(scores + (row + 1) * chunk_keys, _mm512_extractf32x8_ps(dots, 1));
+  }
+}
+
+/// One step of the chains of two keys.
+template <Format F>
+TILEFOLD_INLINE F32 load_pair(const std::byte* first, const std::byte* second) {
+  if constexpr (F == Format::float32) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(load<__m256>(first)), load<__m256>(second), 1);
+  } else {
+    const __m256i halves = _mm256_set_m128i(load<__m128i>(second), load<__m128i>(first));
+    return load_as<F>(&halves);
+  }
+}
+
+template <Format F, Index Rows>
+[[gnu::noinline]] void score_rows(const ChunkRows keys, const float* queries, float* scores) {
+  constexpr Index size = element_size(F);
+  for (Index first = 0; first < keys.count; first += piece_keys) {
+    const std::byte* key[piece_keys];
+    TILEFOLD_UNROLL
+    for (Index k = 0; k < piece_keys; ++k) key[k] = row_or_last(keys, first + k);
+    F32 sums[Rows][key_pairs] = {};
+    for (Index column = 0; column < keys.width; column += width_step) {
+      if (column * size % cache_line == 0) {
+        TILEFOLD_UNROLL
+        for (const std::byte* each : key) fetch_ahead(each + column * size, keys.ahead);
+      }
+      TILEFOLD_UNROLL
+      for (Index at = column; at != column + width_step; at += dot_chains) {
+        TILEFOLD_UNROLL
+        for (Index pair = 0; pair < key_pairs; ++pair) {
+          const F32 x = load_pair<F>(key[2 * pair] + at * size, key[2 * pair + 1] + at * size);
+          TILEFOLD_UNROLL
+          for (Index row = 0; row < Rows; ++row) {
+            const F32 q = _mm512_broadcast_f32x8(load<__m256>(queries + row * keys.width + at));
+            sums[row][pair] = fused_multiply_add(q, x, sums[row][pair]);
+          }
+        }
+      }
+    }
+    store_dots(sums, scores + first);
+  }
 }
 
 /// Meanwhile it fetches the memory that lies ahead of the keys of `fetched`.
@@ -152,15 +179,40 @@ template <Index Rows>
       }
     }
   }
-  TILEFOLD_UNROLL
-  for (Index row = 0; row < Rows; row += 2) {
-    const F32 a = add_fours(sums[row]);
-    const F32 b = Rows > 1 ? add_fours(sums[(row + 1) % Rows]) : a;
-    const F32 dots = shuffle<half_of_dot<0>>(a, b) + shuffle<half_of_dot<1>>(a, b);
-    store(scores + row * chunk_keys, _mm512_castps512_ps256(dots));
-    if (Rows > 1) store(scores + (row + 1) * chunk_keys, _mm512_extractf32x8_ps(dots, 1));
+  store_dots(sums, scores);
+}
+
+#endif
+
+template <Format F, Index Rows = 4>
+TILEFOLD_INLINE void score_in_place(const ChunkRows& keys, const float* queries, Index rows,
+                                    float* scores) {
+  for (; rows >= Rows; rows -= Rows, queries += Rows * keys.width, scores += Rows * chunk_keys) {
+    score_rows<F, Rows>(keys, queries, scores);
+  }
+  if constexpr (Rows > 1) score_in_place<F, Rows / 2>(keys, queries, rows, scores);
+}
+
+inline void score_few(const ChunkRows& keys, const float* queries, Index rows, float* scores) {
+  with_float_format(keys.format, [&](auto f) { score_in_place<f()>(keys, queries, rows, scores); });
+}
+
+#if TILEFOLD_LANES <= 8
+
+inline void score_some(const ChunkRows& keys, const float* queries, Index rows, float* scratch,
+                       float* scores) {
+  for (Index first = 0; first < keys.count; first += piece_keys) {
+    const ChunkRows piece = keys.from(first, piece_keys);
+    decode(piece, scratch);
+    score_in_place<Format::float32>(ChunkRows::of_floats(scratch, piece.count, keys.width), queries,
+                                    rows, scores + first);
   }
 }
+
+inline constexpr Index least_for_some = many_queries;
+inline constexpr Index least_for_many = many_queries;
+
+#else
 
 inline void score_some(const ChunkRows& keys, const float* queries, Index rows, float* scratch,
                        float* scores) {
@@ -180,9 +232,7 @@ inline void score_some(const ChunkRows& keys, const float* queries, Index rows, 
   }
 }
 
-/// The chains of one dot product fill only 256 bits, so AVX2's function serves.
-inline constexpr std::nullptr_t score_few = nullptr;
-inline constexpr Index least_for_some = 3;
+inline constexpr Index least_for_some = 5;
 inline constexpr Index least_for_many = 2 * many_queries;
 
 #endif
