@@ -84,7 +84,8 @@ Measurement Probes::race(std::vector<Contender> contenders, double seconds,
   add_arithmetic(&Ceilings::int8, probes.other_int8);
   add_arithmetic(&Ceilings::bfloat16, probes.bfloat16);
   add_arithmetic(&Ceilings::narrow, probes.narrow);
-  for (const Reading way : {Reading::plain, Reading::prefetched}) {
+  for (const Reading way :
+       {Reading::plain, Reading::prefetched, Reading::eight, Reading::sixteen}) {
     add(&Ceilings::bandwidth, [this, way] { read_next_slice(way); });
   }
 

@@ -140,7 +140,8 @@ void draw_bytes(Random& random, std::uint8_t* bytes, std::int64_t count) {
 }
 
 /// The float16 factors that make random blocks center on zero, with a deviation of `scale`.
-std::vector<std::uint16_t> centered_factors(const reference::GgmlType& type, float scale) {
+std::vector<std::uint16_t> centered_factors(Format format, float scale) {
+  const reference::GgmlType& type = reference::ggml_type(format);
   constexpr int samples = 4096;
   const auto half = [](double value) {
     return static_cast<std::uint16_t>(reference::encode(Format::float16, value));
@@ -152,7 +153,9 @@ std::vector<std::uint16_t> centered_factors(const reference::GgmlType& type, flo
   double minimums = 0;
   for (int i = 0; i < samples; ++i) {
     draw_bytes(random, block.data(), type.block_bytes);
-    for (const std::int64_t place : type.factors) detail::write(&block[place], half(1));
+    for (std::size_t index = 0; index < reference::factor_count(format); ++index) {
+      reference::set_factor(format, block.data(), index, half(1));
+    }
     const auto& weight = weights.emplace_back(type.weight(block.data(), 0));
     codes += weight.element * weight.scale;
     minimums += weight.minimum.value_or(0);
@@ -168,7 +171,7 @@ std::vector<std::uint16_t> centered_factors(const reference::GgmlType& type, flo
 
 void fill_blocks(const MutableView& out, const Data& data) {
   const reference::GgmlType& type = reference::ggml_type(out.format);
-  const std::vector<std::uint16_t> factors = centered_factors(type, data.scale);
+  const std::vector<std::uint16_t> factors = centered_factors(out.format, data.scale);
   const std::int64_t size = elements_per_row(out.format, out.shape.columns);
   const auto nv = reference::encode(Format::mxfp8_e4m3, data.scale / 4);
   for (std::int64_t row = 0; row < out.shape.rows; ++row) {
@@ -176,10 +179,11 @@ void fill_blocks(const MutableView& out, const Data& data) {
     auto* const bytes = static_cast<std::uint8_t*>(out.rows(row, 1).data);
     draw_bytes(random, bytes, size);
     for (std::uint8_t* block = bytes; block < bytes + size; block += type.block_bytes) {
+      if (out.format == Format::f8_e4m3) block[0] &= 0xbf;
       if (out.format == Format::ggml_mxfp4) block[0] = 125 + std::ilogb(data.scale) + block[0] % 2;
       for (int i = 0; out.format == Format::ggml_nvfp4 && i < 4; ++i) block[i] = nv + block[i] % 4;
-      for (std::size_t i = 0; i < type.factors.size(); ++i) {
-        detail::write(block + type.factors[i], factors[i]);
+      for (std::size_t i = 0; i < reference::factor_count(out.format); ++i) {
+        reference::set_factor(out.format, block, i, factors[i]);
       }
     }
   }

@@ -50,10 +50,13 @@ template <typename Vector, std::size_t Streams, std::size_t Ahead>
   const std::size_t length = bytes / Streams;
   Vector all = {};
   for (std::size_t offset = 0; offset < length; offset += line) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (std::size_t stream = 0; stream < Streams; ++stream) {
-      const std::byte* at = memory + stream * length + offset;
-      if (Ahead > 0 && offset + Ahead < length) __builtin_prefetch(at + Ahead, 0, 2);
+      // Each starts some lines further into its share, so that they use different cache sets.
+      const std::size_t skew = stream * 9 * line;
+      const std::size_t place = offset + skew - (offset + skew >= length ? length : 0);
+      const std::byte* at = memory + stream * length + place;
+      if (Ahead > 0 && place + Ahead < length) __builtin_prefetch(at + Ahead, 0, 2);
 #pragma GCC unroll 4
       for (std::size_t part = 0; part < line; part += sizeof(Vector)) {
         Vector value;
@@ -68,11 +71,10 @@ template <typename Vector, std::size_t Streams, std::size_t Ahead>
 template <typename Vector>
 [[gnu::always_inline]] inline void read_in(Reading way, const std::byte* memory,
                                            std::size_t bytes) {
-  if (way == Reading::prefetched) {
-    read_streams<Vector, 2, 4096>(memory, bytes);
-  } else {
-    read_streams<Vector, 4, 0>(memory, bytes);
-  }
+  if (way == Reading::plain) read_streams<Vector, 4, 0>(memory, bytes);
+  if (way == Reading::prefetched) read_streams<Vector, 2, 4096>(memory, bytes);
+  if (way == Reading::eight) read_streams<Vector, 8, 1024>(memory, bytes);
+  if (way == Reading::sixteen) read_streams<Vector, 16, 512>(memory, bytes);
 }
 
 TILEFOLD_PROBE(int8_portable, Shorts128, sum += a * b);
@@ -178,8 +180,10 @@ ProbeSet probes_for([[maybe_unused]] Isa isa) {
     case Isa::avx2_vnni:
       return {{int8_avx2_vnni, operations(32)}, {float_avx2, operations(8)}, read_avx2};
     case Isa::avx512:
+    case Isa::avx512_vbmi:
       return {{int8_avx512, operations(64)}, {float_avx512, operations(16)}, read_avx512};
     case Isa::avx512_bf16:
+    case Isa::amx:
       return {{int8_avx512, operations(64)}, {bfloat16_avx512, operations(32)}, read_avx512};
     default:
       break;

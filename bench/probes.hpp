@@ -18,12 +18,14 @@ struct ArithmeticProbe {
 enum class Reading : std::uint8_t {
   plain,       ///< Four streams, left to the hardware's prefetchers.
   prefetched,  ///< Two streams, with prefetch instructions.
+  eight,       ///< Eight streams, with prefetch instructions.
+  sixteen,     ///< Sixteen of those.
 };
 
 struct ProbeSet {
   ArithmeticProbe int8;
   ArithmeticProbe bfloat16;
-  /// Reads all of `bytes`, a multiple of 4,096, from the start of a cache line.
+  /// Reads all of `bytes`, a multiple of 256 KiB, from the start of a cache line.
   void (*read)(Reading way, const std::byte* memory, std::size_t bytes);
   /// Only where 16-bit sums are faster than 32-bit ones.
   ArithmeticProbe narrow = {};

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "bench/words.hpp"
+#include "cpu/scaled_tiles.hpp"
 #include "formats/weights.hpp"
 #include "plan/path.hpp"
 #include "tilefold/error.hpp"
@@ -54,10 +55,10 @@ std::vector<bool> experts_hit(std::span<const std::int32_t> ids, std::int64_t ex
 
 /// No work yet, for the ceilings of the path that these operands take.
 Work no_work(Format weights, InputFormat input) {
-  const detail::Path path(Format::float32, 0, input, traits(weights).packs_to, 0);
+  const detail::Path path(Format::float32, 0, input, weights, 0);
   if (!path.on_integers()) return {.peak = Peak::bfloat16};
-  const bool is_narrow = detail::is_scaled_blocks(weights)
-                             ? detail::block_layout(weights).offset != detail::weight_offset
+  const bool is_narrow = detail::is_scaled(weights)
+                             ? detail::portable_scaled.of(weights).coding.largest < 64
                              : path.w != Format::int8;
   return {.peak = Peak::int8, .fits_narrow = is_narrow};
 }
@@ -173,13 +174,13 @@ Work experts_work(const Experts& layer, const Routing& routing) {
   const auto hit = std::ranges::count(experts_hit(routing.ids, experts), true);
   const auto slots =
       std::ranges::count_if(routing.ids, [&](std::int32_t id) { return id >= 0 && id < experts; });
-  Work work = no_work(layer.gate_up().internals().stored, layer.options().input_format);
+  Work work = no_work(layer.gate_up().internals().format, layer.options().input_format);
   std::vector<PackedWeights> parts = layer.gate_up().parts();
   parts.push_back(layer.down());
   for (const PackedWeights& weights : parts) {
     const Shape& shape = weights.shape();
     work.operations += 2.0 * static_cast<double>(slots * shape.rows * shape.columns);
-    work.bytes += checkpoint_bytes(weights.internals().stored, {hit, shape.rows, shape.columns},
+    work.bytes += checkpoint_bytes(weights.internals().format, {hit, shape.rows, shape.columns},
                                    weights.group());
   }
   return work;

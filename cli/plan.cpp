@@ -39,6 +39,10 @@ PackedWeights weights_without_data(const PlanRequest& request) {
   check_layout({op, "weights", true},
                View(request.weights, shape, nullptr, nullptr, request.group));
   const Shape none = {0, request.n, request.k};
+  if (is_blocks(request.weights)) {
+    return PackedWeights(
+        std::make_shared<Weights>(View(request.weights, shape, nullptr), gated, nullptr));
+  }
   auto weights = std::make_shared<Weights>(request.weights, none, request.group, gated, Tuning{});
   weights->shape = shape;
   weights->has_corrections = weights->format == Format::mxfp4;

@@ -12,7 +12,7 @@
 namespace tilefold::reference {
 namespace {
 
-Row converted(const Expected& hidden, Format weights, const ExpertsOptions& options) {
+Row converted(const Expected& hidden, const View& weights, const ExpertsOptions& options) {
   return read_activations(hidden.values(), 0, weights, options.input_format, options.scale_rule);
 }
 
@@ -25,7 +25,7 @@ Expected bound(Expected hidden, double side) {
 }
 
 // How far each converted value may be from the reference's, given the tolerances of `hidden`.
-std::vector<double> uncertainty(const Expected& hidden, Format weights,
+std::vector<double> uncertainty(const Expected& hidden, const View& weights,
                                 const ExpertsOptions& options) {
   const Expected low = bound(hidden, -1);
   const Expected high = bound(hidden, +1);
@@ -36,10 +36,10 @@ std::vector<double> uncertainty(const Expected& hidden, Format weights,
     if (low_row.format != Format::int8) {
       const bool same_scale = low_row.scale(k) == high_row.scale(k);
       result[k] = high_row.value(k) - (same_scale ? low_row.value(k) : -low_row.value(k));
-    } else if (high_row.row_scale != 0) {
+    } else if (high_row.row_scale * high_row.scale(k) != 0) {
       // The scale is uncertain too, and its own rounding may go either way.
-      const double small = low_row.row_scale * (1 - 0x1p-20);
-      const double large = high_row.row_scale * (1 + 0x1p-20);
+      const double small = low_row.row_scale * low_row.scale(k) * (1 - 0x1p-20);
+      const double large = high_row.row_scale * high_row.scale(k) * (1 + 0x1p-20);
       const double most = std::min(high.at(0, k).value / std::max(small, 0x1p-149), 32767.0);
       result[k] = std::rint(most) * large - std::rint(low.at(0, k).value / large) * small;
     }
@@ -155,7 +155,7 @@ Expected experts(const View& x, const View& gate_up, const View& down, const Rou
                                : reference::matmul(input, gate_up.matrix(e), first, gated);
     Expected result = reference::matmul(hidden.values(), down.matrix(e),
                                         options_for(options, options.down_bias, e));
-    if (!hidden.exact()) widen(result, down.matrix(e), uncertainty(hidden, down.format, options));
+    if (!hidden.exact()) widen(result, down.matrix(e), uncertainty(hidden, down, options));
 
     for (std::int64_t n = 0; n < down.shape.rows; ++n) {
       out.at(token, n) = out.at(token, n) + Estimate{weight} * result.at(0, n);

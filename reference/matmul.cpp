@@ -46,7 +46,7 @@ struct Call {
     if (rows.begin == rows.end) return;
     std::vector<Row> a_rows;
     for (std::int64_t m = rows.begin; m < rows.end; ++m) {
-      a_rows.push_back(read_activations(a, m, w.format, options.input_format, options.scale_rule));
+      a_rows.push_back(read_activations(a, m, w, options.input_format, options.scale_rule));
     }
     Expected biased({rows.end - rows.begin, w.shape.rows});
     for (std::int64_t n = 0; n < w.shape.rows; ++n) {

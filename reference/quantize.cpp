@@ -100,13 +100,15 @@ IntegerRow quantize_int8(std::span<const float> x) {
   return divide(x, largest_magnitude(x) / 127.0F, 127.0F);
 }
 
-IntegerRow quantize_precise(std::span<const float> x) {
+std::optional<IntegerRow> quantize_precise(std::span<const float> x) {
   const float amax = largest_magnitude(x);
   if (std::isnan(amax) || amax < 0x1p-100F) return quantize_int8(x);
   const float r = 1.0F / amax;
 
   std::array<float, mx_block> partial_noise{};
   float mass = 0;
+  float own = 0;
+  std::vector<double> top_bits;
   for (std::size_t first = 0; first < x.size(); first += mx_block) {
     const std::span<const float> block = piece(x, first, mx_block);
     const float top = largest_magnitude(block);
@@ -115,11 +117,19 @@ IntegerRow quantize_precise(std::span<const float> x) {
       partial_noise[k] += u * u;
     }
     mass += top * r;
+    const float u = top * (1.0F / 440.0F) * r;
+    own += u * u;
+    if (top > 0) top_bits.push_back(encode(Format::float32, top));
   }
   const float noise = std::accumulate(partial_noise.begin(), partial_noise.end(), 0.0F);
 
   const float wanted = std::sqrt(noise * 15.0F / static_cast<float>(x.size()));
   const float step = std::min(std::max({wanted, mass / 520192.0F, 1.0F / 32512.0F}), 1.0F / 127.0F);
+  const double total_bits = std::accumulate(top_bits.begin(), top_bits.end(), 0.0);
+  if (step * step > (noise - own) * 15.0F / static_cast<float>(x.size()) * 2.25F &&
+      encode(Format::float32, amax * step * 64) * double(top_bits.size()) > total_bits) {
+    return {};
+  }
   return divide(x, amax * step, HUGE_VALF);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -31,7 +32,8 @@ struct IntegerRow {
 IntegerRow quantize_int8(std::span<const float> x);
 
 /// One row of `precise` activations.
-IntegerRow quantize_precise(std::span<const float> x);
+/// Nothing, if massive values make the row need a scale for each block.
+std::optional<IntegerRow> quantize_precise(std::span<const float> x);
 
 /// The E8M0 byte of a block whose largest magnitude is `amax`.
 std::uint8_t scale_byte(Format format, ScaleRule rule, float amax);

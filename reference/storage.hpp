@@ -41,6 +41,20 @@ constexpr Family family_of(Format format) {
     case iq4_xs:
     case ggml_mxfp4:
     case ggml_nvfp4:
+    case q2_k:
+    case q3_k:
+    case iq1_s:
+    case iq1_m:
+    case iq2_xxs:
+    case iq2_xs:
+    case iq2_s:
+    case iq3_xxs:
+    case iq3_s:
+    case q1_0:
+    case q2_0:
+    case tq1_0:
+    case tq2_0:
+    case f8_e4m3:
       return Family::ggml;
   }
   return Family::plain;

@@ -14,10 +14,18 @@ namespace {
 bool is_ggml(Format format) { return family_of(format) == Family::ggml; }
 
 bool is_integral(Format format) {
-  return format == Format::int8 || has_nibbles(format) || is_ggml(format);
+  return format == Format::int8 || has_nibbles(format) ||
+         (is_ggml(format) && format != Format::f8_e4m3);
 }
 
-bool is_wide(Format format) { return format == Format::float16 || format == Format::float32; }
+bool is_wide(Format format) {
+  return format == Format::float16 || format == Format::float32 || format == Format::f8_e4m3;
+}
+
+// Whether weights have steps of their own, whatever the activations are.
+bool is_block_format(Format format) {
+  return is_integral(format) && format != Format::int8 && format != Format::mxfp4;
+}
 
 bool has_groups(const Row& row) {
   return family_of(row.format) == Family::grouped && row.span != 0;
@@ -73,16 +81,35 @@ Product int8_groups(const Row& a, const Row& w, const Slice& slice) {
   return {total, total};
 }
 
+// E2M1 values are doubled to make integers, and their scales are halved.
+double integer_factor(Format format) {
+  return format == Format::mxfp4 || format == Format::ggml_mxfp4 || is_nvfp4(format) ? 2 : 1;
+}
+
 Product float_steps(const Row& a, const Row& w, const Slice& slice) {
+  const double a_factor = integer_factor(a.format);
+  const double w_factor = integer_factor(w.format);
   float total = 0;
+  float low = 0;
   for_each_piece(a, w, slice, [&](const Slice& piece) {
-    total = std::fma(float(dot(a, w, piece)), float(w.scale(piece.begin)), total);
-    if (w.minimums.empty()) return;
-    const double sum =
-        std::accumulate(a.elements.begin() + piece.begin, a.elements.begin() + piece.end, 0.0);
-    total = std::fma(float(sum), float(w.minimums[piece.begin / w.span]), total);
+    const auto a_scale = float(a.scale(piece.begin) * a.row_scale / a_factor);
+    const auto scale = float(w.scale(piece.begin) / w_factor);
+    double sum = dot(a, w, piece) * a_factor * w_factor;
+    const double a_sum =
+        std::accumulate(a.elements.begin() + piece.begin, a.elements.begin() + piece.end, 0.0) *
+        a_factor;
+    if (!w.zero_points.empty()) {
+      const double zero_point = w.zero_points[piece.begin / w.span];
+      sum += zero_point * a_sum;
+      low = std::fma(float(-zero_point) * scale, float(a_sum) * a_scale, low);
+    } else if (!w.minimums.empty()) {
+      low = std::fma(float(w.minimums[piece.begin / w.span]), float(a_sum) * a_scale, low);
+    }
+    const bool spoils = std::isinf(scale) && !is_int4(w.format);
+    total = std::fma(spoils ? NAN : float(sum) * scale, a_scale, total);
   });
-  return with_row_scales({total}, a, w);
+  const Estimate sum = {(total + 0.0F) + low};
+  return {sum, sum * Estimate{w.row_scale}};
 }
 
 Row as_float32(const Row& row) {
@@ -94,9 +121,6 @@ Row as_float32(const Row& row) {
 
 Row read_ggml_row(const View& view, std::int64_t row) {
   Row result{view.format, {}, ggml_type(view.format).step, {}};
-  if (view.format == Format::q8_0) result.format = Format::int8;
-  if (view.format == Format::ggml_mxfp4) result.format = Format::mxfp4;
-  if (view.format == Format::ggml_nvfp4) result.format = Format::nvfp4;
   result.row_scale = global_scale(view, row);
   for (std::int64_t k = 0; k < view.shape.columns; ++k) {
     const GgmlWeight weight = ggml_weight_at(view, row, k);
@@ -158,9 +182,11 @@ Row read_row(const View& view, std::int64_t row) {
   if (is_ggml(view.format)) return read_ggml_row(view, row);
   Row result{view.format, elements_of_row(view, row), scale_span(view), {}};
   if (is_int4(view.format)) {
-    result.span = std::gcd(view.group, 256);
+    result.span = 32;
     for (std::int64_t k = 0; k < view.shape.columns; k += result.span) {
       result.scales.push_back(scale_of_column(view, row, k));
+      if (view.format != Format::uint4) continue;
+      result.zero_points.push_back(code_at(view, row, k) - result.elements[k]);
     }
     return result;
   }
@@ -178,14 +204,29 @@ Row read_row(const View& view, std::int64_t row) {
   return result;
 }
 
-Row read_activations(const View& a, std::int64_t row, Format weights, InputFormat input_format,
+Row read_activations(const View& a, std::int64_t row, const View& w, InputFormat input_format,
                      ScaleRule rule) {
+  const Format weights = w.format;
   if (has_scales(a.format)) return read_row(a, row);
   const std::vector<double> elements = elements_of_row(a, row);
   const std::vector<float> x(elements.begin(), elements.end());
   if (input_format == InputFormat::precise && is_integral(weights)) {
-    const IntegerRow q = quantize_precise(x);
-    return {Format::int8, {q.integers.begin(), q.integers.end()}, 0, {}, q.scale};
+    const auto in_groups = [&](std::int64_t group) {
+      return read_row(
+          reference::quantize(View(x.data(), {1, a.shape.columns}), Format::int8, group), 0);
+    };
+    if (is_block_format(weights)) return in_groups(32);
+    if (weights == Format::int8 && w.group > 0) {
+      std::int64_t group = 1;
+      for (std::int64_t size = 1; size <= 64; ++size) group = w.group % size == 0 ? size : group;
+      return in_groups(w.group % 32 == 0 ? 32 : group);
+    }
+    if (const std::optional<IntegerRow> q = quantize_precise(x)) {
+      return {Format::int8, {q->integers.begin(), q->integers.end()}, 0, {}, q->scale};
+    }
+    Row blocks = in_groups(32);
+    blocks.is_massive = true;
+    return blocks;
   }
   const Tensor converted =
       reference::quantize(View(x.data(), {1, a.shape.columns}),
@@ -195,15 +236,18 @@ Row read_activations(const View& a, std::int64_t row, Format weights, InputForma
 
 Product multiply(const Row& a, const Row& w, const Slice& slice, double integer_bias) {
   if (slice.begin == slice.end) return {{integer_bias}, {integer_bias}};
-  const bool has_one_scale = a.format == Format::int8 && !has_groups(a);
-  if (is_ggml(w.format) || is_int4(w.format)) {
-    return has_one_scale ? float_steps(a, w, slice) : multiply(a, as_float32(w), slice);
+  if (is_ggml(w.format) || is_block_format(w.format)) {
+    const bool fits = a.format == Format::mxfp4 || (a.format == Format::int8 && a.span % 32 == 0);
+    if (fits && is_block_format(w.format)) return float_steps(a, w, slice);
+    Row unscaled = w;
+    unscaled.row_scale = 1;
+    const Estimate sum = float_sum(as_float32(a), as_float32(unscaled), slice);
+    return {sum, sum * Estimate{w.row_scale}};
   }
-  if (!is_integral(a.format) || !is_integral(w.format) ||
-      (w.format == Format::nvfp4 && !has_one_scale)) {
+  if (!is_integral(a.format) || !is_integral(w.format)) {
     return with_row_scales(float_sum(a, w, slice), a, w);
   }
-  if (has_mx_scales(a.format) || has_nibbles(w.format)) {
+  if (has_mx_scales(a.format) || has_nibbles(w.format) || a.is_massive) {
     return with_row_scales({static_cast<float>(float64_sum(a, w, slice))}, a, w);
   }
   if (has_groups(a) || has_groups(w)) return int8_groups(a, w, slice);

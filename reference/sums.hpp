@@ -17,7 +17,10 @@ struct Row {
   std::int64_t span = 0;       ///< The values in a group, block or step, or 0 if there are none.
   std::vector<double> scales;  ///< One per group or block.
   double row_scale = 1;
-  std::vector<double> minimums = {};  ///< One per scale, or none.
+  std::vector<double> minimums = {};     ///< One per scale, or none.
+  std::vector<double> zero_points = {};  ///< Likewise. The elements have them taken away already.
+  /// Whether it is a `precise` row that has a scale for each block.
+  bool is_massive = false;
 
   /// The group or block scale of a column.
   double scale(std::int64_t column) const { return span == 0 ? 1 : scales[column / span]; }
@@ -28,11 +31,11 @@ struct Row {
   }
 };
 
-/// A row as it is stored. Q8_0 is int8 in groups, and ggml's FP4 types are the plain ones.
+/// A row as it is stored.
 Row read_row(const View& view, std::int64_t row);
 
-/// A row of activations as it meets weights of the format `weights`.
-Row read_activations(const View& a, std::int64_t row, Format weights, InputFormat input_format,
+/// A row of activations as it meets the weights `w`.
+Row read_activations(const View& a, std::int64_t row, const View& w, InputFormat input_format,
                      ScaleRule rule);
 
 /// The columns from `begin` up to `end`.

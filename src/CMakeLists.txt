@@ -1,10 +1,13 @@
 add_library(tilefold
+  cpu/block_rows.cpp
   cpu/cores.cpp
   cpu/epilogue.cpp
   cpu/experts.cpp
   cpu/job.cpp
   cpu/kernel/amx_kernel.cpp
   cpu/kernel/amx_rows.cpp
+  cpu/kernel/column_walk.cpp
+  cpu/kernel/decoded_kernel.cpp
   cpu/kernel/float_kernel.cpp
   cpu/kernel/int8_kernel.cpp
   cpu/kernel/kernel.cpp
@@ -20,7 +23,7 @@ add_library(tilefold
   cpu/team.cpp
   cpu/tile/portable/portable.cpp
   cpu/tile/portable/portable_scaled.cpp
-  formats/block_packer.cpp
+  formats/grids.cpp
   formats/mx_row.cpp
   formats/nvfp4.cpp
   formats/packer.cpp
@@ -55,7 +58,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     cpu/tile/avx2/avx2_vnni_scaled.cpp
     cpu/tile/avx512/avx512.cpp
     cpu/tile/avx512/avx512_bf16.cpp
-    cpu/tile/avx512/avx512_scaled.cpp)
+    cpu/tile/avx512/avx512_scaled.cpp
+    cpu/tile/avx512/avx512_vbmi_scaled.cpp)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   target_sources(tilefold PRIVATE cpu/tile/neon/neon.cpp cpu/tile/neon/neon_scaled.cpp)
 endif()

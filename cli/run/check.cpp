@@ -79,7 +79,7 @@ Vector run_expert(const Experts& layer, const ExpertWeights& expert, const Vecto
 bool quantize_as(const Part& part, ExpertWeights& expert) {
   const Experts& layer = part.experts;
   const auto convert = [&](Tensor& weights, const PackedWeights& packed) {
-    if (weights.format() == packed.format()) return false;
+    if (traits(weights.format()).packs_to == packed.format()) return false;
     weights = quantize(weights, packed.format(), packed.group(), {.scale_rule = part.weight_rule});
     return true;
   };

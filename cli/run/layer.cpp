@@ -115,7 +115,7 @@ Part load_part(const Checkpoint& checkpoint, std::int64_t layer, std::int64_t to
   info.gate_up_format = experts.gate_up().format();
   info.down_format = experts.down().format();
   const auto original = [checkpoint, layer](std::int64_t expert) {
-    return checkpoint.read_expert(layer, expert);
+    return checkpoint.read_expert(layer, expert, true);
   };
   const ScaleRule rule = options.scale_rule.value_or(experts.options().scale_rule);
   return {info, std::move(experts), std::move(router), original, rule};

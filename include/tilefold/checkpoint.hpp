@@ -174,7 +174,10 @@ class Checkpoint {
   /// router gives the weight with which the model adds it to the routed experts' result.
   Checkpoint shared_experts() const;
 
-  ExpertWeights read_expert(std::int64_t layer, std::int64_t expert) const;
+  /// GGUF's Q8_0, MXFP4 and NVFP4 come as the plain formats of their values, or with `keep_blocks`
+  /// as the blocks that a loaded layer multiplies.
+  ExpertWeights read_expert(std::int64_t layer, std::int64_t expert,
+                            bool keep_blocks = false) const;
   /// The weights of any linear module as they are stored, with their scales. `module` is the name
   /// without ".weight", such as "model.layers.0.self_attn.q_proj".
   Tensor read_weights(std::string_view module) const;

@@ -50,6 +50,20 @@ enum class Format : std::uint8_t {
   int4,
   uint4,
   fp8_e4m3,
+  q2_k,
+  q3_k,
+  iq1_s,
+  iq1_m,
+  iq2_xxs,
+  iq2_xs,
+  iq2_s,
+  iq3_xxs,
+  iq3_s,
+  q1_0,
+  q2_0,
+  tq1_0,
+  tq2_0,
+  f8_e4m3,  ///< ggml's FP8, which has no scales.
 };
 
 /// The number of consecutive values that share a scale in the MX formats.
@@ -76,7 +90,7 @@ struct FormatTraits {
   int block_values;
   int block_elements;
   /// What packed weights report. A format that only lays out another's values in its own way
-  /// packs to that other one, and gives its results.
+  /// reports that other one.
   Format packs_to;
 };
 
@@ -111,6 +125,20 @@ constexpr FormatTraits format_row(Format format) {
     case Format::int4:       return {"int4",       Kind::grouped,  1,   2,   1, format};
     case Format::uint4:      return {"uint4",      Kind::grouped,  1,   2,   1, format};
     case Format::fp8_e4m3:   return {"fp8_e4m3",   Kind::grouped,  1,   1,   1, format};
+    case Format::q2_k:       return {"q2_k",       Kind::blocks,   1, 256,  84, format};
+    case Format::q3_k:       return {"q3_k",       Kind::blocks,   1, 256, 110, format};
+    case Format::iq1_s:      return {"iq1_s",      Kind::blocks,   1, 256,  50, format};
+    case Format::iq1_m:      return {"iq1_m",      Kind::blocks,   1, 256,  56, format};
+    case Format::iq2_xxs:    return {"iq2_xxs",    Kind::blocks,   1, 256,  66, format};
+    case Format::iq2_xs:     return {"iq2_xs",     Kind::blocks,   1, 256,  74, format};
+    case Format::iq2_s:      return {"iq2_s",      Kind::blocks,   1, 256,  82, format};
+    case Format::iq3_xxs:    return {"iq3_xxs",    Kind::blocks,   1, 256,  98, format};
+    case Format::iq3_s:      return {"iq3_s",      Kind::blocks,   1, 256, 110, format};
+    case Format::q1_0:       return {"q1_0",       Kind::blocks,   1, 128,  18, format};
+    case Format::q2_0:       return {"q2_0",       Kind::blocks,   1,  64,  18, format};
+    case Format::tq1_0:      return {"tq1_0",      Kind::blocks,   1, 256,  54, format};
+    case Format::tq2_0:      return {"tq2_0",      Kind::blocks,   1, 256,  66, format};
+    case Format::f8_e4m3:    return {"f8_e4m3",    Kind::blocks,   1,   1,   1, format};
   }
   // clang-format on
   return {nullptr, Kind::integer, 1, 1, 1, format};

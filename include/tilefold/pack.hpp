@@ -1,5 +1,6 @@
-// Weights are rearranged once into the order in which the kernels read them. Packing never changes
-// a value, and the result serves every instruction set.
+// Weights for the operators. `pack` copies them into the order in which the kernels read them, and
+// `borrow` leaves them where they are. Neither changes a value, and the result serves every
+// instruction set.
 #pragma once
 
 #include <cstddef>
@@ -32,7 +33,7 @@ namespace detail {
 struct Weights;
 }
 
-/// Immutable packed weights. Copies share their storage, and threads may share them.
+/// Immutable weights, packed or borrowed. Copies share their storage, and threads may share them.
 class PackedWeights {
  public:
   explicit PackedWeights(std::shared_ptr<const detail::Weights> weights);
@@ -70,9 +71,15 @@ PackedWeights pack(const View& weights, const PackOptions& options = {},
 PackedWeights pack(std::int64_t count, const std::function<View(std::int64_t)>& matrix,
                    const PackOptions& options = {}, const Context& context = {});
 
-/// Makes a gate and an up of one shape, packed apart with Gated::none, act as weights of twice
-/// their N with Gated::halves. It copies nothing. Their formats may differ among int8, the 4-bit
-/// formats and ggml's.
+/// Weights that stay in the caller's memory, such as a mapped GGUF file. They may be any of ggml's
+/// types or floats, at any alignment, with a column stride of 1. Nothing is read until they are
+/// multiplied, and never beyond their rows' first and last byte. The memory must stay valid and
+/// unchanged while a call uses it. The result and its copies keep `owner` alive.
+PackedWeights borrow(const View& weights, const PackOptions& options = {},
+                     std::shared_ptr<const void> owner = {});
+
+/// Makes a gate and an up of one shape, made apart with Gated::none, act as weights of twice
+/// their N with Gated::halves. It copies nothing. Their formats may differ.
 PackedWeights join(const PackedWeights& gate, const PackedWeights& up);
 
 }  // namespace tilefold

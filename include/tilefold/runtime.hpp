@@ -24,10 +24,11 @@ enum class Isa : std::uint8_t {
   avx512,       ///< AVX-512 F, BW, DQ, VL and VNNI.
   avx512_bf16,  ///< The same with VBMI and BF16.
   neon,         ///< 64-bit Arm with the dot-product extension.
-  /// `avx512_bf16` with AMX-INT8 for many rows. The first such call asks Linux for permission,
-  /// which raises the least size of the process's signal stacks. If that is denied, it does
-  /// without.
+  /// `avx512_bf16` with AMX for many rows, and for borrowed bfloat16. The first such call asks
+  /// Linux for permission, which raises the least size of the process's signal stacks. If that is
+  /// denied, it does without.
   amx,
+  avx512_vbmi,  ///< `avx512` with VBMI, but without BF16.
 };
 
 std::string_view to_string(Isa isa);

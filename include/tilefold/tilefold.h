@@ -70,6 +70,11 @@ typedef struct tilefold_weights tilefold_weights;
 tilefold_status tilefold_pack(const tilefold_input* weights, const char* gated, int threads,
                               tilefold_weights** result);
 
+/* The same without a copy, for ggml's types and floats. Nothing is read yet. The memory must stay
+ * valid and unchanged until the last call that uses these weights, or anything made from them. */
+tilefold_status tilefold_borrow(const tilefold_input* weights, const char* gated,
+                                tilefold_weights** result);
+
 /* Two `[E, I, H]` weights as one `[E, 2I, H]` for a gated activation, with no copy. */
 tilefold_status tilefold_join(const tilefold_weights* gate, const tilefold_weights* up,
                               tilefold_weights** result);

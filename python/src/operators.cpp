@@ -42,6 +42,10 @@ void bind_pack(nb::module_& module) {
         return pack(weights.view(), {parse_gated(gated)}, context);
       },
       WithoutGil());
+  module.def("borrow_weights", [](const Operand& weights, Text gated) {
+    return tilefold::borrow(weights.view(), {parse_gated(gated)},
+                            std::make_shared<Operand>(weights));
+  });
   module.def("join", &join);
   module.def("pack_each",
              [](const std::vector<Operand>& matrices, Text gated, const Context& context) {

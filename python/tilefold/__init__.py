@@ -34,7 +34,7 @@ from tilefold._native import (
     threads,
 )
 from tilefold._native import version as __version__
-from tilefold._quantize import dequantize, join, pack, quantize
+from tilefold._quantize import borrow, dequantize, join, pack, quantize
 from tilefold._quantized import Quantized
 from tilefold._recurrent import causal_convolution, gated_delta_rule, gated_rms_norm, mamba2_scan
 
@@ -52,6 +52,7 @@ __all__ = [
     "TensorInfo",
     "__version__",
     "attention",
+    "borrow",
     "causal_convolution",
     "dequantize",
     "gated_delta_rule",

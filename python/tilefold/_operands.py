@@ -75,7 +75,7 @@ class Output:
 
         arrays = arrays_of(format, shape, size)
         if format not in STORAGE:
-            raise Error(f"{name} cannot be {format}, which only pack and dequantize read")
+            raise Error(f"{name} cannot be {format}, which only pack, borrow and dequantize read")
         held = [device.empty(*each) for each in arrays]
         self.operand = operand_of(device, format, held, shape[-1], size, name, flat, writable=True)
         self.result = lambda: assemble(

@@ -92,10 +92,23 @@ def pack(
     )
 
 
+def borrow(weights: Quantized | Array, *, gated: str | None = None) -> PackedWeights:
+    """Makes weights that stay where they are, such as in a mapped GGUF file. Nothing is read yet.
+
+    Args:
+        weights: `[N, K]` or `[E, N, K]`, as one of ggml's types or as floats, with contiguous rows.
+            The result keeps them alive, and sees any change to them.
+        gated: As in `pack`.
+    """
+    source = lower(weights, "borrow: weights")
+    if len(source.shape) not in (2, 3):
+        raise Error(f"borrow: weights must be [N, K] or [E, N, K], not {source.shape}")
+    return _native.borrow_weights(source.operand, "none" if gated is None else gated)
+
+
 def join(gate: PackedWeights, up: PackedWeights) -> PackedWeights:
     """Makes a gate and an up that were packed apart act as one pack with `gated="halves"`.
 
-    Nothing is copied. They have one shape, and may be different ones of int8, mxfp4 and ggml's
-    types. For the CPU only.
+    Nothing is copied. They have one shape, and may have different formats. For the CPU only.
     """
     return _native.join(packed(gate, "join: gate"), packed(up, "join: up"))

@@ -146,6 +146,13 @@ tilefold_status tilefold_pack(const tilefold_input* weights, const char* gated, 
   });
 }
 
+tilefold_status tilefold_borrow(const tilefold_input* weights, const char* gated,
+                                tilefold_weights** result) {
+  return create(result, [&] {
+    return borrow(input("weights", weights), {gated == nullptr ? Gated::none : parse_gated(gated)});
+  });
+}
+
 tilefold_status tilefold_join(const tilefold_weights* gate, const tilefold_weights* up,
                               tilefold_weights** result) {
   return create(result,

@@ -196,12 +196,14 @@ Checkpoint Checkpoint::shared_experts() const {
   return view;
 }
 
-ExpertWeights Checkpoint::read_expert(std::int64_t layer, std::int64_t expert) const {
+ExpertWeights Checkpoint::read_expert(std::int64_t layer, std::int64_t expert,
+                                      bool keep_blocks) const {
   const detail::Layer stored = model_->layer(layer, shared_, ActivationKind::none);
   detail::expert_range(stored.info, expert, 1);
   const auto read = [&](const detail::Projection& projection) {
     const Shape shape = {projection.shape().rows, projection.shape().columns};
-    Tensor matrix = detail::unpacked_tensor(projection.first(), shape);
+    Tensor matrix = keep_blocks ? detail::matrix_for(projection.first(), shape, {}, 0)
+                                : detail::unpacked_tensor(projection.first(), shape);
     projection.read(expert, matrix, ScaleRule::floor, {});
     return matrix;
   };

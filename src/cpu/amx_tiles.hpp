@@ -1,4 +1,4 @@
-// The table of Intel's matrix unit, which takes the int8 products of many rows.
+// The table of Intel's matrix unit, which takes the int8 products of many rows, and bfloat16.
 //
 // It has eight registers of 16 rows by 64 bytes. Four hold the sums of 32 rows and one panel, two
 // hold activations, and two hold weights. One instruction multiplies two of them over a step of 64
@@ -8,6 +8,7 @@
 #include <array>
 
 #include "cpu/kernels.hpp"
+#include "cpu/scaled_tiles.hpp"
 
 namespace tilefold::detail {
 
@@ -17,8 +18,14 @@ inline constexpr Index amx_step_blocks = 2;
 inline constexpr Index amx_row_words = amx_step_blocks * digit_words;
 inline constexpr Index amx_words = amx_rows * amx_row_words;
 
+/// Rows that fit one vector tile read the packed weights once, and memory limits them.
+inline constexpr Index fewest_amx_rows = max_tile_rows + 1;
+/// The scaled kernel's steps go through the registers in fours, and so do its rows.
+inline constexpr Index amx_scaled_steps = 4;
+inline constexpr Index amx_row_quantum = 4;
+
 /// The shapes of the registers, as LDTILECFG reads them. Palette 0 means that they are not in use.
-struct alignas(cache_line) AmxConfig {
+struct AmxConfig {
   std::uint8_t palette = 0;
   std::uint8_t start_row = 0;
   std::array<std::uint8_t, 14> reserved{};
@@ -44,6 +51,19 @@ struct AmxJob {
   Fetch fetch;
 };
 
+/// Adds the products of some blocks of bfloat16 to the `[16][32]` totals of one tile or two.
+struct AmxFloatJob {
+  /// `[block][16][16]` words for each tile, with the second `tile_words` after the first.
+  const Word* a;
+  Index tile_words;
+  /// Word rows.
+  const Word* w;
+  Index blocks;
+  float* totals;
+  /// They advance once a block.
+  Streams* streams;
+};
+
 struct AmxTable {
   /// Whether the system lets this process use the registers. The first call asks it.
   bool (*is_permitted)();
@@ -66,6 +86,16 @@ struct AmxTable {
   decltype(Tiles::add_wide) add_wide;
   /// sums += 256 * high, for `[16][32]`.
   void (*add_high)(const Word* high, Word* sums);
+
+  /// For the scaled kernel: as `acquire`, and a pass that makes a chunk's codes signed.
+  AmxConfig (*acquire_scaled)();
+  void (*remove_offset)(ExpandedChunk& chunk, Index steps, int offset);
+  /// Indexed by the Scaling, and by the rows of each tile, in fours less one. It
+  /// advances the streams once for every four steps of half a panel.
+  using ScaledTile = void (*)(const ScaledJob& job, Index tiles, Index tile_words);
+  std::array<std::array<ScaledTile, amx_rows / amx_row_quantum>, 3> multiply_scaled;
+  /// For one tile and for two, after `acquire`.
+  std::array<void (*)(const AmxFloatJob&), 2> multiply_bfloat16;
 };
 
 /// Makes `kernels` those of Isa::amx, so that tests can run a model of the instructions. Null

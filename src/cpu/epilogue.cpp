@@ -43,7 +43,7 @@ Epilogue::Epilogue(Arena& arena, const Team& team, const Operation& op)
       values_(arena.take<float>(max_tile_rows * panel_width + max_lanes)),
       bias_(arena.take<Word>(panel_width)),
       gates_(arena.take<float>(
-          op.up == nullptr ? 0 : (op.blocking.block_rows + max_tile_rows) * panel_width)) {}
+          op.up == nullptr ? 0 : (op.blocking.batch_rows + max_tile_rows) * panel_width)) {}
 
 void Epilogue::begin_part(const Part& part, const WaitingRows& waiting) {
   part_ = part;
@@ -90,7 +90,7 @@ void Epilogue::apply(Range rows, const ScaleJob& sums) {
 /// Makes of a panel of the gate and one of the up the two that Gated::halves would have had.
 void Epilogue::meet_gate(Range rows) {
   float* const gates = gates_ + (rows.begin - first_row_) * panel_width;
-  float* const ups = gates_ + op_.blocking.block_rows * panel_width;
+  float* const ups = gates_ + op_.blocking.batch_rows * panel_width;
   std::copy_n(values_, rows.size() * panel_width, up_ ? ups : gates);
   if (!up_) return;
   const PanelColumns columns = columns_.shifted(-op_.w->shape.rows);

@@ -22,8 +22,8 @@ class Epilogue {
 
   /// `waiting` is used if the operation has a row pass.
   void begin_part(const Part& part, const WaitingRows& waiting);
-  /// Of joined weights, a panel of the gate comes first and then the same one of `up`, for the same
-  /// block of rows from `first_row` on.
+  /// Of joined weights, a batch of the gate's panels comes first and then the same ones of `up`.
+  /// Meanwhile row r of this panel waits at place `r - first_row` among those of the batch.
   void begin_panel(Index panel, bool up, Index first_row);
   void apply(Range rows, const ScaleJob& sums);
 
@@ -57,8 +57,8 @@ class Epilogue {
   float* values_;
   /// Float32 or int32 in the order of the panel.
   Word* bias_;
-  /// If gate and up are joined for a gated activation: a block of rows of the gate's panel, which
-  /// wait for the up's, and room for a tile of those.
+  /// If gate and up are joined for a gated activation: the rows of a batch of the gate's panels,
+  /// which wait for the up's, and room for a tile of those.
   float* gates_;
   Part part_;
   MutableView out_;

@@ -41,4 +41,27 @@ class FloatEnvironment {
 #endif
 };
 
+/// While it lives, subnormal operands and results count as zero on x86, where each would otherwise
+/// cost Intel's processors over a hundred cycles. It must lie within a FloatEnvironment.
+class SubnormalsAsZero {
+ public:
+  SubnormalsAsZero(const SubnormalsAsZero&) = delete;
+  SubnormalsAsZero& operator=(const SubnormalsAsZero&) = delete;
+
+#ifdef __x86_64__
+  explicit SubnormalsAsZero(bool is_wanted) : saved_(is_wanted ? _mm_getcsr() : 0) {
+    if (is_wanted) _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON | denormals_are_zero);
+  }
+  ~SubnormalsAsZero() {
+    if (saved_ != 0) _mm_setcsr(saved_);
+  }
+
+ private:
+  static constexpr unsigned denormals_are_zero = 0x40;
+  unsigned saved_;
+#else
+  explicit SubnormalsAsZero(bool /*is_wanted*/) {}
+#endif
+};
+
 }  // namespace tilefold::detail

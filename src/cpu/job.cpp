@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "cpu/epilogue.hpp"
 
@@ -26,19 +27,25 @@ class Job::Worker {
                            std::min(work.panels.end * panel_width, op.w->shape.rows)};
     Epilogue& epilogue = tools_->epilogue;
     Route route;
-    const auto multiply_panel = [&](MatmulKernel& kernel, const Weights& w, Index panel, bool up) {
-      epilogue.begin_panel(panel, up, rows.begin);
-      const bool stepwise = route.stepwise;
-      route = kernel.multiply(w, part.w_matrix, panel, [&](Range tile, const ScaleJob& sums) {
-        epilogue.apply(tile, sums);
-      });
-      route.stepwise |= stepwise;
+    const auto multiply_batch = [&](MatmulKernel& kernel, const Weights& w, Range batch, bool up) {
+      Index current = -1;
+      route.then(kernel.multiply(
+          w, part.w_matrix, batch, [&](Index panel, Range tile, const ScaleJob& sums) {
+            if (std::exchange(current, panel) != panel) {
+              epilogue.begin_panel(panel, up, rows.begin - (panel - batch.begin) * rows.size());
+            }
+            epilogue.apply(tile, sums);
+          }));
     };
     const auto multiply_all = [&] {
       stage(rows, part.k);
-      for (Index panel = work.panels.begin; panel < work.panels.end; ++panel) {
-        multiply_panel(*tools_->kernel, *op.w, panel, false);
-        if (op.up != nullptr) multiply_panel(*tools_->up_kernel, *op.up, panel, true);
+      const Index most = std::min(op.blocking.batch_panels,
+                                  op.blocking.batch_rows / std::max<Index>(rows.size(), 1));
+      const Index batches = divide_up(work.panels.size(), most);
+      for (Index index = 0; index < batches; ++index) {
+        const Range batch = work.panels.share(index, batches);
+        multiply_batch(*tools_->kernel, *op.w, batch, false);
+        if (op.up != nullptr) multiply_batch(*tools_->up_kernel, *op.up, batch, true);
       }
       if (whole) epilogue.row_pass(rows);
     };

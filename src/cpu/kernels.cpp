@@ -50,10 +50,19 @@ const Kernels* find_vector_kernels(Isa isa) {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
-  const bool bf16 = __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512bf16");
+  const bool vbmi = __builtin_cpu_supports("avx512vbmi");
+  const bool bf16 = vbmi && __builtin_cpu_supports("avx512bf16");
   if (isa == Isa::avx2 && avx2) return &avx2_kernels;
   if (isa == Isa::avx2_vnni && avx2 && features.avx_vnni) return &avx2_vnni_kernels;
   if (isa == Isa::avx512 && avx512) return &avx512_kernels;
+  if (isa == Isa::avx512_vbmi && avx512 && vbmi) {
+    static const Kernels kernels = [] {
+      Kernels with_vbmi = avx512_kernels;
+      with_vbmi.scaled = &avx512_vbmi_scaled;
+      return with_vbmi;
+    }();
+    return &kernels;
+  }
   if (isa == Isa::avx512_bf16 && avx512 && bf16) return &avx512_bf16_kernels;
   if (isa == Isa::amx && avx512 && bf16 && features.amx) {
     static const Kernels kernels = [] {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "cpu/tile_basics.hpp"
 #include "formats/precise.hpp"
@@ -118,8 +119,6 @@ struct StageKernels {
   void (*widen)(const std::int8_t* codes, Index blocks, std::int16_t* out);
   void (*round_to_bfloat16)(float* values, Index blocks);
   std::int32_t (*sum)(const std::int16_t* values, Index blocks);
-  /// To within a thousandth.
-  float (*sum_of_squares)(const std::int16_t* values, Index blocks);
   /// Lists the nonzero words among some word rows, and returns the end of the list.
   WideWord* (*list_wide)(const Word* high, Index rows, Index words, WideWord* list);
 };
@@ -140,9 +139,9 @@ struct RowKernels {
   /// Runs past the last group, to a whole block of codes and a whole vector of scales.
   void (*quantize_int8)(FloatRow x, Index count, Index group, std::int8_t* codes, float* scales,
                         Fetch fetch);
-  /// Returns the scale.
-  float (*quantize_precise)(FloatRow x, Index count, std::int16_t* codes, float* scratch,
-                            Fetch fetch);
+  /// Returns the scale, or nothing if the row needs one for each block.
+  std::optional<float> (*quantize_precise)(FloatRow x, Index count, std::int16_t* codes,
+                                           float* scratch, Fetch fetch);
   void (*quantize_mx)(Format format, ScaleRule rule, FloatRow x, Index blocks, std::uint8_t* codes,
                       std::uint8_t* scales, Fetch fetch);
   void (*multiply)(float* x, const float* factors, Index count);
@@ -166,6 +165,10 @@ struct EpilogueKernels {
 
 struct AmxTable;
 struct ScaledTable;
+
+// Each is defined by its own file under tile/.
+extern const ScaledTable portable_scaled, avx2_scaled, avx2_vnni_scaled, avx512_scaled,
+    avx512_vbmi_scaled, neon_scaled;
 
 struct Kernels {
   /// Indexed by Engine, up to the scaled one.

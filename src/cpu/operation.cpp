@@ -10,6 +10,7 @@ Operation::Operation(const Team& team, const Source& its_a, Index rows,
       up(weights.up_internals()),
       gated(weights.gated()),
       mostly_folded(w->mostly_folded && (up == nullptr || up->mostly_folded)),
+      all_folded(w->all_folded && (up == nullptr || up->all_folded)),
       has_corrections(w->has_corrections || (up != nullptr && up->has_corrections)),
       out(its_out),
       options(&its_options),
@@ -22,17 +23,25 @@ Operation::Operation(const Team& team, const Source& its_a, Index rows,
 
 void Operation::choose(const Team& team) {
   path = {a.view.format, a.view.group, options->input_format, w->format, w->group};
-  kernel = choose_kernel(team.kernels(), path, w->stored, size.m);
-  size.weights = w->stored;
+  kernel = choose_kernel(team.kernels(), path, *w, size.m);
+  size.weights = w->format;
   blocking = plan_blocks(size, team.hardware(kernel.shape));
 }
 
 std::optional<Operation> Operation::up_apart(const Team& team) const {
-  if (up == nullptr || (up->stored == w->stored && up->group == w->group)) return std::nullopt;
+  if (up == nullptr ||
+      (up->format == w->format && up->group == w->group && up->is_in_rows() == w->is_in_rows()))
+    return std::nullopt;
   Operation other = *this;
   other.w = up;
   other.choose(team);
   other.blocking.block_rows = blocking.block_rows;
+  other.blocking.batch_panels = blocking.batch_panels;
+  other.blocking.batch_rows = blocking.batch_rows;
+  if (!other.path.converts_like(path) || !other.path.on_integers() ||
+      (other.path.engine == Engine::scaled) != (path.engine == Engine::scaled)) {
+    other.a.encoded = nullptr;
+  }
   return other;
 }
 

@@ -32,6 +32,7 @@ struct Operation {
   Gated gated;
   /// These hold for both.
   bool mostly_folded;
+  bool all_folded;
   bool has_corrections;
   MutableView out;
   const MatmulOptions* options;

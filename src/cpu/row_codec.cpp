@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/block_rows.hpp"
 #include "formats/access.hpp"
-#include "formats/block_packer.hpp"
 #include "formats/nvfp4.hpp"
 
 namespace tilefold::detail {
@@ -80,13 +80,13 @@ FloatRow RowCodec::read(const View& view, Index row) {
 }
 
 float* RowCodec::dequantize(const View& view, Index row) {
-  if (const Format format = traits(view.format).packs_to; is_mx(format)) {
+  if (const Format format = view.format; is_mx(format)) {
     mx_.load(view, row);
     kernels_.row.load_mx(format, mx_.codes(), mx_.scales(), mx_.blocks(), floats_);
   } else if (format == Format::nvfp4) {
     decode_nvfp4(view, row, floats_);
   } else if (is_blocks(view.format)) {
-    decode_blocks(view, row, floats_);
+    decode_blocks(kernels_, view, row, floats_);
   } else if (is_weights_only(format)) {
     decode_codes(view, row, floats_);
   } else {

@@ -1,122 +1,216 @@
-// What an instruction set provides to the scaled kernel, for each format.
+// What an instruction set provides for weights whose scales change along K: ggml's types, int4,
+// NVFP4 and int8 in groups.
 //
-// A call takes a few rows of A and a panel through one span of K, in three passes that stay in L1:
-// the dense pass sums each step's 8-bit digits, the sparse pass adds the few higher digits to those
-// integers, and the last pass scales them and adds them to float32 totals that it holds in
-// registers. So a step's sum is exact before it meets its scale, however an instruction set has
-// split the activations into digits. AVX-512 has the registers to make the three passes one.
+// Every such weight is `scale * (code - offset) + minimum`, and the 32 or 16 neighbours that share
+// a scale are a *step*. A format's reader turns its bytes into vectors of codes and scales, with
+// one column of the result in each lane. A few rows of A are multiplied by those vectors at once.
+// For more rows they are stored as an ExpandedChunk, and from there on all formats share the same
+// tiles.
+//
+//   bytes -> reader -> multiply_directly             -> totals
+//                   -> ExpandedChunk -> tiles or AMX -> totals
+//                                    -> decode       -> the float tiles
+//
+// A step's integer sum is exact, so a reader may hand out a step's codes in any order that suits
+// it. The activations are staged in the same order.
 #pragma once
 
 #include <algorithm>
 #include <array>
 
-#include "cpu/tile_basics.hpp"
-#include "plan/hardware.hpp"
+#include "cpu/kernels.hpp"
 
 namespace tilefold::detail {
 
-inline constexpr Index span_words = span_blocks * digit_words;
+/// A reader of ggml's types takes 256 values at a time, which is called a span.
+inline constexpr Index span_blocks = 8;
+inline constexpr Index span_values = span_blocks * mx_block;
+inline constexpr Index chunk_blocks = 2 * span_blocks;
 inline constexpr Index shortest_step = 16;
-inline constexpr Index max_span_steps = span_blocks * mx_block / shortest_step;
+inline constexpr Index max_chunk_steps = chunk_blocks * mx_block / shortest_step;
+inline constexpr Index scaled_tile_rows = 6;
 
-/// Higher digits of four neighbouring activations.
-struct WideDigits {
-  Word digits;
-  /// Among the `[steps][rows][32]` sums.
-  std::uint16_t first_sum;
-  /// Within the span.
-  std::uint8_t word;
-  /// 0 for the second digits, and 1 for the third.
-  std::uint8_t place;
+/// How a step's sum S joins the total.
+enum class Scaling : std::uint8_t {
+  /// `fma(S * scale, a_scale, total)`, where `sum_bias` times any finite scale is exact in float32.
+  biased,
+  /// The same for any scale.
+  converted,
+  /// `total + (S * scale) * a_scale`, which is how int8 in groups is defined.
+  unfused,
 };
 
-inline void sort_along_k(WideDigits* first, WideDigits* end) {
-  std::sort(first, end, [](const WideDigits& a, const WideDigits& b) { return a.word < b.word; });
-}
+/// All that the arithmetic needs to know of a format.
+struct Coding {
+  /// What a step has besides its scale.
+  enum class Second : std::uint8_t {
+    none,
+    minimum,
+    zero_point,  ///< Its negative, as a float. The minimum is this times the scale.
+  };
 
-/// A span of a few rows of A.
-struct StagedSpan {
-  /// The low digits as word rows. Each step's terms follow them all: where its sums start, and the
-  /// sum of its values, as far as the tiles need those.
-  Word* words;
-  /// Ended by one whose word is `span_words`.
-  const WideDigits* wide;
+  /// Codes are unsigned bytes up to this.
+  int largest;
+  int offset = 0;
+  Index step = mx_block;
+  Second second = Second::none;
+  Scaling scaling = Scaling::biased;
+
+  constexpr Index words() const { return step / Index{sizeof(Word)}; }
+  constexpr Index steps_in(Index blocks) const { return step == mx_block ? blocks : 2 * blocks; }
 };
 
-/// What a span covers of K.
-struct Span {
-  /// They start with a step.
+/// A sum that starts from the bits of this float can be read as the float `sum_bias + sum`. One
+/// fused multiply-add then converts it and applies a scale that has few bits.
+inline constexpr float sum_bias = 0x1.8p23F;
+
+/// For each byte of a block's eight words of codes, which of the block's values it holds. The
+/// pattern repeats every four blocks. The last row only pads the table for vector loads.
+using CodeOrder = std::array<std::array<std::uint8_t, mx_block>, 5>;
+
+/// Fetches weights in the background, along several streams that lie `stride` bytes apart.
+struct Streams {
+  /// Progress is counted in these fractions of a byte.
+  static constexpr Index unit = 256;
+
+  /// An integer, because it may lie outside any object.
+  std::uintptr_t next = 0;
+  Index stride = 0;
+  Index count = 0;
+  /// How far each stream moves in one call of `advance`, and how far behind it is.
+  Index rate = 0;
+  Index owed = 0;
+};
+
+/// Some blocks of the columns that one call reads.
+struct Columns {
+  /// For weights in rows: the first lane's row from the start of a span on, and the distance in
+  /// bytes to the next lane's. One call takes one vector of columns.
+  const std::byte* bytes = nullptr;
+  Index stride = 0;
+  /// For weights in panels, of which one call takes all the columns.
+  const Panel* panel = nullptr;
   Range blocks;
-  /// The steps that count, numbered from the first block.
-  Range steps;
-  /// A step has 2 to this power blocks, if it has any whole one.
-  int step_shift;
 };
 
-/// A span of weights that several tiles share.
-struct ExpandedSpan {
-  /// Word rows of codes, a byte each.
-  Word codes[span_words * panel_width];
-  /// `[steps][1 or 2][32]`: the scales, and any minimums, zero points or integer scales.
-  float factors[2 * max_span_steps * panel_width];
+/// Some blocks of 32 columns, which many rows of A share.
+struct ExpandedChunk {
+  /// Word rows of codes.
+  Word codes[chunk_blocks * digit_words * panel_width];
+  /// `[step][32]`
+  float scales[max_chunk_steps * panel_width];
+  float seconds[max_chunk_steps * panel_width];
 };
 
+/// How a tile wants its rows of A. For each step, a tile of R rows has these arrays in turn:
+///
+///   codes    R x `words` words
+///   scales   R floats
+///   starts   R int32, which the sums start from
+///   halves   R pairs of int16, for sums of 16 bits, if there is a `center`
+struct StepForm {
+  Index words;
+  /// Whether a word of codes is staged as two: its even bytes as int16, and then its odd bytes.
+  bool widens = false;
+  /// What the tile takes away from each code by itself.
+  int removed = 0;
+  /// Not zero if the tile does that through the start of its 16-bit sums.
+  int center = 0;
+
+  constexpr Index row_words() const { return words + (center == 0 ? 2 : 3); }
+};
+
+/// One row of A on its way into a tile.
+struct StagedRow {
+  const std::int16_t* values;
+  /// One for each step.
+  const float* scales;
+  Index blocks;
+  /// Room for the values as bytes, and for a vector of steps more.
+  std::byte* scratch;
+  Word* tile;
+  Index tile_rows;
+  Index row;
+  /// Receives each step's sum times its scale, for the minimums. It is written in whole vectors.
+  float* sums;
+};
+
+/// Adds the products of some steps to the totals of a tile.
 struct ScaledJob {
-  const Panel* panel;
-  Span span;
-  const ExpandedSpan* expanded;
-  StagedSpan a;
-  /// The scales of the rows of A in the first step, for int8 and for MXFP4 weights, and the way to
-  /// the next.
-  const float* row_scales;
-  const double* exact_row_scales;
-  Index row_scale_stride;
-  /// Scratch for `[steps][rows][32]`.
-  Word* sums;
-  /// `[rows][32]`: the totals so far, and where the new ones go. For FP4 they are float64 or int32.
-  const float* before;
+  const Word* a;
+  const ExpandedChunk* w;
+  Index steps;
+  /// `[rows][32]`
   float* totals;
-  Index strand_bytes;
-  Fetch strand_fetch;
-  Fetch side_fetch;
+  Streams* streams;
 };
 
-/// Indexed by the number of rows, less one. Each has the heights that its rows are cut into.
-struct TilesByHeight {
-  std::array<void (*)(const ScaledJob&), max_tile_rows> packed = {};
-  std::array<void (*)(const ScaledJob&), max_tile_rows> expanded = {};
+/// The same for weights that have not been expanded.
+struct DirectJob {
+  Columns w;
+  const Word* a;
+  const float* sums;
+  Index sums_stride;
+  /// `[rows][32]`: the totals of the scales and those of the minimums.
+  float* totals;
+  float* lows;
+  Streams* streams;
+};
+
+/// Tiles that multiply directly have 1, 2 or 4 rows.
+inline constexpr Index direct_heights = 3;
+
+/// Adds the minimums of some steps, times the rows' `sums`, to `[rows][32]` totals of their own.
+struct MinimumsJob {
+  const ExpandedChunk* w;
+  bool zero_points;
+  Index steps;
+  const float* sums;
+  Index sums_stride;
+  Index rows;
+  float* lows;
 };
 
 struct ScaledTiles {
-  TileShape shape;
-  /// As in EngineKernels.
-  bool (*split)(const void* values, Index blocks, Word* low, Word* high);
-  Index wide_words;
-  /// Once more than one word in so many is wide, the tiles of ScaledTable::widened are the faster.
-  Index wide_limit;
-  /// Stages a span from rows of digits that lie `stride` words apart. Returns the list's new end.
-  WideDigits* (*stage)(const Word* low, const Word* high, Index stride, Index rows,
-                       const Span& span, Word* words, WideDigits* list);
-  TilesByHeight stepwise;
-  /// For NVFP4, tiles whose totals are int32, which take the place of all three passes.
-  TilesByHeight folded = {};
-  void (*expand)(const Panel& panel, const Span& span, ExpandedSpan& out) = nullptr;
-  /// Writes `[values][32]` weights for the float32 tiles.
-  void (*decode)(const Panel& panel, Range blocks, float* out) = nullptr;
+  Coding coding;
+  /// Null if the codes come in their own order.
+  const CodeOrder* order;
+  StepForm form;
+  /// The height of the tallest tile, and its multiply-adds per cycle.
+  Index rows;
+  Index rate;
+  /// Fills `to` from block `block` and column `column` on. It advances the streams once a block.
+  void (*expand)(const Columns& from, ExpandedChunk& to, Index block, Index column,
+                 Streams& streams);
+  /// For up to `direct_rows` rows, indexed by the logarithm of their height.
+  Index direct_rows;
+  std::array<void (*)(const DirectJob&), direct_heights> multiply_directly;
+  /// Indexed by the number of rows, less one. Each advances the streams once a step, for every two
+  /// vectors of columns.
+  std::array<void (*)(const ScaledJob&), scaled_tile_rows> multiply;
 };
 
+/// Writes word rows of one vector of columns, from whole blocks of floats in rows.
+using FloatExpander = void (*)(const Columns& from, Word* to, Streams& streams);
+
 struct ScaledTable {
-  /// Those of int8 take steps of whole blocks, and those of mxfp4 panels that are not folded.
+  Index lanes;
+  /// Those of int8 are for steps of 32.
   std::array<ScaledTiles, formats().size()> by_format;
-  /// For int8 and q8_0, where either operand has groups of 16.
   ScaledTiles short_int8;
-  /// For rows that fill their range. Its tiles have the same heights, and need no more memory.
-  const ScaledTable* widened;
+  void (*stage)(const ScaledTiles& tiles, const StagedRow& row);
+  void (*add_minimums)(const MinimumsJob& job);
+  /// Writes `[blocks * 32][32]` weights as float32.
+  void (*decode)(const ScaledTiles& tiles, const ExpandedChunk& from, Index blocks, float* to);
+  /// To float32, for the formats whose bytes are floats, and from bfloat16 to pairs of itself.
+  std::array<FloatExpander, formats().size()> expand_floats;
+  FloatExpander copy_pairs;
+  /// `line[lane * count + i]` becomes a lane of vector `first + i` of the totals, plus that of the
+  /// lows if there are any. Panels lie `stride` floats apart. It writes up to a vector too far.
+  void (*untangle)(const float* totals, const float* lows, Index stride, Index first, Index count,
+                   float* line);
 
   constexpr const ScaledTiles& of(Format format) const { return by_format[std::size_t(format)]; }
 };
-
-// Each is defined by its own file under tile/.
-extern const ScaledTable portable_scaled, avx2_scaled, avx2_vnni_scaled, avx512_scaled, neon_scaled;
 
 }  // namespace tilefold::detail

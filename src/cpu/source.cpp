@@ -15,7 +15,8 @@ constexpr int wide_shift = 5;
 constexpr Index blocks_per_wide_block = 4;
 
 Index header_bytes(const Path& path, Index k) {
-  const Index scales = scales_per_row(path.a, k, path.a_group);
+  const Index scales =
+      path.precise ? 1 + divide_up(k, mx_block) : scales_per_row(path.a, k, path.a_group);
   return round_up((1 + std::max<Index>(scales, 1)) * Index{sizeof(float)}, cache_line);
 }
 
@@ -44,7 +45,7 @@ RowReader::RowReader(Arena& arena, const Kernels& kernels, const Path& path, Ind
       path_(path),
       k_(k),
       blocks_(divide_up(k, mx_block)),
-      fold_(fold && !path.grouped()),
+      fold_(fold && !path.grouped() && path.engine != Engine::scaled),
       codec_(arena, kernels, k, path.a),
       codes_(arena.take<std::int8_t>(path.a == Format::int8 ? padded(k) : 0)),
       scales_(arena.take<float>(std::max(blocks_, scales_per_row(path.a, k, path.a_group)) +
@@ -69,12 +70,14 @@ const Source& RowReader::joined(const Source& source, Index row) {
   return joined_;
 }
 
-/// Leaves the codes in `codes_`.
-void RowReader::read_int8(const View& view, Index row, float* scales) {
+/// Leaves the codes in `codes_`. Floats get a scale for each `group`, or with 0 one for the row.
+void RowReader::read_int8(const View& view, Index row, Index group, float* scales) {
   if (is_float(view.format)) {
-    kernels_.row.quantize_int8(codec_.read(view, row), k_, k_, codes_, scales_,
-                               next_row(view, row));
-    scales[0] = scales_[0];
+    // The quantizer reads each group in whole blocks, which only the scratch row has room for.
+    const FloatRow x =
+        group % mx_block == 0 ? codec_.read(view, row) : FloatRow{codec_.dequantize(view, row)};
+    kernels_.row.quantize_int8(x, k_, group > 0 ? group : k_, codes_, scales_, next_row(view, row));
+    if (scales != scales_) std::copy_n(scales_, scales_per_row(Format::int8, k_, group), scales);
   } else {
     copy_elements(view, row, codes_);
     copy_scales(view, row, scales);
@@ -109,14 +112,20 @@ void RowReader::encode(const Source& given, Index row, const EncodedRow& out) {
   const Source& source = joined(given, row);
   if (path_.a == Format::mxfp4) return encode_mxfp4(read_mx(source, row), out);
   out.folded() = true;
-  if (path_.precise) {
-    out.scales()[0] = kernels_.row.quantize_precise(codec_.read(source.view, row), k_, out.values(),
-                                                    scales_, next_row(source.view, row));
+  if (!path_.precise) {
+    read_int8(source.view, row, path_.a_group, out.scales());
+  } else if (const std::optional<float> scale =
+                 kernels_.row.quantize_precise(codec_.read(source.view, row), k_, out.values(),
+                                               scales_, next_row(source.view, row))) {
+    out.scales()[0] = *scale;
     std::fill(out.values() + k_, out.values() + blocks_ * mx_block, 0);
+    return;
   } else {
-    read_int8(source.view, row, out.scales());
-    kernels_.stage.widen(codes_, blocks_, out.values());
+    out.folded() = false;
+    out.scales()[0] = 1;
+    read_int8(source.view, row, mx_block, out.scales() + 1);
   }
+  kernels_.stage.widen(codes_, blocks_, out.values());
 }
 
 EncodedRow RowReader::integers(const Source& source, Index row) {
@@ -132,7 +141,7 @@ RowReader::Floats RowReader::floats(const Source& given, Index row) {
   const Source& source = joined(given, row);
   float* values = codec_.floats();
   if (path_.a == Format::int8) {
-    read_int8(source.view, row, scales_);
+    read_int8(source.view, row, path_.a_group, scales_);
     kernels_.row.load(Format::int8, codes_, blocks_ * mx_block, values);
     return {values, scales_, false};
   }

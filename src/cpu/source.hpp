@@ -15,9 +15,11 @@ class EncodedRow {
   EncodedRow(std::byte* memory, const Path& path, Index k);
   static Index bytes(const Path& path, Index k);
 
-  /// For MXFP4: whether all the blocks have one scale, and their int32 sums cannot overflow.
+  /// For MXFP4 and `precise`: whether all the blocks have one scale, and their int32 sums cannot
+  /// overflow.
   bool& folded() const { return *reinterpret_cast<bool*>(memory_); }
-  /// One for the row, or one for each group or block.
+  /// One for the row, or one for each group or block. A `precise` row that is not folded has a 1
+  /// for the row, and then one for each block.
   float* scales() const { return reinterpret_cast<float*>(memory_) + 1; }
   std::int16_t* values() const { return values_; }
 
@@ -69,7 +71,7 @@ class RowReader {
 
  private:
   const Source& joined(const Source& source, Index row);
-  void read_int8(const View& view, Index row, float* scales);
+  void read_int8(const View& view, Index row, Index group, float* scales);
   MxRow& read_mx(const Source& source, Index row);
   void encode_mxfp4(MxRow& mx, const EncodedRow& out) const;
 

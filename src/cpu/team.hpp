@@ -16,6 +16,11 @@ struct Route {
   bool expanded = false;
   bool stepwise = false;
   bool widened = false;
+
+  /// Makes this the route of the later work too.
+  void then(const Route& later) {
+    *this = {later.kernel, later.expanded, stepwise || later.stepwise, widened || later.widened};
+  }
 };
 
 class Team {

@@ -41,7 +41,7 @@ bool has_few_rows(const Multiplication& job, const Path& path) {
 Flaw flaw_of(const Path& path) { return path.on_integers() ? Flaw::unfolded : Flaw::extreme; }
 
 bool needs_repair(const Multiplication& job, const Path& path) {
-  return is_mx(path.a) || (job.w.flaws & flaw_of(path)) != 0;
+  return is_mx(path.a) || path.precise || (job.w.flaws & flaw_of(path)) != 0;
 }
 
 /// All but the tiles. The tensor cores read `staged`, and `scaled` has the scales of its rows.
@@ -82,7 +82,20 @@ Product stage_activations(Queue& queue, const Multiplication& job, const Path& p
   return product_of(job, path, floats, a);
 }
 
+/// What converts floats into new, aligned rows of the path's format.
+ConvertRows conversion(Queue& queue, const Multiplication& job, const Path& path,
+                       const RowSource& source, Index rows) {
+  const Index k = job.w.shape.columns;
+  if (!path.precise)
+    return {source, queue.take_matrix(path.a, rows, k, 1, path.a_group), job.scale_rule};
+  // An empty row still has its one scale.
+  MutableView out = queue.take_matrix(path.a, rows, k, 2, k == 0 ? 0 : mx_block);
+  out.group = 0;
+  return {source, out, job.scale_rule, true, queue.take<std::uint8_t>(rows)};
+}
+
 const std::uint8_t* flaws_of(const PrepareOperands& steps) {
+  if (steps.convert.flaws != nullptr) return steps.convert.flaws;
   return steps.fold.flaws != nullptr ? steps.fold.flaws : steps.decode.flaws;
 }
 
@@ -119,7 +132,7 @@ class Pipeline {
     Product product = stage_activations(queue_, job_, path_, a_, steps);
     if (steps.fold.blocks() > 0) queue_.launch(steps.fold);
     if (steps.decode.blocks() > 0) queue_.launch(steps.decode);
-    a_flaws_ = flaws_of(steps);
+    if (!path_.precise) a_flaws_ = flaws_of(steps);
     if (has_few_rows(job_, path_)) return run_narrow(product);
     run_wide(product);
   }
@@ -131,13 +144,15 @@ class Pipeline {
   View convert_activations() {
     const RowSource& source = job_.a;
     const View& given = source.values;
-    MutableView own = queue_.take_matrix(path_.a, job_.rows, k_, path_.precise ? 2 : 1);
-    const bool as_given = given.format == path_.a && source.is_plain() && has_aligned_rows(given);
-    if (as_given) return given;
     if (is_float(given.format)) {
-      queue_.launch(ConvertRows{source, own, job_.scale_rule, path_.precise});
-      return own;
+      const ConvertRows convert = conversion(queue_, job_, path_, source, job_.rows);
+      if (given.format == path_.a && source.is_plain() && has_aligned_rows(given)) return given;
+      queue_.launch(convert);
+      a_flaws_ = convert.flaws;
+      return convert.out;
     }
+    const MutableView own = queue_.take_matrix(path_.a, job_.rows, k_);
+    if (source.is_plain() && has_aligned_rows(given)) return given;
     queue_.launch(CopyCodes{given, own});
     View copied = given;
     copied.data = own.data;
@@ -215,8 +230,9 @@ class Pipeline {
   Index k_;
   Index matrices_;
   Path path_;
-  View a_;
+  /// Converting the activations sets this.
   const std::uint8_t* a_flaws_ = nullptr;
+  View a_;
   const std::uint8_t* used_ = nullptr;
   const Range* slices_ = nullptr;
 };
@@ -248,9 +264,8 @@ FusedSteps::FusedSteps(Queue& queue, const Multiplication& job, const Tiles& til
     source.values.shape.rows = job.rows;
     source.values.strides.row = 0;
   }
-  const MutableView a =
-      queue.take_matrix(path.a, source.values.shape.rows, k, path.precise ? 2 : 1);
-  prepare.convert = {source, a, job.scale_rule, path.precise};
+  prepare.convert = conversion(queue, job, path, source, source.values.shape.rows);
+  const MutableView a = prepare.convert.out;
   product.w = w;
   if (!directly) product = stage_activations(queue, job, path, a, prepare);
   product.tiles = tiles;

@@ -35,14 +35,15 @@ void Queue::run(const char* op, const cuda::Context& context, Work work) {
   work(queue);
 }
 
-MutableView Queue::take_matrix(Format format, Index rows, Index columns, int planes) {
+MutableView Queue::take_matrix(Format format, Index rows, Index columns, int planes, Index group) {
   const Index pitch = planes * elements_per_row(format, round_up(columns, k_padding));
   // A row of a TMA tile is 128 bytes, and would otherwise lie across two lines of the L2 cache.
   constexpr Index line = 128;
   auto* data = take<std::byte>(rows * pitch * element_size(format) + line);
   if (data != nullptr) data += -reinterpret_cast<std::uintptr_t>(data) % line;
-  void* scales = take<std::byte>(rows * scales_per_row(format, columns) * scale_size(format));
-  MutableView view(format, {rows, columns}, data, scales);
+  void* scales =
+      take<std::byte>(rows * scales_per_row(format, columns, group) * scale_size(format));
+  MutableView view(format, {rows, columns}, data, scales, group);
   view.strides.row = pitch;
   return view;
 }

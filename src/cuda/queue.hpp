@@ -30,7 +30,8 @@ class Queue {
   }
 
   /// A matrix whose rows are aligned, with room for whole blocks in each of its `planes`.
-  MutableView take_matrix(Format format, Index rows, Index columns, int planes = 1);
+  MutableView take_matrix(Format format, Index rows, Index columns, int planes = 1,
+                          Index group = 0);
 
   /// What `work` takes is free again afterwards, since the stream keeps kernels in order.
   void with_scratch(FunctionRef<void()> work);

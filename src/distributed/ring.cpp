@@ -29,15 +29,15 @@ Ring::Ring(const char* op, const Communicator& communicator, const distributed::
     chunk_rows_ = divide_up(some_rows, std::min(pipeline.chunks, some_rows));
     slots_ = divide_up(some_rows, chunk_rows_);
   } else {
-    const Path path(a.format, a.group, options.input_format, w.format(), w.group());
+    const Weights& weights = w.internals();
+    const Path path(a.format, a.group, options.input_format, weights.format, weights.group);
     const Team team(op, context);
-    const Format stored = w.internals().stored;
     const Index ranks = communicator.size();
     const Index row_bytes = element_bytes(moved) / some_rows / ranks * (ranks - 1);
-    const TileShape tile = choose_kernel(team.kernels(), path, stored, rows_).shape;
-    chunk_rows_ =
-        plan_chunk_rows({rows_, w.shape().rows, w.shape().columns, stored}, team.hardware(tile),
-                        ranks, double(row_bytes) * communicator.seconds_per_byte);
+    const TileShape tile = choose_kernel(team.kernels(), path, weights, rows_).shape;
+    chunk_rows_ = plan_chunk_rows({rows_, w.shape().rows, w.shape().columns, weights.format},
+                                  team.hardware(tile), ranks,
+                                  double(row_bytes) * communicator.seconds_per_byte);
     slots_ = some_rows;  // another rank's plan may have more chunks
   }
   slots_ = std::min({slots_, pipeline.depth, deepest_ring});

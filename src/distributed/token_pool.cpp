@@ -7,23 +7,34 @@ namespace {
 
 Index whole_words(Index bytes) { return round_up(bytes, sizeof(Word)); }
 
+/// Tokens travel as the gate and the up would convert them, or as float32 if those two differ.
+Path path_of(const Experts& layer) {
+  const auto against = [&](const Weights& w) {
+    return Path(Format::float32, 0, layer.options().input_format, w.format, w.group);
+  };
+  const Path gate = against(layer.gate_up().internals());
+  const Weights* const up = layer.gate_up().up_internals();
+  if (up == nullptr || gate.converts_like(against(*up))) return gate;
+  return {Format::float32, 0, InputFormat::precise, Format::float32, 0};
+}
+
 }  // namespace
 
 TokenPool::TokenPool(Arena& arena, const Experts& layer, Index tokens)
-    : path_(Format::float32, 0, layer.options().input_format, layer.gate_up().format(),
-            layer.gate_up().group()),
+    : path_(path_of(layer)),
       scale_rule_(layer.options().scale_rule),
       shape_{tokens, layer.hidden_size()},
       scales_offset_(
           whole_words(elements_per_row(path_.a, shape_.columns) * element_size(path_.a))),
       record_bytes_(path_.precise
                         ? EncodedRow::bytes(path_, shape_.columns)
-                        : scales_offset_ + whole_words(scales_per_row(path_.a, shape_.columns) *
-                                                       scale_size(path_.a))),
+                        : scales_offset_ +
+                              whole_words(scales_per_row(path_.a, shape_.columns, path_.a_group) *
+                                          scale_size(path_.a))),
       records_(arena.take<std::byte>(tokens * record_bytes_)) {}
 
 MutableView TokenPool::view() const {
-  MutableView view(path_.a, shape_, records_);
+  MutableView view(path_.a, shape_, records_, nullptr, path_.a_group);
   view.strides.row = record_bytes_ / element_size(path_.a);
   if (is_quantized(path_.a)) {
     view.scales = records_ + scales_offset_;

@@ -101,14 +101,6 @@ constexpr int doubled_e2m1(std::uint32_t code) {
   return (code & 8) != 0 ? -magnitude : magnitude;
 }
 
-/// From eight bytes with a code in the low nibble of each, to four bytes with two.
-constexpr std::uint32_t gather_nibbles(std::uint64_t bytes) {
-  bytes &= 0x0f0f0f0f0f0f0f0fU;
-  bytes = (bytes | bytes >> 4) & 0x00ff00ff00ff00ffU;
-  bytes = (bytes | bytes >> 8) & 0x0000ffff0000ffffU;
-  return static_cast<std::uint32_t>(bytes | bytes >> 16);
-}
-
 /// What int4 adds to each value.
 inline constexpr int int4_offset = 8;
 

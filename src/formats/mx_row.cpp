@@ -14,21 +14,7 @@ MxRow::MxRow(Arena& arena, Format format, Index columns)
       codes_(arena.take<std::uint8_t>(blocks_ * block_bytes())),
       scales_(arena.take<std::uint8_t>(round_up(blocks_, cache_line))) {}
 
-/// A block is a scale byte, and then 16 bytes of which byte j holds the values j and j + 16.
-void MxRow::load_ggml(const View& view, Index row) {
-  if (blocks_ == 0) return;
-  const std::byte* from = element_address(view, row);
-  for (Index block = 0, end = blocks_; block < end; ++block, from += 1 + mx_block / 2) {
-    const auto [first, second] = read<std::array<std::uint64_t, 2>>(from + 1);
-    scales_[block] = read<std::uint8_t>(from);
-    write(codes_ + block * mx_block / 2,
-          std::array{gather_nibbles(first), gather_nibbles(second), gather_nibbles(first >> 4),
-                     gather_nibbles(second >> 4)});
-  }
-}
-
 void MxRow::load(const View& view, Index row) {
-  if (view.format == Format::ggml_mxfp4) return load_ggml(view, row);
   const Index columns = view.shape.columns;
   const Index used = elements_per_row(format_, columns);
   copy_elements(view, row, codes_);

@@ -40,8 +40,6 @@ class MxRow {
   bool is_zero(Index block) const;
 
  private:
-  void load_ggml(const View& view, Index row);
-
   Format format_ = Format::mxfp4;
   Index blocks_ = 0;
   std::uint8_t* codes_ = nullptr;

@@ -1,8 +1,7 @@
-// NVFP4, in its plain layout and in ggml's.
+// NVFP4 in its plain layout.
 //
-// An E4M3 scale is an integer of 4 bits times a power of two. So every scale of a row is a whole
-// multiple of one unit, and twice an E2M1 value times that multiple is an integer. Packed, a scale
-// is a byte with the integer in its low nibble, and in its high one how far to shift that.
+// The side data of a packed panel has the 32 global scales, and then 32 scale bytes for each block
+// of 16. Those have no sign: a negative scale has been moved into its block's codes.
 #pragma once
 
 #include <array>
@@ -20,9 +19,8 @@ inline constexpr auto e4m3_values = [] {
   return values;
 }();
 
-/// Writes a row's codes, in whole blocks of 32, and its column of a panel's side data. Returns what
-/// the row asks of `PanelNotes::largest_norm`.
-float pack_nvfp4(const View& view, Index row, Word* codes, std::byte* side, Index column);
+/// Writes a row's codes, in whole blocks of 32, and its column of a panel's side data.
+void pack_nvfp4(const View& view, Index row, Word* codes, std::byte* side, Index column);
 
 /// The float32 values of a row.
 void decode_nvfp4(const View& view, Index row, float* values);

@@ -122,7 +122,6 @@ void Packer::pack(const View& source, Index matrix, Index panel) {
   }
   notes.folded =
       fold_ && weights_.format == Format::mxfp4 && fold(notes, reinterpret_cast<float*>(side));
-  if (!fold_) notes.largest_norm = INFINITY;
   transpose(weights_.panel_bytes(matrix, panel));
 }
 
@@ -134,8 +133,7 @@ void Packer::load(const View& source, Index row, Index column, std::byte* side, 
   } else if (is_mx(weights_.format)) {
     mx_[column].load(source, row);
   } else if (weights_.format == Format::nvfp4) {
-    notes.largest_norm =
-        std::max(notes.largest_norm, pack_nvfp4(source, row, words_[column], side, column));
+    pack_nvfp4(source, row, words_[column], side, column);
   } else {
     const Index whole_words = source.shape.columns / values_per_word(source.format);
     std::fill(words_[column] + whole_words, words_[column] + words_per_column_, 0);
@@ -155,8 +153,6 @@ void Packer::load_scales(const View& source, Index row, Index column, std::byte*
       side[word_row_bytes + column] = *extra_address(source, row, group);
     notes.fits_bfloat16 &= (bits_of(scale) & 0xffff) == 0;
     notes.fits_float16 = notes.fits_float16 && from_float16(to_float16(scale)) == scale;
-    // Any code, less any zero point, times an ordinary scale is finite.
-    if (!(std::abs(scale) < 0x1p120F)) notes.extreme_columns |= 1U << column;
   }
 }
 

@@ -8,7 +8,7 @@
 
 namespace tilefold::detail {
 
-/// Fills panels of a Weights whose format has no BlockLayout. Each thread uses a Packer of its own.
+/// Fills the panels of a Weights. Each thread uses a Packer of its own.
 class Packer {
  public:
   Packer(Weights& weights, const Tuning& tuning);

@@ -30,4 +30,33 @@ constexpr float bounded_step(float step, float mass) {
   return std::min(std::max(step, finest), 1.0F / 127);
 }
 
+/// What the blocks of a row add up to, besides its `noise`.
+struct BlockTotals {
+  /// The sum of their largest magnitudes, relative to the row's.
+  float mass;
+  /// The part of the noise that those values themselves stand for. Blocks would not have it.
+  float own_noise;
+  /// For the geometric mean of those that are not zero.
+  std::int64_t bits;
+  std::int64_t count;
+
+  constexpr void add(float top, float reciprocal) {
+    const float error = typical_error(top) * reciprocal;
+    mass += top * reciprocal;
+    own_noise += error * error;
+    bits += bits_of(top);
+    count += top > 0 ? 1 : 0;
+  }
+};
+
+/// The scale of a row, or 0 if a few massive values would make one scale lose what blocks keep.
+/// `root` is the square root of the `squared_step` of the noise.
+constexpr float precise_scale(float top, float noise, float root, const BlockTotals& blocks,
+                              Index count) {
+  const float step = bounded_step(root, blocks.mass);
+  const bool is_coarser = step * step > squared_step(noise - blocks.own_noise, count) * 2.25F;
+  const bool loses_blocks = std::int64_t{bits_of(top * step * 64)} * blocks.count > blocks.bits;
+  return is_coarser && loses_blocks ? 0 : top * step;
+}
+
 }  // namespace tilefold::detail

@@ -1,6 +1,7 @@
 #include "formats/weights.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "formats/codec.hpp"
 
@@ -9,20 +10,10 @@ namespace {
 
 Index side_bytes_of(const PanelLayout& layout, Index k) {
   const Index blocks = divide_up(k, mx_block);
-  if (is_scaled_blocks(layout.stored)) {
-    const BlockLayout its = block_layout(layout.stored);
-    return (blocks * its.record_bytes() + divide_up(blocks, span_blocks) * its.header_bytes()) *
-           panel_width;
-  }
-  if (is_grouped(layout.stored))
+  if (is_grouped(layout.format))
     return std::max<Index>(divide_up(k, layout.group), 1) * layout.group_bytes;
-  if (layout.stored == Format::nvfp4) return nv_header_bytes + 2 * blocks * panel_width;
-  return layout.stored == Format::mxfp4 ? word_row_bytes : 0;
-}
-
-Index group_of(Format stored, Index group) {
-  if (!is_grouped(traits(stored).packs_to)) return 0;
-  return is_blocks(stored) ? traits(stored).block_values : group;
+  if (layout.format == Format::nvfp4) return word_row_bytes + 2 * blocks * panel_width;
+  return layout.format == Format::mxfp4 ? word_row_bytes : 0;
 }
 
 /// The word of a column, as it was before the rows of FP8 were halved.
@@ -61,14 +52,14 @@ double block_scale(const Panel& panel, Index column, Index block) {
 
 }  // namespace
 
-PanelLayout::PanelLayout(Format its_stored, Index k, Index its_group, Index panels,
+PanelLayout::PanelLayout(Format its_format, Index k, Index its_group, Index panels,
                          const Tuning& tuning)
-    : stored(its_stored),
-      format(traits(stored).packs_to),
+    : format(its_format),
+      last_k(std::max<Index>(k - 1, 0)),
       group(its_group > 0 && its_group < k ? its_group : k + 1),
-      block_bytes(words_per_block(stored) / strands * word_row_bytes) {
+      block_bytes(words_per_block(format) / strands * word_row_bytes) {
   const Index blocks = divide_up(k, mx_block);
-  set_scale_format(stored == Format::q8_0 ? Format::float16 : Format::float32, k);
+  set_scale_format(Format::float32, k);
   panel_bytes = blocks * block_bytes;
   if (is_mx(format)) {
     scale_gap = tuning.merged_scale_loads ? cache_line : 0;
@@ -92,27 +83,41 @@ void PanelLayout::set_scale_format(Format its_format, Index k) {
   side_rate = divide_up(side_bytes, std::max<Index>(divide_up(k, mx_block), 1));
 }
 
-Weights::Weights(Format its_stored, const Shape& its_shape, Index its_group, Gated its_gated,
+Weights::Weights(Format its_format, const Shape& its_shape, Index its_group, Gated its_gated,
                  const Tuning& tuning)
-    : stored(is_scaled_blocks(its_stored) ? its_stored : traits(its_stored).packs_to),
-      format(traits(stored).packs_to),
+    : format(its_format),
       shape(its_shape),
-      group(group_of(stored, its_group)),
+      group(is_grouped(format) ? its_group : 0),
       gated(its_gated),
       order{shape.rows, gated == Gated::halves},
-      layout(stored, shape.columns, group, order.panels(), tuning),
+      layout(format, shape.columns, group, order.panels(), tuning),
       storage(shape.matrices * strands * layout.strand_bytes),
       side(shape.matrices * order.panels() * layout.side_bytes),
       notes(shape.matrices * order.panels()) {}
 
+Weights::Weights(const View& its_rows, Gated its_gated, std::shared_ptr<const void> its_owner)
+    : format(its_rows.format),
+      shape(its_rows.shape),
+      group(0),
+      gated(its_gated),
+      order{shape.rows, gated == Gated::halves},
+      rows(its_rows),
+      owner(std::move(its_owner)) {}
+
 void Weights::summarize() {
   const auto folded = std::ranges::count(notes, true, &PanelNotes::folded);
   mostly_folded = format != Format::mxfp4 || 2 * folded >= std::ssize(notes);
+  all_folded = format != Format::mxfp4 || folded == std::ssize(notes);
   has_corrections = std::ranges::any_of(
       notes, [](const PanelNotes& panel) { return !panel.corrections.empty(); });
 }
 
 std::size_t Weights::size_bytes() const {
+  if (is_in_rows()) {
+    const Index extras = rows.extras == nullptr ? 0 : extra_size(format);
+    return shape.matrices * shape.rows *
+           (elements_per_row(format, shape.columns) * element_size(format) + extras);
+  }
   std::size_t total = storage.size() + side.size();
   for (const PanelNotes& panel : notes) {
     total += sizeof panel + panel.corrections.capacity() * sizeof(Correction);

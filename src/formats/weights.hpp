@@ -1,4 +1,8 @@
-// The packed layout, the same for every instruction set.
+// Weights as the kernels see them. The layout travels with the data, and is one of two.
+//
+// Weights *in rows* are a View of memory that someone keeps alive: ggml's types, and floats that
+// were borrowed. Nothing is known of their values. All others are packed *in panels*, the same way
+// for every instruction set.
 //
 // A matrix is cut along N into panels of 32 columns. Along K a panel is a run of word rows: one
 // 32-bit word per column, holding as many consecutive values as fit. A word is what one lane of a
@@ -7,7 +11,6 @@
 //   int8       four values, each plus 128, because the instruction wants one unsigned operand
 //   4 bits     eight values: the first four in the low nibbles, the others in the high nibbles
 //   FP8        two values, for a half row of 16-bit words, which convert as float16 does
-//   blocks     as int8 or as 4 bits, by the width of their codes: see blocks/block.hpp
 //   the rest   the values as they are
 //
 // The word rows are dealt in turn to four strands, each of which runs through all the panels of a
@@ -23,10 +26,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "formats/blocks/all.hpp"
+#include "formats/access.hpp"
 #include "support/arithmetic.hpp"
 #include "support/pages.hpp"
 #include "tilefold/pack.hpp"
@@ -43,15 +47,11 @@ inline constexpr int weight_offset = 128;
 inline constexpr int max_table_shift = 3;
 
 constexpr Index values_per_word(Format format) {
-  if (is_scaled_blocks(format)) return mx_block / block_layout(format).strand_words();
-  const FormatTraits its = traits(traits(format).packs_to);
-  return 4 * its.block_values / its.element_size;
+  return has_nibbles(format) ? 8 : 4 / element_size(format);
 }
 
 /// In every format, K is padded with zeros to whole blocks of 32, and the kernels move by blocks.
 constexpr Index words_per_block(Format format) { return mx_block / values_per_word(format); }
-/// The side data of NVFP4 has the global scales, then the units, and then a byte for each block.
-inline constexpr Index nv_header_bytes = 2 * word_row_bytes;
 /// fp8_e4m3 is read as this fraction of itself, which is what its bits mean in a float16.
 inline constexpr float e4m3_as_float16 = 0x1p-8F;
 
@@ -69,9 +69,6 @@ struct PanelNotes {
   bool folded = false;
   /// A bit for each column that the float tiles cannot take: it holds Inf, NaN or an extreme scale.
   std::uint32_t extreme_columns = 0;
-  /// For NVFP4, a bound on the square of each column's length in its unit, or Inf if one integer
-  /// sum cannot take its scales.
-  float largest_norm = 0;
   /// For int4 and uint4, whether these types hold all the scales.
   bool fits_bfloat16 = true;
   bool fits_float16 = true;
@@ -81,9 +78,9 @@ struct PanelNotes {
 
 /// Where things are, in bytes from the start of a panel in the first strand.
 struct PanelLayout {
-  /// What the weights were packed from, and what they count as.
-  Format stored = Format::int8;
   Format format = Format::int8;
+  /// The last value of a row, or 0 if there is none.
+  Index last_k = 0;
   /// The values that share a scale of a grouped format, which may be more than K.
   Index group = 0;
   /// Each group's side data is its 32 scales, in this type, and then any zero points.
@@ -101,7 +98,7 @@ struct PanelLayout {
   Index scale_stride = 0;
 
   PanelLayout() = default;
-  PanelLayout(Format its_stored, Index k, Index its_group, Index panels, const Tuning& tuning);
+  PanelLayout(Format its_format, Index k, Index its_group, Index panels, const Tuning& tuning);
 
   void set_scale_format(Format its_format, Index k);
 
@@ -191,10 +188,13 @@ struct ColumnOrder {
 };
 
 struct Weights {
-  /// Allocates. A packer fills in the panels, and `summarize` follows.
-  Weights(Format its_stored, const Shape& its_shape, Index its_group, Gated its_gated,
+  /// Allocates panels. A packer fills them in, and `summarize` follows.
+  Weights(Format its_format, const Shape& its_shape, Index its_group, Gated its_gated,
           const Tuning& tuning);
+  /// Weights in rows, which `its_owner` keeps alive.
+  Weights(const View& its_rows, Gated its_gated, std::shared_ptr<const void> its_owner);
 
+  bool is_in_rows() const { return layout.block_bytes == 0; }
   void summarize();
   std::size_t size_bytes() const;
 
@@ -213,13 +213,17 @@ struct Weights {
             side_bytes(matrix, number)};
   }
 
-  /// What they were packed from, and what they count as. ggml's MXFP4 and NVFP4 count as plain.
-  Format stored;
   Format format;
   Shape shape;
   Index group;
   Gated gated;
   ColumnOrder order;
+
+  /// For weights in rows.
+  View rows;
+  std::shared_ptr<const void> owner;
+
+  /// For weights in panels.
   PanelLayout layout;
   /// The strands of each matrix.
   Pages storage;
@@ -227,11 +231,12 @@ struct Weights {
   std::vector<PanelNotes> notes;
   /// Weights that are not MXFP4 count as folded.
   bool mostly_folded = true;
+  bool all_folded = true;
   bool has_corrections = false;
 };
 
 /// The exact values of one column of a panel, from 0 to `k`, as the float tiles read them: without
-/// the scales of a grouped format. Not for formats that those tiles have decoded by `ScaledTiles`.
+/// the scales of a grouped format. Not for int4 or NVFP4.
 void unpack_column(const Panel& panel, Index column, Index k, double* values);
 
 }  // namespace tilefold::detail

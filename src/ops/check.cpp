@@ -105,7 +105,7 @@ std::array<Footprint, 3> footprints(const View& view) {
 void check_blocks(Argument argument, const View& view) {
   const FormatTraits its = traits(view.format);
   if (!argument.is_weights) {
-    argument.refuse(" cannot be ", view.format, ", which only pack and dequantize read");
+    argument.refuse(" cannot be ", view.format, ", which only pack, borrow and dequantize read");
   }
   if (view.shape.columns % its.block_values != 0) {
     argument.refuse(": a row of ", view.shape.columns, " values is not whole blocks of ",

@@ -14,7 +14,7 @@ constexpr auto format_names = [] {
   return names;
 }();
 constexpr std::array isa_names = {"portable",    "avx2", "avx2_vnni", "avx512",
-                                  "avx512_bf16", "neon", "amx"};
+                                  "avx512_bf16", "neon", "amx",       "avx512_vbmi"};
 constexpr std::array scale_rule_names = {"floor", "ceil", "rceil", "even", "search"};
 constexpr std::array gated_names = {"none", "halves", "interleaved"};
 constexpr std::array activation_names = {"none",           "relu",          "gelu",  "gelu_tanh",

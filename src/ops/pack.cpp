@@ -1,8 +1,8 @@
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "cpu/team.hpp"
-#include "formats/block_packer.hpp"
 #include "formats/packer.hpp"
 #include "ops/check_matmul.hpp"
 #include "plan/planner.hpp"
@@ -23,10 +23,21 @@ void place(const Team& team, const Weights& weights) {
   const auto touch = [](std::byte* bytes, Index count) {
     for (Index i = 0; i < count; i += page) bytes[i] = {};
   };
-  const double cycles = page_cycles * double(strands * layout.panel_bytes) / page;
-  team.run_rows("place", std::ssize(weights.notes), cycles, [&](Index, Range run) {
+  const Index panels = weights.shape.matrices * weights.order.panels();
+  const Index bytes = Index(weights.size_bytes()) / std::max<Index>(panels, 1);
+  const double cycles = page_cycles * double(bytes) / page;
+  team.run_rows("place", panels, cycles, [&](Index, Range run) {
     for (Index index = run.begin; index < run.end; ++index) {
       const auto [matrix, panel] = row_major_order(index, weights.order.panels());
+      if (weights.is_in_rows()) {
+        const PanelColumns columns = weights.order.columns(panel);
+        for (const Range rows : {columns.low, columns.high}) {
+          if (rows.empty()) continue;
+          touch(const_cast<std::byte*>(element_address(weights.rows.matrix(matrix), rows.begin)),
+                rows.size() * weights.rows.strides.row);
+        }
+        continue;
+      }
       for (Index strand = 0; strand < strands; ++strand) {
         touch(weights.panel_bytes(matrix, panel) + strand * layout.strand_bytes,
               layout.panel_bytes);
@@ -36,28 +47,51 @@ void place(const Team& team, const Weights& weights) {
   });
 }
 
+/// ggml's types are multiplied as they are, so packing one only copies it.
+std::shared_ptr<Weights> allocate_rows(Format format, const Shape& shape, Gated gated) {
+  const Index rows = shape.matrices * shape.rows;
+  const Index bytes = rows * elements_per_row(format, shape.columns);
+  const auto memory = std::make_shared<Pages>(bytes + rows * extra_size(format));
+  const View view(format, shape, memory->data(), nullptr, 0,
+                  extra_size(format) == 0 ? nullptr : memory->data() + bytes);
+  return std::make_shared<Weights>(view, gated, memory);
+}
+
+void copy_rows(const Team& team, const View& source, Index first_matrix, const View& all) {
+  const Index bytes = elements_per_row(source.format, source.shape.columns);
+  const Index count = source.shape.matrices * source.shape.rows;
+  team.run_rows(pack_op, count, conversion_cycles(bytes), [&](Index, Range run) {
+    for (Index index = run.begin; index < run.end; ++index) {
+      const auto [matrix, row] = row_major_order(index, source.shape.rows);
+      const View from = source.matrix(matrix);
+      const View to = all.matrix(first_matrix + matrix);
+      copy_elements(from, row, const_cast<std::byte*>(element_address(to, row)));
+      if (to.extras == nullptr) continue;
+      write(const_cast<std::byte*>(extra_address(to, row)),
+            from.extras == nullptr ? 1.0F : read<float>(extra_address(from, row)));
+    }
+  });
+}
+
 std::shared_ptr<Weights> allocate(const View& like, const Shape& shape, const PackOptions& options,
                                   const Team& team) {
-  auto weights =
-      std::make_shared<Weights>(like.format, shape, like.group, options.gated, team.tuning());
+  auto weights = is_blocks(like.format) ? allocate_rows(like.format, shape, options.gated)
+                                        : std::make_shared<Weights>(like.format, shape, like.group,
+                                                                    options.gated, team.tuning());
   if (team.workers() > 1 && shape.matrices > 1) place(team, *weights);
   return weights;
 }
 
 /// Each worker packs a run of each matrix's panels, which also places a single matrix.
 void pack_matrices(const Team& team, const View& source, Index first_matrix, Weights& weights) {
+  if (weights.is_in_rows()) return copy_rows(team, source, first_matrix, weights.rows);
   const double cycles =
       double(source.shape.matrices) * conversion_cycles(panel_width * source.shape.columns / 2);
   team.run_rows(pack_op, weights.order.panels(), cycles, [&](Index, Range panels) {
-    std::optional<Packer> packer;
-    if (!is_scaled_blocks(weights.stored)) packer.emplace(weights, team.tuning());
+    Packer packer(weights, team.tuning());
     for (Index matrix = 0; matrix < source.shape.matrices; ++matrix) {
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
-        if (packer) {
-          packer->pack(source.matrix(matrix), first_matrix + matrix, panel);
-        } else {
-          pack_blocks(source.matrix(matrix), first_matrix + matrix, panel, weights);
-        }
+        packer.pack(source.matrix(matrix), first_matrix + matrix, panel);
       }
     }
   });
@@ -94,9 +128,11 @@ PackedWeights seal(const Team& team, std::shared_ptr<Weights> weights) {
 PackedWeights::PackedWeights(std::shared_ptr<const Weights> weights)
     : weights_(std::move(weights)), shape_(weights_->shape) {}
 
-Format PackedWeights::format() const { return weights_->format; }
+Format PackedWeights::format() const { return traits(weights_->format).packs_to; }
 const Shape& PackedWeights::shape() const { return shape_; }
-std::int64_t PackedWeights::group() const { return weights_->group; }
+std::int64_t PackedWeights::group() const {
+  return weights_->format == Format::q8_0 ? mx_block : weights_->group;
+}
 Gated PackedWeights::gated() const { return up_ ? Gated::halves : weights_->gated; }
 
 std::size_t PackedWeights::size_bytes() const {
@@ -113,15 +149,23 @@ PackedWeights join(const PackedWeights& gate, const PackedWeights& up) {
     fail("join: gate and up must each be packed with gated none");
   }
   check_same_shape({"join", "up"}, up.shape(), gate.shape());
-  if (gate.format() != up.format() &&
-      !(has_integer_codes(gate.format()) && has_integer_codes(up.format()))) {
-    fail("join: gate is ", gate.format(), " and up is ", up.format(),
-         ", but formats that differ must both be int8, 4-bit or ggml's");
-  }
   PackedWeights joined = gate;
   joined.up_ = up.weights_;
   joined.shape_.rows *= 2;
   return joined;
+}
+
+PackedWeights borrow(const View& weights, const PackOptions& options,
+                     std::shared_ptr<const void> owner) {
+  check_packable("borrow", weights, options.gated);
+  if (!is_blocks(weights.format) && !is_float(weights.format)) {
+    fail("borrow: weights of ", weights.format,
+         " must be packed; only ggml's types and floats are multiplied where they lie");
+  }
+  if (weights.strides.column != 1) {
+    fail("borrow: weights need a column stride of 1, not ", weights.strides.column);
+  }
+  return PackedWeights(std::make_shared<Weights>(weights, options.gated, std::move(owner)));
 }
 
 PackedWeights pack(const View& weights, const PackOptions& options, const Context& context) {

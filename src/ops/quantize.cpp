@@ -15,8 +15,7 @@ using namespace detail;
 struct RowConverter {
   RowConverter(Arena& arena, const Kernels& kernels, const View& from, Format to, ScaleRule rule,
                std::optional<float> shared_amax)
-      : codec(arena, kernels, from.shape.columns,
-              traits(is_quantized(from.format) ? from.format : to).packs_to) {
+      : codec(arena, kernels, from.shape.columns, is_quantized(from.format) ? from.format : to) {
     if (needs_weight_quantizer(to, rule)) {
       weights.emplace(arena, from.shape.columns, from.format, rule, shared_amax);
     }

@@ -54,8 +54,9 @@ int default_threads() {
 
 std::vector<Isa> supported_isas() {
   std::vector<Isa> found;
-  for (int i = 0; to_string(Isa(i)) != "invalid"; ++i) {
-    if (detail::find_kernels(Isa(i)) != nullptr) found.push_back(Isa(i));
+  for (const Isa each : {Isa::portable, Isa::neon, Isa::avx2, Isa::avx2_vnni, Isa::avx512,
+                         Isa::avx512_vbmi, Isa::avx512_bf16, Isa::amx}) {
+    if (detail::find_kernels(each) != nullptr) found.push_back(each);
   }
   return found;
 }

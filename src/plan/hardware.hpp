@@ -21,6 +21,8 @@ struct TileShape {
   Index direct_rows;
   /// The blocks of K in one pass over the rows, or 0 to leave that to the planner.
   Index chunk = 0;
+  /// Whether the kernel takes several panels at once, and then cuts K itself to fit the cache.
+  bool takes_batches = false;
 
   constexpr bool reads_packed(Format format, Index block_rows) const {
     return format == direct_format && block_rows <= direct_rows;

@@ -31,6 +31,21 @@ constexpr Index strips_per_worker = 8;
 constexpr double call_cycles = 60;
 constexpr double row_cycles = 16;
 
+/// A batch reads at least this much, so that each of its streams is long enough to gain speed.
+constexpr Index batch_bytes = Index{256} << 10;
+/// It has at least this many panels, which share the rows of A while a piece of K is in L2.
+constexpr Index least_batch_panels = 8;
+constexpr Index most_batch_panels = 64;
+
+Index panel_bytes(const MatmulSize& size) {
+  return elements_per_row(size.weights, size.k) * element_size(size.weights) * panel_width;
+}
+
+/// The size of equal pieces of `panels` that have at least `least`.
+Index even_tile(Index panels, Index least) {
+  return divide_up(panels, std::max<Index>(panels / least, 1));
+}
+
 /// The blocks of K whose weights, at `words` per block and column, fill `bytes`.
 Index chunk_for(Index words, Index bytes) {
   return std::max<Index>(bytes / (std::max<Index>(words, 1) * word_row_bytes), 1);
@@ -41,9 +56,7 @@ Index chunk_for(Index words, Index bytes) {
 PanelCost::PanelCost(const MatmulSize& size, Index rows, const Hardware& hardware)
     : compute(double(rows) *
               (double(size.k * panel_width) / double(hardware.tile.rate) + row_cycles)),
-      memory(double(elements_per_row(size.weights, size.k) * element_size(size.weights) *
-                    panel_width) /
-             hardware.bandwidth_per_worker()) {}
+      memory(double(panel_bytes(size)) / hardware.bandwidth_per_worker()) {}
 
 double PanelCost::cycles() const {
   return std::max(compute, memory) + std::min(compute, memory) / 4 + call_cycles;
@@ -53,8 +66,11 @@ Blocking plan_blocks(const MatmulSize& size, const Hardware& hardware) {
   const TileShape& tile = hardware.tile;
   const Caches& caches = hardware.caches;
   // Expanded weights stay in L1. Packed ones stream well from L2, and long chunks save calls.
-  Blocking plan{tallest_block, chunk_for(tile.expanded_words, caches.l1 * 3 / 4),
+  Blocking plan{tallest_block,
+                chunk_for(tile.expanded_words, caches.l1 * 3 / 4),
                 chunk_for(words_per_block(size.weights), caches.l2 / 8),
+                1,
+                1,
                 "taller blocks would save no more work on the weights"};
   if (tile.chunk > 0) plan.expanded_chunk = plan.packed_chunk = tile.chunk;
   const auto limit = [&plan](Index rows, const char* reason) {
@@ -66,7 +82,9 @@ Blocking plan_blocks(const MatmulSize& size, const Hardware& hardware) {
 
   const Index word_bytes = tile.a_words * Index{sizeof(Word)};
   const Index row_bytes = std::max<Index>(divide_up(size.k, mx_block), 1) * word_bytes;
-  if (word_bytes * tile.rate <= shared_cache_rate * mx_block * panel_width) {
+  if (tile.takes_batches) {
+    limit(8 * caches.l2 / row_bytes, "the staged rows of A pass through L2 in a few pieces");
+  } else if (word_bytes * tile.rate <= shared_cache_rate * mx_block * panel_width) {
     limit(std::max(caches.l2, caches.l3 / hardware.workers / 2) / 2 / row_bytes,
           "the staged rows of A fit this worker's part of the shared cache, which keeps up");
   } else {
@@ -83,6 +101,11 @@ Blocking plan_blocks(const MatmulSize& size, const Hardware& hardware) {
     plan.block_rows = std::max<Index>(size.m, 1);
     plan.reason = "all the rows fit one block";
   }
+  if (tile.takes_batches) {
+    plan.batch_panels = std::clamp<Index>(divide_up(size.n, panel_width), 1, most_batch_panels);
+  }
+  plan.batch_rows = std::min(plan.batch_panels * plan.block_rows,
+                             std::max(least_batch_panels * tallest_block, plan.block_rows));
   return plan;
 }
 
@@ -93,6 +116,11 @@ Grid plan_grid(const MatmulSize& size, Index rows, const Blocking& blocking,
   const double cycles = PanelCost(size, divide_up(rows, grid.strips()), hardware).cycles();
   grid.cost = Index(cycles);
   grid.tile_panels = std::clamp<Index>(Index(tile_cycles / cycles), 1, grid.panels);
+  if (hardware.tile.takes_batches) {
+    grid.least_panels = std::clamp(batch_bytes / std::max<Index>(panel_bytes(size), 1),
+                                   least_batch_panels, most_batch_panels);
+    grid.tile_panels = even_tile(grid.panels, std::max(grid.tile_panels, grid.least_panels));
+  }
   return grid;
 }
 
@@ -120,7 +148,10 @@ void plan_tiles(std::span<Grid> grids, Index workers) {
   for (const Grid& grid : grids) cycles += grid.cycles();
   const double limit = std::max(cycles / (double(workers) * tiles_per_share), least_tile_cycles);
   for (Grid& grid : grids) {
-    grid.tile_panels = std::clamp<Index>(Index(limit / double(grid.cost)), 1, grid.tile_panels);
+    const Index panels = std::clamp<Index>(Index(limit / double(grid.cost)), 1, grid.tile_panels);
+    grid.tile_panels = grid.least_panels == 1
+                           ? panels
+                           : even_tile(grid.panels, std::max(panels, grid.least_panels));
   }
 }
 

@@ -33,6 +33,9 @@ struct Blocking {
   /// The blocks of 32 along K in one pass over the rows, with expanded and with packed weights.
   Index expanded_chunk = 0;
   Index packed_chunk = 0;
+  /// A kernel takes at most so many panels at once, and so many panels times rows.
+  Index batch_panels = 1;
+  Index batch_rows = 1;
   /// Why `block_rows` is what it is.
   const char* reason = "";
 };

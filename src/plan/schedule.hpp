@@ -21,6 +21,9 @@ struct Grid {
   /// Whether a strip must stay in one piece. If so, `tile_panels` equals `panels`.
   bool whole_strips = false;
 
+  /// The fewest panels that make a batch efficient.
+  Index least_panels = 1;
+
   /// Running totals, which the Schedule fills in.
   Index tiles_before = 0;
   double cost_before = 0;

@@ -103,6 +103,23 @@ TEST_F(C, WeightsWithZeroPointsOrGlobalScales) {
   }
 }
 
+TEST_F(C, BorrowedWeightsStayInTheCallersMemory) {
+  Tensor its = random_tensor(random, Format::iq3_s, {n, 256}, Texture::normal);
+  const tilefold_input c_weights = input(its);
+  tilefold_weights* borrowed = nullptr;
+  ASSERT_EQ(tilefold_borrow(&c_weights, nullptr, &borrowed), TILEFOLD_OK);
+  std::fill_n(static_cast<std::byte*>(its.view().data), 110, std::byte{});
+  const Tensor rows = floats({m, 256});
+  Tensor expected(Format::float32, {m, n});
+  matmul(rows, pack(its), expected);
+  const tilefold_input c_rows = input(rows);
+  const Array got(Format::float32, expected.shape());
+  const tilefold_output out = output(got);
+  EXPECT_EQ(tilefold_matmul(&c_rows, borrowed, &out, nullptr), TILEFOLD_OK);
+  EXPECT_TRUE(same(expected, got));
+  tilefold_free_weights(borrowed);
+}
+
 TEST_F(C, IndexedMatmul) {
   const std::array<std::int32_t, 2 * m> ids = {2, 0, 1, -1, 0, 0, 2, 1, 1, 2, 0, 1};
   Tensor expected(Format::float32, {2 * m, n});

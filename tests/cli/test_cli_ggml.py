@@ -11,6 +11,8 @@ import tilefold
 E, SIZE = 3, 256
 TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
 MIXES = [("Q4_K", "Q4_K", "Q6_K"), ("Q5_K", "IQ4_XS", "Q8_0"), ("Q8_0", "MXFP4", "Q5_1")]
+MIXES += [("Q2_K", "Q3_K", "IQ3_S"), ("IQ2_XXS", "IQ2_XS", "IQ3_XXS"), ("IQ1_S", "IQ1_M", "IQ2_S")]
+MIXES += [("TQ1_0", "TQ2_0", "Q4_K")]
 
 
 def random_blocks(rng, kind):
@@ -68,10 +70,13 @@ def test_a_layer_runs_as_it_is_stored(tmp_path, kinds):
     np.testing.assert_allclose(stored.dequantize(), up, atol=1e-7)
 
 
-@pytest.mark.parametrize("kind", ["Q2_K", "Q3_K", "IQ1_S", "IQ2_XXS", "IQ3_S"])
-def test_other_types_are_named(tmp_path, kind):
-    write(tmp_path / "m.gguf", ("Q4_K", "Q4_K", kind))
-    assert f"GGUF's {kind};" in refusal("run", tmp_path / "m.gguf")
+def test_other_types_are_named(tmp_path):
+    path = tmp_path / "m.gguf"
+    write(path, ("Q4_K", "Q4_K", "Q8_0"))
+    shape = np.uint64([SIZE, SIZE, E]).tobytes()
+    q8_0, i8 = np.uint32(8).tobytes(), np.uint32(24).tobytes()
+    path.write_bytes(path.read_bytes().replace(shape + q8_0, shape + i8))
+    assert "I8" in refusal("run", path)
 
 
 def test_a_file_that_is_cut_short_or_has_broken_blocks(tmp_path):

@@ -88,11 +88,13 @@ TEST_F(NewDevice, MemoryOfAnotherDeviceIsRefused) {
 TEST_F(NewDevice, OrdinaryMxfp4StaysOnTheTensorCores) {
   cuda::initialize();
   for (const Texture texture : {Texture::normal, Texture::student, Texture::outlier_columns}) {
+    // `precise` always launches the repair, since only the device knows if a row is massive.
+    constexpr Pairing per_token = {{}, {Format::mxfp4}, InputFormat::per_token};
     emulator().launches.clear();
-    check({.pairing = precise_mxfp4, .m = 16, .n = 20, .k = 2880, .texture = texture});
+    check({.pairing = per_token, .m = 32, .n = 20, .k = 2880, .texture = texture});
     EXPECT_EQ(launches_of("NarrowProduct"), 1);
     EXPECT_EQ(launches_of("ExpandWeights"), 0);
-    check({.pairing = precise_mxfp4, .m = 33, .n = 20, .k = 2880, .texture = texture});
+    check({.pairing = per_token, .m = 65, .n = 20, .k = 2880, .texture = texture});
     EXPECT_EQ(launches_of("WideProduct"), 1);
     EXPECT_EQ(launches_of("DirectSums"), 0);
   }

@@ -251,6 +251,18 @@ TEST_F(Gpu, QuantizersSmall) {
   }
 }
 
+TEST_F(Gpu, RowsWithMassiveValuesHaveAScaleForEachBlock) {
+  Random random(7);
+  for (const Format format : {Format::int8, Format::mxfp4}) {
+    const Tensor w = random_tensor(random, format, {9, 1101}, Texture::normal);
+    for (const std::int64_t m : {3, 35}) {
+      const Tensor x = rows_with_massive_values(random, {m, 1101}, 2, 1e5);
+      check(Trial(x, w, {.bias = Format::float32}));
+      check(Trial(x, w, {.split = Split::along_k, .list = {5, 70, 1020}}));
+    }
+  }
+}
+
 TEST_F(Gpu, PreciseRowsLongerThanSharedMemory) {
   check({.pairing = precise_int8, .m = 6, .n = 3, .k = 17001, .texture = Texture::hostile});
 }

@@ -271,8 +271,8 @@ TEST(Matmuls, KeepBuffersThatDoNotGrowWithTheRows) {
   };
   if (ranks() > 3) GTEST_SKIP() << "the same, only slower";
   communicator.seconds_per_byte = 0;  // on a slow link, the plan reaches its bound only later
-  const int64_t first = buffers_after(2200);
-  EXPECT_EQ(buffers_after(6600), first);
+  const int64_t first = buffers_after(4100);  // The longest chunk has 4,096 rows.
+  EXPECT_EQ(buffers_after(8300), first);
 }
 
 TEST(Chunks, HaveABoundAndGetShorterOnASlowLink) {

@@ -73,7 +73,24 @@ struct Model {
     }
   }
 
+  /// The portable instruction set stages bfloat16 as float32, so it never comes here.
   template <int Sums, int A, int W>
+  static void multiply_pairs() {
+    require(false, "the model has no bfloat16");
+  }
+
+  template <int Sums>
+  static void zero() {
+    use(Sums);
+    std::memset(registers[Sums], 0, sizeof registers[Sums]);
+  }
+
+  template <int Sums, int A, int W>
+  static void multiply_signed() {
+    multiply<Sums, A, W, std::int8_t>();
+  }
+
+  template <int Sums, int A, int W, typename Weight = std::uint8_t>
   static void multiply() {
     static_assert(Sums != A && A != W && W != Sums);
     for (const int number : {Sums, A, W}) use(number);
@@ -84,7 +101,7 @@ struct Model {
       for (Index column = 0; column < config.row_bytes[Sums]; column += 4) {
         auto sum = read<Word>(&registers[Sums][row][column]);
         for (Index k = 0; k < config.row_bytes[A]; ++k) {
-          sum += std::int8_t(registers[A][row][k]) * registers[W][k / 4][column + k % 4];
+          sum += std::int8_t(registers[A][row][k]) * Weight(registers[W][k / 4][column + k % 4]);
         }
         write(&registers[Sums][row][column], sum);
       }

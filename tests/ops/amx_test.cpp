@@ -139,13 +139,33 @@ TEST(Amx, TheVectorKernelsTakeTheRest) {
   };
   EXPECT_EQ(routes(w8a8, 12, Texture::normal), Routes{"int8"});
   EXPECT_EQ(routes(precise_mxfp4, 12, Texture::normal), Routes{"mx"});
-  EXPECT_EQ(routes(precise_mxfp4, 20, Texture::far_scales), Routes{"scaled"});
+  EXPECT_EQ(routes(precise_mxfp4, 20, Texture::far_scales), Routes{"mx"});
   EXPECT_EQ(routes({{Format::mxfp4}, {Format::int8}}, 20, Texture::far_scales), Routes{"mx"});
-  EXPECT_EQ(routes({{}, {Format::int8, 64}}, 20, Texture::normal), Routes{"scaled"});
-  EXPECT_EQ(routes({{}, {Format::q8_0}}, 20, Texture::normal), Routes{"scaled"});
-  EXPECT_EQ(routes({{}, {Format::ggml_mxfp4}}, 20, Texture::normal), Routes{"amx"});
+  EXPECT_EQ(routes({{}, {Format::q8_0}}, 12, Texture::normal), Routes{"scaled"});
+  EXPECT_EQ(routes({{}, {Format::q6_k}}, 20, Texture::normal), Routes{"scaled"});
   EXPECT_EQ(check_amx(Trial({.m = 30, .split = Split::along_m, .list = {3, 27}})),
             (Routes{"int8", "amx"}));
+}
+
+TEST(Amx, StepsOf32WithEveryKindOfScale) {
+  const Operand operands[] = {{Format::q4_k},       {Format::q8_0},    {Format::q5_0},
+                              {Format::ggml_mxfp4}, {Format::iq3_s},   {Format::int4, 128},
+                              {Format::uint4, 32},  {Format::int8, 64}};
+  for (const Operand& w : operands) {
+    const std::int64_t k = traits(w.format).block_values == 256 ? 768 : 672;
+    for (const std::int64_t m : {13, 17, 24, 43}) {
+      const Case spec = {.pairing = {{}, w}, .m = m, .n = 35, .k = k, .texture = Texture::hostile};
+      EXPECT_EQ(check_amx(Trial(spec)), Routes{"amx"});
+    }
+    const Trial slices({.pairing = {{}, w},
+                        .m = 18,
+                        .n = 33,
+                        .k = k,
+                        .texture = Texture::hostile,
+                        .split = Split::along_k,
+                        .list = {5, 290, 301}});
+    EXPECT_EQ(check_amx(slices), Routes{"amx"});
+  }
 }
 
 TEST(Amx, RandomCalls) {

@@ -86,8 +86,7 @@ TEST(Blocks, TheLargestSums) {
   }
 }
 
-// One value in each block makes the scale so fine that it needs all 16 bits.
-TEST(Blocks, TheWidestActivations) {
+TEST(Blocks, OneBlockOfActivationsDwarfsTheOthers) {
   Random random(2);
   Tensor a(Format::float32, {9, 256});
   for (std::int64_t row = 0; row < 9; ++row) {
@@ -154,13 +153,6 @@ TEST(Blocks, ARowHasTheSameBitsInAnyBatchAndOnAnyThreads) {
   }
 }
 
-TEST(Blocks, PackedWeightsAreHardlyLarger) {
-  for (const Format format : block_formats()) {
-    const Tensor w(format, {2, 64, whole(format, 896)});
-    EXPECT_LE(pack(w).size_bytes(), w.size_bytes() * 11 / 10) << to_string(format);
-  }
-}
-
 // A checkpoint has 16 bits for a scale of int4, and 4 for a zero point.
 TEST(Blocks, PackedInt4KeepsItsScalesNarrowUnlessThatChangesOne) {
   for (const Format format : {Format::int4, Format::uint4}) {
@@ -206,11 +198,11 @@ TEST(Blocks, WhatIsNotWeightsIsRefused) {
   EXPECT_EQ(message([&] { pack(strided); }),
             "pack: weights: blocks of q4_k need a column stride of 1, not 2");
   EXPECT_EQ(message([&] { matmul(q, pack(q), out); }),
-            "matmul: a cannot be q4_k, which only pack and dequantize read");
+            "matmul: a cannot be q4_k, which only pack, borrow and dequantize read");
   EXPECT_EQ(message([&] {
               quantize(Tensor(Format::float32, {4, 256}), Format::q8_0);
             }),
-            "quantize: out cannot be q8_0, which only pack and dequantize read");
+            "quantize: out cannot be q8_0, which only pack, borrow and dequantize read");
   const Tensor zeros(Format::uint4, {4, 256}, 128);
   View pointless = zeros;
   pointless.extras = nullptr;

@@ -1,4 +1,6 @@
 // Values at the edges of each format, and data that steers the kernels down each of their routes.
+#include <numeric>
+
 #include "tests/ops/common.hpp"
 
 namespace tilefold::test {
@@ -73,6 +75,51 @@ TEST(Extremes, PreciseSumsDoNotOverflowAtTheLargestK) {
   }
   Trial(x, int8).check();
   Trial(x, fp4).check();
+}
+
+// The weights of the massive channels are zero, so the result is what the other channels carry.
+TEST(Extremes, PreciseKeepsTheOtherChannelsBesideMassiveOnes) {
+  constexpr std::int64_t k = 4096;
+  constexpr std::int64_t n = 64;
+  Random random(5);
+  Tensor floats = random_tensor(random, Format::float32, {n, k}, Texture::normal);
+  for (std::int64_t i = 0; i < 4 * n; ++i)
+    reference::set_element(floats, i / 4, 7 + i % 4 * 1000, 0);
+  const Operand operands[] = {
+      {Format::int8}, {Format::int8, 32}, {Format::int8, 48}, {Format::mxfp4}, {Format::int4, 128}};
+  for (const Operand& operand : operands) {
+    const Tensor w = quantize(floats, operand.format, operand.group);
+    const PackedWeights exact = pack(dequantize(w));
+    for (const std::int64_t count : {1, 4}) {
+      for (const double size : {1e2, 1e3, 3e3, 1e4, 1e5, 1e9}) {
+        const Tensor x = rows_with_massive_values(random, {1, k}, count, size);
+        const auto product = [](const View& a, const PackedWeights& weights) {
+          Tensor y(Format::float32, {1, n});
+          matmul(a, weights, y);
+          return reference::elements_of_row(y, 0);
+        };
+        const auto error = [want = product(x, exact)](const std::vector<double>& got) {
+          return std::inner_product(got.begin(), got.end(), want.begin(), 0.0, std::plus(),
+                                    [](double a, double b) { return (a - b) * (a - b); });
+        };
+        const double in_blocks = error(product(quantize(x, Format::int8, 32), exact));
+        EXPECT_LT(std::sqrt(error(product(x, pack(w))) / in_blocks), 2)
+            << to_string(operand.format) << '/' << operand.group << ": " << count << " of " << size;
+      }
+    }
+  }
+}
+
+TEST(Extremes, MassiveAndOrdinaryRowsShareATile) {
+  Random random(6);
+  for (const Format format : {Format::int8, Format::mxfp4}) {
+    const Tensor w = random_tensor(random, format, {33, 1101}, Texture::mixed);
+    for (const std::int64_t m : {1, 15}) {
+      const Tensor x = rows_with_massive_values(random, {m, 1101}, 2, 1e5);
+      Trial(x, w, {.bias = Format::float32}).check();
+      Trial(x, w, {.split = Split::along_k, .list = {5, 70, 1020}}).check();
+    }
+  }
 }
 
 TEST(Extremes, EveryCodeTimesEveryCode) {

@@ -36,10 +36,8 @@ TEST(Join, EqualsOnePackOfBothHalves) {
 
 TEST(Join, EachHalfMayHaveItsOwnFormat) {
   Random random(2);
-  std::vector<Operand> operands = {{Format::int8}, {Format::int8, 64}, {Format::mxfp4}};
-  for (const Operand& operand : weights_only_operands()) {
-    if (operand.format != Format::fp8_e4m3) operands.push_back(operand);
-  }
+  std::vector<Operand> operands = all_operands();
+  for (const Operand& operand : weights_only_operands()) operands.push_back(operand);
   for (const Operand& first : operands) {
     const Operand second = random.pick(operands);
     const InputFormat input = random.pick({InputFormat::precise, random.pick(input_formats)});
@@ -87,7 +85,6 @@ TEST(Join, RefusesHalvesThatDoNotMatch) {
   };
   const PackedWeights gate = packed(Format::q4_0, 4);
   EXPECT_THROW(join(gate, packed(Format::q4_0, 6)), Error);
-  EXPECT_THROW(join(gate, packed(Format::float16, 4)), Error);
   EXPECT_THROW(join(gate, packed(Format::q4_0, 4, Gated::halves)), Error);
   const PackedWeights joined = join(gate, packed(Format::q8_0, 4));
   EXPECT_THROW(join(joined, joined), Error);

@@ -8,10 +8,11 @@ namespace tilefold::test {
 namespace {
 
 /// Expects one route for all of a call, on every instruction set. amx_test.cpp has those of AMX.
-/// With `copied`, the scaled tiles expand the weights, except on AVX-512.
-void expect_route(const Trial& trial, const std::string& route, bool copied = false) {
+void expect_route(const Trial& trial, const std::string& route) {
   on_every_isa([&](Context context) {
     if (context.isa == Isa::amx && trial.spec.m > 12) return;
+    const bool on_amx =
+        context.isa == Isa::amx && trial.spec.borrowed && route == "bfloat16, expanded";
     std::set<std::string> taken;
     context.threads = 1;
     context.trace = [&](const TraceEvent& event) {
@@ -20,8 +21,10 @@ void expect_route(const Trial& trial, const std::string& route, bool copied = fa
                    (event.expanded ? ", expanded" : ""));
     };
     trial.run(context);
-    const bool direct = context.isa == Isa::avx512 || context.isa == Isa::avx512_bf16;
-    EXPECT_EQ(taken, std::set{route + (copied && !direct ? ", expanded" : "")}) << trial.describe();
+    // The portable instruction set has no tile for scaled weights that are not expanded.
+    const bool copied = context.isa == Isa::portable && route == "scaled, stepwise";
+    EXPECT_EQ(taken, std::set{on_amx ? "amx, expanded" : route + (copied ? ", expanded" : "")})
+        << trial.describe();
   });
 }
 
@@ -36,14 +39,19 @@ TEST(KernelChoice, Int8HasOneSum) {
   }
 }
 
+TEST(KernelChoice, OnlyMassiveValuesTakeARowOffItsOneScale) {
+  Random random(1);
+  const Tensor w = random_tensor(random, Format::int8, {32, 2048}, Texture::normal);
+  expect_route(Trial(rows_with_massive_values(random, {3, 2048}, 2, 500), w), "int8");
+  expect_route(Trial(rows_with_massive_values(random, {3, 2048}, 2, 1e4), w), "int8, stepwise");
+  Tensor sparse(Format::float32, {1, 2048});
+  for (std::int64_t k = 0; k < 2048; k += 50) reference::set_element(sparse, 0, k, random.normal());
+  expect_route(Trial(sparse, w), "int8");
+}
+
 // Only AVX2 without VNNI has pairs that could saturate.
 TEST(KernelChoice, RowsThatFillTheirRangeAreWidenedOnAvx2) {
-  const Pairing pairings[] = {w8a8,
-                              {{Format::int8}, {Format::int8, 16}},
-                              {{Format::int8}, {Format::int8, 128}},
-                              {{Format::int8}, {Format::q8_0}},
-                              {{Format::int8}, {Format::iq4_nl}},
-                              {{Format::int8}, {Format::iq4_xs}}};
+  const Pairing pairings[] = {w8a8, {{Format::int8}, {Format::int8, 128}}};
   for (const Pairing& pairing : pairings) {
     for (const Texture texture : {Texture::student, Texture::close_scales}) {
       for (const std::int64_t m : {1, 2, 3, 4, 5, 48}) {
@@ -69,64 +77,35 @@ TEST(KernelChoice, Mxfp4Folds) {
       expect_route(trial_of(pairing, 48, texture), "mx, expanded");
     }
   }
-  expect_route(trial_of({{}, {Format::ggml_mxfp4}}, 1), "mx");
 }
 
 TEST(KernelChoice, ScalesThatLieFarApartDoNotFold) {
-  expect_route(trial_of(precise_mxfp4, 1, Texture::far_scales), "scaled, stepwise");
+  expect_route(trial_of(precise_mxfp4, 1, Texture::far_scales), "mx, stepwise");
   expect_route(trial_of({{Format::int8, 16}, {Format::mxfp4}}, 1, Texture::far_scales),
                "mx, stepwise");
   Trial trial = trial_of(precise_mxfp4, 1);
   trial.packed = pack(trial.w, {}, {.tuning = {.fold = false}});
-  expect_route(trial, "scaled, stepwise");
+  expect_route(trial, "mx, stepwise");
 }
 
 TEST(KernelChoice, BlocksAndGroupsAreScaledInTheTile) {
   std::vector<Pairing> pairings = {{{Format::int8, 32}, {Format::int8}},
-                                   {{Format::int8, 16}, {Format::q8_0}},
+                                   {{Format::int8, 64}, {Format::q8_0}},
+                                   {{Format::mxfp4}, {Format::ggml_mxfp4}},
+                                   {{}, {Format::nvfp4}},
                                    {{Format::int8}, {Format::q4_k}}};
   for (const std::int64_t group : {16, 32, 64, 128, 256}) {
     pairings.push_back({{}, {Format::int8, group}});
   }
   for (const Format format : block_formats()) {
-    if (format < Format::ggml_mxfp4) pairings.push_back({{}, {format}});
+    if (format != Format::f8_e4m3) pairings.push_back({{}, {format}});
   }
   for (const Format format : {Format::int4, Format::uint4}) {
     for (const std::int64_t group : {0, 32, 96, 128}) pairings.push_back({{}, {format, group}});
   }
   for (const Pairing& pairing : pairings) {
     expect_route(trial_of(pairing, 1), "scaled, stepwise");
-    const bool bytes = traits(pairing.w.format).packs_to == Format::int8;
-    expect_route(trial_of(pairing, 13), "scaled, stepwise", !bytes);
-  }
-}
-
-TEST(KernelChoice, Nvfp4KeepsOneIntegerSumWhereItsScalesAllow) {
-  for (const Format format : {Format::nvfp4, Format::ggml_nvfp4}) {
-    for (const Texture texture : {Texture::student, Texture::zero_blocks, Texture::close_scales}) {
-      expect_route(trial_of({{}, {format}}, 1, texture), "scaled");
-      expect_route(trial_of({{}, {format}}, 13, texture), "scaled", true);
-    }
-    expect_route(trial_of({{}, {format}}, 1, Texture::far_scales), "scaled, stepwise");
-    Trial trial = trial_of({{}, {format}}, 13);
-    trial.packed = pack(trial.w, {}, {.tuning = {.fold = false}});
-    expect_route(trial, "scaled, stepwise", true);
-    trial.check();
-  }
-}
-
-// Every product has the same sign, so the sum is as large as its bound, and passes 2^31.
-TEST(KernelChoice, Nvfp4LeavesIntegersBeforeTheyOverflow) {
-  for (const std::int64_t k : {2880, 3008}) {
-    Tensor w = constant_tensor(Format::nvfp4, {32, k}, 6);
-    for (std::int64_t i = 0; i < 32 * k / nv_block; ++i) {
-      const double scale = i % (k / nv_block) == 0 ? 0x1p-9 : 0.9375;
-      reference::set_scale_code(w, i / (k / nv_block), i % (k / nv_block),
-                                reference::encode(Format::fp8_e4m3, scale));
-    }
-    const Trial trial(constant_tensor(Format::int8, {1, k}, -128), w);
-    expect_route(trial, k == 2880 ? "scaled" : "scaled, stepwise");
-    trial.check();
+    expect_route(trial_of(pairing, 12), "scaled, stepwise, expanded");
   }
 }
 
@@ -169,6 +148,9 @@ TEST(KernelChoice, Floats) {
   expect_route(trial_of({{}, {Format::float32}}, 4), "float32");
   expect_route(trial_of({{}, {Format::mxfp8_e4m3}}, 60), "bfloat16, expanded");
   expect_route(trial_of({{}, {Format::q4_k}, InputFormat::bfloat16}, 4), "float32, expanded");
+  expect_route(Trial({.pairing = {{}, {Format::bfloat16}}, .borrowed = true}),
+               "bfloat16, expanded");
+  expect_route(Trial({.pairing = {{}, {Format::float16}}, .borrowed = true}), "float32, expanded");
 }
 
 }  // namespace

@@ -116,7 +116,7 @@ TEST(Reference, PreciseIsWithinAQuarterOfInt8WithAScalePer32) {
     for (std::int64_t row = 0; row < 8; ++row) {
       const std::vector<double> wide = reference::elements_of_row(rows, row);
       const std::vector<float> x(wide.begin(), wide.end());
-      const reference::IntegerRow q = reference::quantize_precise(x);
+      const reference::IntegerRow q = reference::quantize_precise(x).value();
       precise_error += squared_error(x, [&](auto k) { return q.integers[k] * double{q.scale}; });
       grouped_error +=
           squared_error(x, [&](auto k) { return reference::value_at(grouped, row, k); });

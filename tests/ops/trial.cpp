@@ -57,10 +57,10 @@ Tensor addends(Random& random, Format format, const Shape& shape) {
 
 bool Pairing::integer() const {
   const auto integral = [](Format f) { return f == Format::int8 || f == Format::mxfp4; };
-  const Format weights = traits(w.format).packs_to;
-  if (is_weights_only(weights) && weights != Format::fp8_e4m3) {
-    return is_float(a.format) ? input <= InputFormat::per_token
-                              : a.format == Format::int8 && a.group == 0;
+  const Format weights = w.format;
+  if (is_weights_only(weights) && weights != Format::fp8_e4m3 && weights != Format::f8_e4m3) {
+    if (is_float(a.format)) return input <= InputFormat::per_token || input == InputFormat::mxfp4;
+    return a.format == Format::mxfp4 || (a.format == Format::int8 && a.group % 32 == 0);
   }
   if (is_quantized(a.format)) return integral(a.format) && integral(weights);
   return integral(weights) && (input <= InputFormat::per_token || input == InputFormat::mxfp4);
@@ -151,7 +151,8 @@ Trial::Trial(const View& its_a, const View& its_w, const Case& its_case)
     : spec(its_case),
       a(its_a, spec.layout),
       w(its_w, spec.layout),
-      packed(pack(w, {.gated = spec.gated})),
+      packed(is_blocks(its_w.format) || spec.borrowed ? borrow(w, {spec.gated})
+                                                      : pack(w, {spec.gated})),
       options{.input_format = spec.pairing.input,
               .scale_rule = spec.rule,
               .activation = spec.activation} {
@@ -256,6 +257,7 @@ std::string Trial::describe() const {
        << spec.seed << ", layouts " << static_cast<int>(spec.layout) << ' '
        << static_cast<int>(spec.out_layout) << ", gated " << to_string(spec.gated)
        << ", activation " << to_string(spec.activation.kind) << ", rule " << to_string(spec.rule);
+  if (spec.borrowed) text << ", borrowed";
   if (spec.bias) text << ", bias " << to_string(*spec.bias);
   if (spec.residual) text << ", residual " << to_string(*spec.residual);
   if (spec.split == Split::none) return text.str();

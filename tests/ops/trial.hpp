@@ -94,6 +94,8 @@ struct Case {
   Layout layout = Layout::contiguous;  ///< Of every input.
   Layout out_layout = Layout::contiguous;
   std::uint64_t seed = 0;
+  /// Whether float weights stay in their guarded memory, as those of ggml's types always do.
+  bool borrowed = false;
 };
 
 /// Whether `got` holds the same bits, or a result that the reference allows.

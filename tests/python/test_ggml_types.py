@@ -20,7 +20,20 @@ FACTORS = {
     "iq4_xs": [0],
     "ggml_mxfp4": [],
     "ggml_nvfp4": [],
+    "q2_k": [80, 82],
+    "q3_k": [108],
+    "iq1_s": [0],
+    "iq1_m": [],
+    "iq2_xxs": [0],
+    "iq2_xs": [0],
+    "iq2_s": [0],
+    "iq3_xxs": [0],
+    "iq3_s": [0],
+    "tq1_0": [52],
+    "tq2_0": [64],
 }
+# The gguf package cannot decode these. tests/llama holds them to ggml's own decoder.
+OTHERS = {"q1_0": (128, 18), "q2_0": (64, 18), "f8_e4m3": (1, 1)}
 ODD_FACTORS = [0, -0.0, 6e-8, -3e-5, -1, 65504, -65504, np.inf, -np.inf, np.nan]
 
 
@@ -41,6 +54,10 @@ def random_blocks(format, rows, k, seed=0, factors=None):
         blocks[..., :4] = rng.integers(
             *((8, 40) if factors is None else (0, 128)), (*shape[:-1], 4)
         )
+    if format == "iq1_m":  # Its one factor is in the top nibbles of the last four halfwords.
+        drawn = rng.normal(0, 1e-3, shape) if factors is None else rng.choice(factors, shape)
+        nibbles = drawn.astype(np.float16).view(np.uint16) >> np.arange(0, 16, 4) & 15
+        blocks[..., 49::2] = blocks[..., 49::2] & 15 | nibbles << 4
     if format == "ggml_mxfp4":
         blocks[..., :1] = rng.integers(*((118, 124) if factors is None else (0, 253)), shape)
     return blocks.reshape(*rows, -1)
@@ -54,15 +71,16 @@ def decoded(data, format):
 def test_these_are_all_the_types():
     assert {
         format: gguf.GGML_QUANT_SIZES[ggml_type(format)] for format in FACTORS
-    } == tilefold._native.BLOCKS
+    } | OTHERS == tilefold._native.BLOCKS
 
 
 @pytest.mark.parametrize("factors", [None, ODD_FACTORS], ids=["ordinary", "odd"])
 @pytest.mark.parametrize("format", FACTORS)
 def test_values_are_those_of_the_gguf_package(format, factors):
-    data = random_blocks(format, (3, 40), 768, factors=factors)
+    """With 30 indices for each entry of the largest code book, every entry is reached."""
+    data = random_blocks(format, (3, 220), 768, factors=factors)
     q = tilefold.Quantized(data, None, format)
-    assert q.shape == (3, 40, 768)
+    assert q.shape == (3, 220, 768)
     np.testing.assert_array_equal(q.dequantize(), decoded(data, format))
     np.testing.assert_array_equal(q[1].dequantize(), decoded(data[1], format))
 
@@ -111,6 +129,23 @@ def test_gate_up_and_down_may_each_have_their_own_type():
     assert np.linalg.norm(got - want) < 0.03 * np.linalg.norm(want)
 
 
+def test_borrowed_weights_are_the_mapped_file_and_keep_it_open(tmp_path):
+    data = random_blocks("iq2_xs", (2, 40), 512)
+    (tmp_path / "weights").write_bytes(b"odd" + data.tobytes())
+    mapped = np.memmap(tmp_path / "weights", np.uint8, "r", offset=3, shape=data.shape)
+    w = tilefold.borrow(tilefold.Quantized(mapped, None, "iq2_xs"))
+    del mapped
+    x = np.random.default_rng(4).standard_normal((3, 512), dtype=np.float32)
+    packed = tilefold.pack(tilefold.Quantized(data, None, "iq2_xs"))
+    want = tilefold.grouped_matmul(x, packed, counts=[1, 2])
+    np.testing.assert_array_equal(tilefold.grouped_matmul(x, w, counts=[1, 2]), want)
+    with (tmp_path / "weights").open("r+b") as file:
+        file.write(bytes(3 + data.nbytes))
+    assert not tilefold.grouped_matmul(x, w, counts=[1, 2]).any()
+    with pytest.raises(tilefold.Error, match="weights of int8 must be packed"):
+        tilefold.borrow(tilefold.quantize(x, "int8"))
+
+
 def test_what_is_not_whole_blocks_of_weights_is_refused():
     data = random_blocks("q4_k", (4,), 256)
     q = tilefold.Quantized(data, None, "q4_k")
@@ -119,7 +154,7 @@ def test_what_is_not_whole_blocks_of_weights_is_refused():
         (lambda: tilefold.Quantized(data[:, :100], None, "q4_k"), "not whole blocks of q4_k"),
         (lambda: tilefold.Quantized(data, None, "q4_k", k=200), "hold 256 values"),
         (lambda: tilefold.Quantized(data, data, "q4_k"), "scales must be None"),
-        (lambda: tilefold.Quantized(data, None, "q2_k"), "format is 'q2_k'"),
+        (lambda: tilefold.Quantized(data, None, "q8_k"), "format is 'q8_k'"),
         (lambda: tilefold.quantize(x, "q4_k"), "format is 'q4_k'"),
         (lambda: tilefold.matmul(q, tilefold.pack(q)), "a cannot be q4_k"),
         (lambda: tilefold.matmul(x, tilefold.pack(q), out_format="q8_0"), "cannot be q8_0"),

@@ -99,11 +99,6 @@ void fill_with_codes(Random& random, const MutableView& row, Texture texture, in
   }
 }
 
-void set_half(std::uint8_t* place, std::uint32_t code) {
-  place[0] = code & 0xff;
-  place[1] = code >> 8;
-}
-
 // Random bytes, under scales that follow the texture. `any_scales` has every kind of float16.
 void fill_with_blocks(Random& random, const MutableView& row, Texture texture, int shift) {
   const reference::GgmlType& type = reference::ggml_type(row.format);
@@ -115,13 +110,18 @@ void fill_with_blocks(Random& random, const MutableView& row, Texture texture, i
     if (row.format == Format::ggml_nvfp4 && texture != Texture::any_scales) {
       std::generate_n(block, 4, [&] { return nv_scale(random, texture); });
     }
-    for (const std::int64_t place : type.factors) {
+    if (row.format == Format::f8_e4m3 && (block[0] & 0x7f) == 0x7f &&
+        texture != Texture::any_scales) {
+      block[0] = 1;
+    }
+    for (std::size_t index = 0; index < reference::factor_count(row.format); ++index) {
       const double usual = std::ldexp(random.normal(), std::clamp(exponent - 6, -26, 12));
       const std::uint32_t sign = random.one_in(2) ? 0x8000 : 0;
-      set_half(block + place,
-               texture == Texture::any_scales && random.one_in(2)
-                   ? sign | random.pick({0, 0, 1, 0x3ff, 0x7bff, 0x7bff, 0x7c00, 0x7c01, 0x7e00})
-                   : reference::encode(Format::float16, usual));
+      reference::set_factor(
+          row.format, block, index,
+          texture == Texture::any_scales && random.one_in(2)
+              ? sign | random.pick({0, 0, 1, 0x3ff, 0x7bff, 0x7bff, 0x7c00, 0x7c01, 0x7e00})
+              : reference::encode(Format::float16, usual));
     }
     block += type.block_bytes;
   }
@@ -228,8 +228,8 @@ Tensor constant_blocks(Format format, const Shape& shape, std::uint8_t byte) {
   for (std::uint8_t* block = bytes; block < bytes + size; block += type.block_bytes) {
     if (format == Format::ggml_mxfp4) block[0] = 127;
     if (format == Format::ggml_nvfp4) std::fill_n(block, 4, reference::encode(Format::fp8_e4m3, 1));
-    for (const std::int64_t place : type.factors) {
-      set_half(block + place, reference::encode(Format::float16, 1));
+    for (std::size_t index = 0; index < reference::factor_count(format); ++index) {
+      reference::set_factor(format, block, index, reference::encode(Format::float16, 1));
     }
   }
   return result;
@@ -249,6 +249,15 @@ Tensor constant_tensor(Format format, const Shape& shape, double element, std::i
     }
   }
   return result;
+}
+
+Tensor rows_with_massive_values(Random& random, const Shape& shape, std::int64_t count,
+                                double size) {
+  Tensor rows = random_tensor(random, Format::float32, shape, Texture::normal);
+  for (std::int64_t row = 0; row < shape.rows; row += 2) {
+    for (std::int64_t i = 0; i < count; ++i) reference::set_element(rows, row, 7 + 1000 * i, size);
+  }
+  return rows;
 }
 
 }  // namespace tilefold::test

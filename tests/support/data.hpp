@@ -61,4 +61,9 @@ Tensor constant_tensor(Format format, const Shape& shape, double element, std::i
 /// Blocks of one of ggml's types with factors of 1, and `byte` in every other place.
 Tensor constant_blocks(Format format, const Shape& shape, std::uint8_t byte);
 
+/// Normal float32 rows, of which every other one has `count` values of `size`, 1,000 columns apart
+/// from column 7 on.
+Tensor rows_with_massive_values(Random& random, const Shape& shape, std::int64_t count,
+                                double size);
+
 }  // namespace tilefold::test

@@ -17,11 +17,6 @@ TILEFOLD_INLINE void fetch_ahead(const std::byte* address, Index ahead) {
   prefetch(reinterpret_cast<std::uintptr_t>(address) + ahead);
 }
 
-TILEFOLD_INLINE void prefetch_to_l2(std::uintptr_t address) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-}
-
 /// What lies `ahead` of the first row.
 TILEFOLD_INLINE std::uintptr_t address_ahead(const ChunkRows& rows) {
   return reinterpret_cast<std::uintptr_t>(rows.data) + rows.indices[0] * rows.stride + rows.ahead;

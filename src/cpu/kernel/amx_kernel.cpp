@@ -13,29 +13,28 @@
 namespace tilefold::detail {
 namespace {
 
-/// Rows that fit one vector tile read the packed weights once, and memory limits them.
-constexpr Index fewest_amx_rows = max_tile_rows + 1;
 /// Multiply-adds per cycle.
 constexpr Index amx_rate = 1024;
 
 /// The operation as the kernel for few rows expects to find it.
 Operation on_vectors(const Kernels& kernels, Operation op) {
-  op.kernel = choose_kernel(kernels, op.path, op.w->stored, 1);
+  op.kernel = choose_kernel(kernels, op.path, *op.w, 1);
   return op;
 }
 
-class AmxKernel final : public MatmulKernel {
+class AmxKernel final : public PanelKernel {
  public:
   AmxKernel(Arena& arena, const Team& team, const Operation& op);
 
   void stage(Range rows, Range k) override;
-  Route multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) override;
 
  private:
+  Route multiply_panel(const Weights& w, Index matrix, Index panel_index,
+                       TileConsumer consume) override;
   bool takes(const Panel& panel);
   void add_chunk(const Panel& panel, Range steps);
   void add_wide(Range tiles, const Piece& piece);
-  void finish(Range band, const Panel& panel, Consumer consume);
+  void finish(Range band, const Panel& panel, TileConsumer consume);
   void fetch_notes(const Panel& panel) const;
 
   Word* sums(const DigitTile& tile) const {
@@ -94,11 +93,13 @@ bool AmxKernel::takes(const Panel& panel) {
   return *suits_;
 }
 
-Route AmxKernel::multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) {
+Route AmxKernel::multiply_panel(const Weights& w, Index matrix, Index panel_index,
+                                TileConsumer consume) {
   const Panel panel = w.panel(matrix, panel_index);
   if (!takes(panel)) {
     if (!std::exchange(vector_staged_, true)) vector_->stage(rows_, k_);
-    return vector_->multiply(w, matrix, panel_index, consume);
+    return vector_->multiply(w, matrix, {panel_index, panel_index + 1},
+                             [&](Index, Range rows, const ScaleJob& sums) { consume(rows, sums); });
   }
   fetch_notes(panel);
   std::ranges::transform(a_.tiles(), wide_, &DigitTile::wide);
@@ -171,7 +172,7 @@ void AmxKernel::add_wide(Range tiles, const Piece& piece) {
 }
 
 /// The units of folded operands apply first, and the scales of int8 are left to the epilogue.
-void AmxKernel::finish(Range band, const Panel& panel, Consumer consume) {
+void AmxKernel::finish(Range band, const Panel& panel, TileConsumer consume) {
   const Path& path = op_.path;
   Word* const totals = sums_ + band.begin * panel_width;
   const Range blocks = blocks_of(k_);

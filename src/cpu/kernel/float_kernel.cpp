@@ -1,13 +1,12 @@
-// Any operands as bfloat16 or float32. Expanding the weights applies all their scales but those of
-// int8 and fp8_e4m3, whose groups are summed one by one. The few results that involve Inf, NaN or
-// an extreme scale are computed again in float64.
+// Packed weights as bfloat16 or float32. Expanding the weights applies all their scales but those
+// of int8 and fp8_e4m3, whose groups are summed one by one. The few results that involve Inf, NaN
+// or an extreme scale are computed again in float64.
 #include <bit>
 #include <cstring>
 #include <numeric>
 #include <utility>
 
 #include "cpu/kernel/segment_walk.hpp"
-#include "cpu/scaled_tiles.hpp"
 
 namespace tilefold::detail {
 namespace {
@@ -16,7 +15,6 @@ class FloatKernel final : public SegmentWalk {
  public:
   FloatKernel(Arena& arena, const Team& team, const Operation& op)
       : SegmentWalk(arena, team, op, op.path.engine == Engine::bfloat16 ? "bfloat16" : "float32"),
-        decode_(is_scaled(op.path.w) ? kernels_.scaled->of(op.path.w).decode : nullptr),
         totals_(arena.take<float>(op.path.grouped() ? op.blocking.block_rows * panel_width : 0)),
         exact_(arena.take<double>((std::min(op.blocking.block_rows, engine_.shape.rows) + 1) *
                                   op.size.k)),
@@ -25,11 +23,6 @@ class FloatKernel final : public SegmentWalk {
   }
 
  private:
-  void begin_chunk(const Piece& piece) override {
-    if (decode_ == nullptr) return SegmentWalk::begin_chunk(piece);
-    decode_(*piece.panel, piece.blocks, reinterpret_cast<float*>(expanded_));
-  }
-
   const float* group_scales(const Panel& panel, Index segment) {
     return op_.path.w_group > 0 ? column_scales(panel, segment) : ones.data();
   }
@@ -68,9 +61,7 @@ class FloatKernel final : public SegmentWalk {
   /// extreme columns of the formats that `unpack_column` takes.
   const float* read_block(const Panel& panel, Index block) const {
     const Range blocks = {block, block + 1};
-    if (decode_ != nullptr) {
-      decode_(panel, blocks, block_);
-    } else if (op_.path.w != Format::float32) {
+    if (op_.path.w != Format::float32) {
       kernels_[Engine::float32].expand({&panel, blocks, nullptr}, reinterpret_cast<Word*>(block_));
     } else {
       for (Index k = 0; k < mx_block; ++k) {
@@ -120,11 +111,7 @@ class FloatKernel final : public SegmentWalk {
   /// One column, which float32 may not hold.
   void redo_column(const RowTile& tile, const Panel& panel, Index column, float* results) {
     const Index end = a_.segments().k().end;
-    if (decode_ == nullptr) unpack_column(panel, column, end, exact_);
-    for (Index k = 0; decode_ != nullptr && k < end; ++k) {
-      if (k % mx_block == 0) read_block(panel, k / mx_block);
-      exact_[k] = block_[k % mx_block * panel_width + column];
-    }
+    unpack_column(panel, column, end, exact_);
     for (Index row = 0; row < tile.rows.size(); ++row) {
       double total = 0;
       for (Index segment = 0; segment < a_.segments().count(); ++segment) {
@@ -146,8 +133,6 @@ class FloatKernel final : public SegmentWalk {
 
   float* totals(const RowTile& tile) const { return totals_ + tile.rows.begin * panel_width; }
 
-  /// Null unless the weights are of a scaled format.
-  decltype(ScaledTiles::decode) decode_;
   float* totals_;
   /// A column of weights, and then a tile's rows of A, whose numbers follow.
   double* exact_;

@@ -3,10 +3,11 @@
 // corrections. The Job above it knows only this interface, and the tiles below it only registers.
 //
 //   int8_kernel.cpp     int8 by int8: one int32 sum, or one for each group of an unusual size
-//   mx_kernel.cpp       integers with an MXFP4 operand: folded, or a float64 step for each block
-//   amx_kernel.cpp      many rows of either of those on AMX, where one sum runs through all of K
-//   scaled_kernel.cpp   ggml's types, groups of int8, and MXFP4 weights that do not fold
-//   float_kernel.cpp    everything else, on bfloat16 or float32
+//   mx_kernel.cpp       an MXFP4 operand or `precise` rows: folded, or a float64 step for each
+//   block amx_kernel.cpp      many rows of either of those on AMX, where one sum runs through all
+//   of K float_kernel.cpp    everything else that is packed, on bfloat16 or float32
+//   scaled_kernel.cpp   integers with a scale for each step: ggml's types, int4, NVFP4, groups of
+//   int8 decoded_kernel.cpp  the same weights against floats, and floats that were borrowed
 #pragma once
 
 #include <memory>
@@ -20,17 +21,32 @@ struct Operation;
 /// Each worker has its own, in its arena.
 class MatmulKernel {
  public:
-  /// Gets the finished sums of a few rows of A, with the scales that are still to apply.
-  using Consumer = FunctionRef<void(Range rows, const ScaleJob& sums)>;
+  /// Gets the finished sums of a panel and a few rows of A, with the scales that are still to
+  /// apply.
+  using Consumer = FunctionRef<void(Index panel, Range rows, const ScaleJob& sums)>;
 
   /// Prepares some rows of A, which then serve any number of panels.
   virtual void stage(Range rows, Range k) = 0;
 
-  /// `w` is the operation's, or other weights that are stored as they are.
-  virtual Route multiply(const Weights& w, Index matrix, Index panel, Consumer consume) = 0;
+  /// `w` is the operation's, or other weights that are stored as they are. `panels` is a batch
+  /// within the limits of the operation's Blocking.
+  virtual Route multiply(const Weights& w, Index matrix, Range panels, Consumer consume) = 0;
 
  protected:
   ~MatmulKernel() = default;
+};
+
+/// A kernel that gains nothing from a batch.
+class PanelKernel : public MatmulKernel {
+ public:
+  Route multiply(const Weights& w, Index matrix, Range panels, Consumer consume) final;
+
+ protected:
+  using TileConsumer = FunctionRef<void(Range rows, const ScaleJob& sums)>;
+
+  ~PanelKernel() = default;
+  virtual Route multiply_panel(const Weights& w, Index matrix, Index panel,
+                               TileConsumer consume) = 0;
 };
 
 /// Returns null if the arena only counts.
@@ -50,8 +66,8 @@ struct KernelChoice {
   KernelMaker make;
 };
 
-/// `stored` is the format that the weights were packed from, and `rows` counts those of all groups.
-KernelChoice choose_kernel(const Kernels& kernels, const Path& path, Format stored, Index rows);
+/// `rows` counts those of all groups.
+KernelChoice choose_kernel(const Kernels& kernels, const Path& path, const Weights& w, Index rows);
 
 // Each is defined in its own file.
 KernelChoice int8_kernel(const Kernels& kernels);
@@ -59,8 +75,7 @@ KernelChoice mx_kernel(const Kernels& kernels, const Path& path);
 KernelChoice amx_kernel(const Path& path);
 bool suits_amx(const Kernels& kernels, const Path& path, Index rows);
 KernelChoice float_kernel(const Kernels& kernels, const Path& path);
-KernelChoice scaled_kernel(const Kernels& kernels, const Path& path, Format stored);
-/// Whether the scaled kernel takes groups of int8 that change scales after so many values.
-bool is_scaled_step(Index values);
+KernelChoice scaled_kernel(const Kernels& kernels, const Path& path, Index rows);
+KernelChoice decoded_kernel(const Kernels& kernels, const Path& path);
 
 }  // namespace tilefold::detail

@@ -1,8 +1,6 @@
-// Integers, where either operand is MXFP4. If both fold, one int32 sum runs through all of K. If
-// not, each block's sum is scaled and added up in float64, which gives the same bits. The
-// scaled kernel does that faster, and takes the panels of weights that do not fold.
-#include <utility>
-
+// Integers, where either operand is MXFP4 or the rows are `precise`. If both fold, one int32 sum
+// runs through all of K. If not, each block's sum is scaled and added up in float64, which gives
+// the same bits.
 #include "cpu/kernel/segment_walk.hpp"
 
 namespace tilefold::detail {
@@ -11,7 +9,7 @@ namespace {
 class MxKernel final : public SegmentWalk {
  public:
   MxKernel(Arena& arena, const Team& team, const Operation& op)
-      : SegmentWalk(arena, team, op, "mx"),
+      : SegmentWalk(arena, team, op, op.path.exact_mx() ? "mx" : "int8"),
         totals_(arena.take<double>(op.blocking.block_rows * panel_width)) {
     const Index longest = std::max(op.blocking.expanded_chunk, op.blocking.packed_chunk);
     const Index blocks = is_mx(op.path.w) ? divide_up(op.size.k, mx_block) : 0;
@@ -34,7 +32,7 @@ class MxKernel final : public SegmentWalk {
 
   void end_segment(const RowTile& tile, const Piece& chunk, Index segment) override {
     ScaleJob job = {sums(tile), true, tile.rows.size(), ones.data(),
-                    op_.path.a_scale_follows() ? ones.data() : row_scales(tile, segment)};
+                    a_.has_segment_scales() ? row_scales(tile, segment) : ones.data()};
     if (has_block_units(*chunk.panel)) {
       const Index block = a_.segments().range(segment).begin / mx_block;
       job.column_scales = block_units_ + (block - chunk.blocks.begin) * panel_width;
@@ -70,37 +68,10 @@ class MxKernel final : public SegmentWalk {
   float* block_units_;
 };
 
-/// Gives each panel to one of two kernels, which stages the rows when it first needs them.
-class ByPanel final : public MatmulKernel {
- public:
-  ByPanel(Arena& arena, const Team& team, const Operation& op)
-      : kernels_{scaled_kernel(team.kernels(), op.path, op.w->stored).make(arena, team, op),
-                 make_kernel<MxKernel>(arena, team, op)} {}
-
-  void stage(Range rows, Range k) override {
-    rows_ = rows;
-    k_ = k;
-    staged_ = {};
-  }
-
-  Route multiply(const Weights& w, Index matrix, Index panel, Consumer consume) override {
-    const std::size_t which = w.notes[w.index(matrix, panel)].folded ? 1 : 0;
-    if (!std::exchange(staged_[which], true)) kernels_[which]->stage(rows_, k_);
-    return kernels_[which]->multiply(w, matrix, panel, consume);
-  }
-
- private:
-  std::array<MatmulKernel*, 2> kernels_;
-  std::array<bool, 2> staged_{};
-  Range rows_;
-  Range k_;
-};
-
 }  // namespace
 
 KernelChoice mx_kernel(const Kernels& kernels, const Path& path) {
-  const bool by_panel = path.engine == Engine::mxfp4 && path.segment() == mx_block;
-  return {kernels[path.engine].shape, by_panel ? make_kernel<ByPanel> : make_kernel<MxKernel>};
+  return {kernels[path.engine].shape, make_kernel<MxKernel>};
 }
 
 }  // namespace tilefold::detail

@@ -1,284 +1,244 @@
-// Integers with a float step for each block or group: ggml's types, int8 and int4 in groups, and
-// MXFP4 that does not fold. NVFP4 has an integer step instead, where int32 holds the total. It
-// walks K a span at a time. A few rows read the weights as they are packed, and more share a copy
-// in L1. cpu/scaled_tiles.hpp says what happens within a span.
+// Integers with a float step for every 32 or 16 values: ggml's types, int4, NVFP4, and int8 in such
+// groups. A few rows of A are multiplied as the weights are read. More rows share an expanded copy
+// of a chunk in L1, on the vector tiles or on AMX. cpu/scaled_tiles.hpp describes the pieces.
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
-#include "cpu/operation.hpp"
-#include "cpu/scaled_tiles.hpp"
+#include "cpu/amx_tiles.hpp"
+#include "cpu/kernel/column_walk.hpp"
 
 namespace tilefold::detail {
 namespace {
 
-constexpr Index span_values = span_blocks * mx_block;
-constexpr std::array<float, 2 * max_tile_rows * panel_width> zero_totals{};
+/// Multiply-adds per cycle. The vector unit, which scales each step's sums, is what limits AMX.
+constexpr Index amx_scaled_rate = 160;
 
-const ScaledTiles& tiles_for(const ScaledTable& table, const Path& path, Format stored) {
-  const bool is_short = path.engine == Engine::int8 && path.segment() == shortest_step;
-  return is_short ? table.short_int8 : table.of(stored);
+const ScaledTiles& tiles_for(const Kernels& kernels, const Path& path) {
+  const bool is_short = path.w == Format::int8 && path.segment() == shortest_step;
+  return is_short ? kernels.scaled->short_int8 : kernels.scaled->of(path.w);
 }
 
-Index step_of(const Operation& op) {
-  if (op.path.engine != Engine::scaled) return op.path.segment();
-  if (is_int4(op.path.w)) return std::gcd(op.w->group, span_values);
-  return op.path.w == Format::nvfp4 ? nv_block : block_layout(op.path.w).step;
+bool may_use_amx(const Kernels& kernels, const ScaledTiles& tiles, Index rows) {
+  return kernels.amx != nullptr && tiles.coding.step == mx_block && rows >= fewest_amx_rows;
 }
 
-class ScaledKernel final : public MatmulKernel {
+class ScaledKernel final : public ColumnWalk {
  public:
   ScaledKernel(Arena& arena, const Team& team, const Operation& op);
 
   void stage(Range rows, Range k) override;
-  Route multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) override;
 
  private:
-  Span span(Index index) const;
-  Index steps_in(Range blocks) const { return divide_up(blocks.size() * mx_block, step_); }
-  bool stage_for(const ScaledTiles& tiles);
-  float stage_row(Index row, Word* low, Word* high);
-  ScaleJob finish(Index rows, bool folded) const;
+  void begin_batch() override;
+  Route end_batch() override;
+  void expand(const Columns& from, Index block, Index column, Streams& streams) override {
+    tiles_.expand(from, *chunk_, block, column, streams);
+  }
+  void add_chunk(Range blocks, float* totals, float* lows, Streams& streams) override;
+  void multiply_directly(const Columns& from, float* totals, float* lows,
+                         Streams& streams) override;
 
-  const Operation& op_;
-  const Kernels& kernels_;
-  const ScaledTiles& usual_;
-  /// Whether the totals are float64, and so take two floats each.
-  const bool exact_;
-  const bool may_fold_;
-  const bool fetches_;
+  void stage_row(Index row, Range tile, Index height);
+  void add_on_amx(Index first, Index steps, float* totals, Streams& streams);
+  /// The first step of a block, counted from the first that is staged.
+  Index step_at(Index block) const { return tiles_.coding.steps_in(block - plan_.blocks.begin); }
+  Range tile_rows(Index index) const;
+  /// The staged words of a tile from a step on.
+  Word* words(Index first_row, Index height, Index step) const {
+    return words_ + (first_row * steps_ + step * height) * tiles_.form.row_words();
+  }
+
+  const ScaledTiles& tiles_;
   RowReader reader_;
-  /// The values that share both operands' scales.
-  Index step_;
-  /// Those that share a scale of A, or 0 for all.
-  Index scale_span_;
-  Index capacity_;
-
-  /// Those that the rows are staged for.
-  const ScaledTiles* tiles_ = &usual_;
-  Range rows_;
-  Range k_;
-  /// Those of `k_`, from the start of its first step.
-  Range blocks_;
+  bool on_amx_ = false;
+  AmxConfig host_config_;
   Index tile_count_ = 0;
-  Index span_count_ = 0;
-  /// How many blocks the fetching is ahead.
-  Index ahead_ = 0;
-  /// Here, so that what all the panels share is set once.
-  ScaledJob job_{};
-  Panel panel_{};
+  /// The steps that are staged, and those of them that lie in the slice of K.
+  Index steps_ = 0;
+  Range used_steps_;
 
-  // A tile's rows on their way to being interleaved, `stride_` words apart.
-  Index stride_;
   std::int16_t* isolated_;
-  Word* low_;
-  Word* high_;
-
-  struct RowTile {
-    Range rows;
-    /// A panel folds for these rows if its `largest_norm` is below this.
-    float norm_limit;
-  };
-
-  RowTile* row_tiles_;
-  Span* spans_;
-  /// `[span][tile]`, which is the order of their use and of their words.
-  StagedSpan* staged_;
+  float* step_scales_;
+  std::byte* scratch_;
   Word* words_;
-  WideDigits* wide_;
-  /// `[step][row]` if A has groups, and otherwise `[row]`.
-  float* row_scales_;
-  /// The same for float64 totals, but with ones for scales that follow the whole sum.
-  double* exact_row_scales_;
-
-  ExpandedSpan* expanded_;
-  Word* sums_;
-  float* totals_;
+  /// `[row][step]`, if there are minimums.
+  Index sums_stride_;
+  float* sums_;
+  ExpandedChunk* chunk_;
 };
 
 ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
-    : op_(op),
-      kernels_(team.kernels()),
-      usual_(tiles_for(*kernels_.scaled, op.path, op.w->stored)),
-      exact_(op.path.exact_mx() || op.path.w == Format::nvfp4),
-      may_fold_(op.path.w == Format::nvfp4),
-      fetches_(team.tuning().double_buffering),
-      reader_(arena, team.kernels(), op.path, op.size.k, false),
-      step_(step_of(op)),
-      scale_span_(op.path.a == Format::mxfp4 ? mx_block : std::min(op.path.a_group, max_k)),
-      capacity_(op.blocking.block_rows) {
-  const Range all = blocks_of({0, op.size.k});
-  const Index height = std::min(tiles_->shape.rows, capacity_);
-  const Index tiles = divide_up(capacity_, tiles_->shape.rows);
-  const Index spans = divide_up(all.end, span_blocks);
-  stride_ = bank_aware_stride(all.end * tiles_->wide_words + max_lanes, team.tuning());
-  isolated_ = arena.take<std::int16_t>(all.end * mx_block);
-  low_ = arena.take<Word>(height * stride_);
-  high_ = arena.take<Word>(height * stride_);
-  row_tiles_ = arena.take<RowTile>(tiles);
-  spans_ = arena.take<Span>(spans);
-  staged_ = arena.take<StagedSpan>(spans * tiles);
-  words_ =
-      arena.take<Word>(capacity_ * all.end * tiles_->shape.a_words + spans * tiles * max_lanes);
-  wide_ = arena.take<WideDigits>(capacity_ * all.end * tiles_->wide_words + spans * tiles);
-  const Index row_scales = capacity_ * (scale_span_ > 0 ? steps_in(all) + 1 : 1);
-  row_scales_ = arena.take<float>(row_scales);
-  exact_row_scales_ = arena.take<double>(exact_ ? row_scales : 0);
-  // On every instruction set alike, so that a workspace for the fastest serves the portable one.
-  job_.expanded = expanded_ = arena.take<ExpandedSpan>(capacity_ > 1 ? 1 : 0);
-  sums_ = arena.take<Word>(steps_in({0, span_blocks}) * height * panel_width);
-  totals_ = arena.take<float>(capacity_ * panel_width << int{exact_});
-  job_.panel = &panel_;
-  job_.sums = sums_;
-  job_.row_scale_stride = scale_span_ > 0 ? capacity_ : 0;
-  job_.strand_bytes = op.w->layout.strand_bytes;
+    : ColumnWalk(arena, team, op,
+                 tiles_for(team.kernels(), op.path).coding.second != Coding::Second::none),
+      tiles_(tiles_for(kernels_, op.path)),
+      reader_(arena, kernels_, op.path, op.size.k, false) {
+  const Index blocks = round_up(divide_up(op.size.k, mx_block), amx_scaled_steps);
+  const Index steps = tiles_.coding.steps_in(blocks);
+  const Index most = op.blocking.block_rows;
+  const Index rows = most < 3 ? most : round_up(most, most < fewest_amx_rows ? 4 : amx_rows);
+  isolated_ = arena.take<std::int16_t>(blocks * mx_block);
+  step_scales_ = arena.take<float>(steps + max_lanes);
+  scratch_ = arena.take<std::byte>((blocks + max_lanes) * mx_block);
+  words_ = arena.take<Word>(rows * steps * tiles_.form.row_words());
+  sums_stride_ = tiles_.coding.second == Coding::Second::none
+                     ? 0
+                     : bank_aware_stride(steps + max_lanes, team.tuning());
+  sums_ = arena.take<float>(std::max(rows * sums_stride_, steps + max_lanes));
+  chunk_ = arena.take<ExpandedChunk>(1);
 }
 
-Span ScaledKernel::span(Index index) const {
-  const Index first = round_down(blocks_.begin, span_blocks) + index * span_blocks;
-  const Range blocks = blocks_.intersect({first, first + span_blocks});
-  const Index origin = blocks.begin * mx_block;
-  const Range k = k_.intersect({origin, blocks.end * mx_block});
-  return {blocks,
-          {(k.begin - origin) / step_, divide_up(k.end - origin, step_)},
-          std::countr_zero(std::uint64_t(divide_up(step_, mx_block)))};
+Range ScaledKernel::tile_rows(Index index) const {
+  const Range all = {0, plan_.rows.size()};
+  return on_amx_ ? all.chunk(index, amx_rows) : all.share(index, tile_count_);
 }
 
 void ScaledKernel::stage(Range rows, Range k) {
-  rows_ = rows;
-  k_ = k;
-  blocks_ = blocks_of({round_down(k.begin, step_), k.end});
-  tile_count_ = divide_up(rows.size(), tiles_->shape.rows);
-  span_count_ = k.empty() ? 0 : divide_up(blocks_.end, span_blocks) - blocks_.begin / span_blocks;
-  for (Index index = 0; index < span_count_; ++index) spans_[index] = span(index);
-  // Several tiles each fetch an equal part of the next span.
-  ahead_ = tile_count_ == 1 ? kernels_.streaming_distance / op_.w->layout.block_bytes : span_blocks;
-  if (fetches_) {
-    job_.strand_fetch.rate = divide_up(op_.w->layout.block_stride(), tile_count_);
-    job_.side_fetch.rate = divide_up(op_.w->layout.side_rate, tile_count_);
+  const Coding& coding = tiles_.coding;
+  const Range blocks = k.empty() ? Range{} : blocks_of({round_down(k.begin, span_values), k.end});
+  const bool is_direct =
+      rows.size() <= tiles_.direct_rows && !k.empty() && k == Range{0, op_.size.k};
+  const Index height = is_direct ? Index(std::bit_ceil(std::size_t(rows.size())))
+                                 : round_up(rows.size(), amx_row_quantum);
+  plan_ = {.rows = rows,
+           .k = k,
+           .blocks = blocks,
+           .chunk = chunk_blocks,
+           .staged_bytes =
+               rows.size() * coding.steps_in(1) * tiles_.form.row_words() * Index{sizeof(Word)},
+           .height = height,
+           .is_direct = is_direct,
+           .fetching_rows = rows.size()};
+  // Permission changes the process, so nothing asks for it before there is work for it.
+  on_amx_ =
+      !k.empty() && may_use_amx(kernels_, tiles_, rows.size()) && kernels_.amx->is_permitted();
+  if (k.empty()) return;
+  const Index origin = blocks.begin * mx_block;
+  used_steps_ = {(k.begin - origin) / coding.step, divide_up(k.end - origin, coding.step)};
+  steps_ = round_up(coding.steps_in(blocks.size()), on_amx_ ? amx_scaled_steps : 1);
+  tile_count_ = divide_up(rows.size(), on_amx_ ? amx_rows : tiles_.rows);
+  for (Index index = 0; index < tile_count_; ++index) {
+    const Range tile = tile_rows(index);
+    const Index padded = on_amx_ ? amx_rows : is_direct ? height : tile.size();
+    // The rows and steps that pad a tile are multiplied too. Their scales must be zero.
+    for (Index step = tile.size() < padded ? 0 : step_at(blocks.end); step < steps_; ++step) {
+      std::fill_n(words(tile.begin, padded, step) + padded * tiles_.form.words, padded, 0);
+    }
+    for (Index row = tile.begin; row < tile.end; ++row) stage_row(row, tile, padded);
   }
-  if (!stage_for(usual_)) stage_for(tiles_for(*kernels_.scaled->widened, op_.path, op_.w->stored));
+  if (is_direct) std::fill(sums_ + rows.size() * sums_stride_, sums_ + height * sums_stride_, 0.0F);
 }
 
-/// Gives up if the rows have too many wide words for these tiles.
-bool ScaledKernel::stage_for(const ScaledTiles& tiles) {
-  tiles_ = &tiles;
-  WideDigits* wide = wide_;
-  for (Index tile = 0; tile < tile_count_; ++tile) {
-    const Range mine = Range{0, rows_.size()}.share(tile, tile_count_);
-    float norm = 1;
-    for (Index i = 0; i < mine.size() && !k_.empty(); ++i) {
-      norm = std::max(norm, stage_row(mine.begin + i, low_ + i * stride_, high_ + i * stride_));
-    }
-    // A sum is at most the product of the two lengths. The margin covers their rounding.
-    row_tiles_[tile] = {mine, may_fold_ ? 0.99F * 0x1p62F / norm : 0};
-    for (Index index = 0; index < span_count_; ++index) {
-      const Range blocks = spans_[index].blocks;
-      const Index before = blocks.begin - blocks_.begin;
-      const Index turn = index * tile_count_ + tile;
-      // Staging writes up to a vector past its end.
-      Word* const words =
-          words_ + turn * max_lanes +
-          (before * rows_.size() + mine.begin * blocks.size()) * tiles_->shape.a_words;
-      staged_[turn] = {words, wide};
-      wide = tiles_->stage(low_ + before * digit_words, high_ + before * tiles_->wide_words,
-                           stride_, mine.size(), spans_[index], words, wide);
-    }
-    const Index listed = wide - wide_ - (tile + 1) * span_count_;
-    if (listed * tiles.wide_limit > rows_.size() * blocks_.size() * digit_words) return false;
-  }
-  return true;
-}
-
-/// Returns the square of the row's length, if the tiles may fold.
-float ScaledKernel::stage_row(Index row, Word* low, Word* high) {
-  const EncodedRow encoded = reader_.integers(op_.a, op_.a.row(rows_.begin + row));
-  const Index origin = blocks_.begin * mx_block;
+void ScaledKernel::stage_row(Index row, Range tile, Index height) {
+  const EncodedRow encoded = reader_.integers(op_.a, op_.a.row(plan_.rows.begin + row));
+  const Range k = plan_.k;
+  const Index origin = plan_.blocks.begin * mx_block;
+  const Index step = tiles_.coding.step;
   const std::int16_t* values = encoded.values();
-  if (k_ != Range{0, op_.size.k}) {
-    std::fill_n(isolated_, blocks_.size() * mx_block, 0);
-    std::copy(values + k_.begin, values + k_.end, isolated_ + k_.begin - origin);
+  if (k != Range{0, op_.size.k}) {
+    std::fill_n(isolated_, plan_.blocks.size() * mx_block, 0);
+    std::copy(values + k.begin, values + k.end, isolated_ + k.begin - origin);
     values = isolated_;
   }
-  tiles_->split(values, blocks_.size(), low, high);
-  const Index end = scale_span_ > 0 ? k_.end : origin + 1;
-  for (Index k = origin, i = row; k < end; k += step_, i += capacity_) {
-    row_scales_[i] = encoded.scales()[scale_span_ > 0 ? Word(k) / Word(scale_span_) : 0];
-    if (exact_) exact_row_scales_[i] = op_.path.a_scale_follows() ? 1 : row_scales_[i];
+
+  const Index span = op_.path.a == Format::mxfp4 ? mx_block : op_.path.a_group;
+  float* const used = step_scales_ + used_steps_.begin;
+  std::fill(step_scales_, used, 0.0F);
+  std::fill(used + used_steps_.size(), step_scales_ + steps_ + max_lanes, 0.0F);
+  if (span == 0 || span >= op_.size.k) {
+    std::fill_n(used, used_steps_.size(), encoded.scales()[0]);
+  } else if (span == step) {
+    std::copy_n(encoded.scales() + k.begin / span, used_steps_.size(), used);
+  } else {
+    Index at = origin + used_steps_.begin * step;
+    for (Index i = 0, group = at / span; i < used_steps_.size(); ++i, at += step) {
+      group += at == (group + 1) * span ? 1 : 0;
+      used[i] = encoded.scales()[group];
+    }
   }
-  return may_fold_ ? kernels_.stage.sum_of_squares(values, blocks_.size()) : 0;
+  table_.stage(tiles_,
+               {values, step_scales_, plan_.blocks.size(), scratch_, words(tile.begin, height, 0),
+                height, row - tile.begin, sums_ + row * sums_stride_});
 }
 
-/// The results of the job that has just taken the last span.
-ScaleJob ScaledKernel::finish(Index rows, bool folded) const {
-  float* const results = exact_ ? reinterpret_cast<float*>(sums_) : job_.totals;
-  if (folded) {
-    const float* const units = panel_.scales() + panel_width;
-    kernels_.epilogue.dequantize({job_.totals, true, rows, units, nullptr}, nullptr, results);
-  } else if (exact_) {
-    kernels_.sum.round_to_float(reinterpret_cast<double*>(job_.totals), rows, results);
-  }
-  return {results, false, rows, op_.path.w_scale_follows() ? panel_.scales() : nullptr,
-          op_.path.a_scale_follows() ? job_.row_scales : nullptr};
+void ScaledKernel::begin_batch() {
+  if (on_amx_) host_config_ = kernels_.amx->acquire_scaled();
 }
 
-Route ScaledKernel::multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) {
-  const Panel& panel = panel_ = w.panel(matrix, panel_index);
-  const bool expands = rows_.size() > tiles_->shape.direct_rows;
-  const auto by_height = expands ? &TilesByHeight::expanded : &TilesByHeight::packed;
-  const auto rows_of = [this](Range tile) {
-    return Range{rows_.begin + tile.begin, rows_.begin + tile.end};
+Route ScaledKernel::end_batch() {
+  if (on_amx_) kernels_.amx->release(host_config_);
+  return {on_amx_ ? "amx" : "scaled", !plan_.is_direct, true};
+}
+
+void ScaledKernel::multiply_directly(const Columns& from, float* totals, float* lows,
+                                     Streams& streams) {
+  const Index step = step_at(from.blocks.begin);
+  tiles_.multiply_directly[std::countr_zero(std::size_t(plan_.height))](
+      {from, words(0, plan_.height, step), sums_ + step, sums_stride_, totals, lows, &streams});
+}
+
+void ScaledKernel::add_chunk(Range blocks, float* totals, float* lows, Streams& streams) {
+  const Index first = step_at(blocks.begin);
+  const Index steps = tiles_.coding.steps_in(blocks.size());
+  // A step outside the slice of K must not count, even if its factors are NaN.
+  const Index padded_steps = round_up(steps, amx_scaled_steps);
+  for (const Range unused : {Range{0, used_steps_.begin - first},
+                             Range{std::min(used_steps_.end - first, steps), padded_steps}}) {
+    if (unused.empty()) continue;
+    std::fill_n(chunk_->scales + unused.begin * panel_width, unused.size() * panel_width, 0.0F);
+    std::fill_n(chunk_->seconds + unused.begin * panel_width, unused.size() * panel_width, 0.0F);
+  }
+
+  if (on_amx_) {
+    add_on_amx(first, padded_steps, totals, streams);
+  } else {
+    const Index turns = tiles_.coding.steps_in(panel_width / 2 / table_.lanes);
+    const Index rate = divide_up(streams.rate, turns);
+    const Index height = plan_.rows.size() / tile_count_;
+    const Index taller = plan_.rows.size() % tile_count_;
+    for (Index index = 0, row = 0; index < tile_count_; ++index) {
+      const Index rows = height + (index < taller ? 1 : 0);
+      streams.rate = rate * rows;
+      tiles_.multiply[rows - 1](
+          {words(row, rows, first), chunk_, steps, totals + row * panel_width, &streams});
+      row += rows;
+    }
+  }
+  if (tiles_.coding.second == Coding::Second::none) return;
+  table_.add_minimums({chunk_, tiles_.coding.second == Coding::Second::zero_point, steps,
+                       sums_ + first, sums_stride_, plan_.rows.size(), lows});
+}
+
+void ScaledKernel::add_on_amx(Index first, Index steps, float* totals, Streams& streams) {
+  const AmxTable& amx = *kernels_.amx;
+  if (tiles_.coding.offset != 0) amx.remove_offset(*chunk_, steps, tiles_.coding.offset);
+  const auto& by_height = amx.multiply_scaled[std::size_t(tiles_.coding.scaling)];
+  const Index rows = round_up(plan_.rows.size(), amx_row_quantum);
+  const Index row_rate = streams.rate;
+  const auto add = [&](Index first_row, Index tiles, Index height) {
+    if (tiles == 0 || height == 0) return;
+    streams.rate = row_rate * height * amx_scaled_steps / 2;
+    by_height[height / amx_row_quantum - 1]({words(first_row, amx_rows, first), chunk_, steps,
+                                             totals + first_row * panel_width, &streams},
+                                            tiles, amx_rows * steps_ * tiles_.form.row_words());
   };
-  const std::span row_tiles(row_tiles_, tile_count_);
-  if (span_count_ == 0) {
-    for (const RowTile& tile : row_tiles) {
-      consume(rows_of(tile.rows), {zero_totals.data(), false, tile.rows.size(), nullptr, nullptr});
-    }
-  }
-  Route route = {"scaled", expands, false};
-  route.widened = tiles_ != &usual_;
-  // Panels follow each other in the strands and in the side data, so the fetches run straight on
-  // into the next one.
-  const Fetch strands = Fetch::of(panel.bytes, w.layout.block_stride()).after(ahead_);
-  const Fetch side = Fetch::of(panel.side, w.layout.side_rate).after(ahead_);
-
-  ScaledJob& job = job_;
-  Index first_scale = 0;
-  const StagedSpan* staged = staged_;
-  for (Index index = 0; index < span_count_; ++index) {
-    const Span& span = spans_[index];
-    job.span = span;
-    if (fetches_) {
-      job.strand_fetch.from = strands.after(span.blocks.begin).from;
-      job.side_fetch.from = side.after(span.blocks.begin).from;
-    }
-    if (expands) tiles_->expand(panel, span, *expanded_);
-    for (const auto& [tile, norm_limit] : row_tiles) {
-      const bool folds = may_fold_ && panel.notes->largest_norm < norm_limit;
-      route.stepwise |= !folds;
-      job.a = *staged++;
-      job.row_scales = row_scales_ + first_scale + tile.begin;
-      if (exact_) job.exact_row_scales = exact_row_scales_ + first_scale + tile.begin;
-      job.totals = totals_ + (tile.begin * panel_width << int{exact_});
-      job.before = index == 0 ? zero_totals.data() : job.totals;
-      ((folds ? tiles_->folded : tiles_->stepwise).*by_height)[tile.size() - 1](job);
-      job.strand_fetch.from += span.blocks.size() * job.strand_fetch.rate;
-      job.side_fetch.from += span.blocks.size() * job.side_fetch.rate;
-      if (index == span_count_ - 1) consume(rows_of(tile), finish(tile.size(), folds));
-    }
-    first_scale += span.steps.end * job.row_scale_stride;
-  }
-  return route;
+  add(0, rows / amx_rows, amx_rows);
+  add(round_down(rows, amx_rows), 1, rows % amx_rows);
 }
 
 }  // namespace
 
-bool is_scaled_step(Index values) { return values >= shortest_step && span_values % values == 0; }
-
-KernelChoice scaled_kernel(const Kernels& kernels, const Path& path, Format stored) {
-  KernelChoice choice = {tiles_for(*kernels.scaled, path, stored).shape, make_kernel<ScaledKernel>};
-  choice.shape.direct_format = path.w;
-  return choice;
+KernelChoice scaled_kernel(const Kernels& kernels, const Path& path, Index rows) {
+  const ScaledTiles& tiles = tiles_for(kernels, path);
+  const bool on_amx = may_use_amx(kernels, tiles, rows);
+  return {{.rows = on_amx ? amx_rows : tiles.rows,
+           .rate = on_amx ? amx_scaled_rate : tiles.rate,
+           .a_words = tiles.coding.steps_in(tiles.form.row_words()),
+           .expanded_words = digit_words,
+           .direct_format = path.w,
+           .direct_rows = tiles.direct_rows,
+           .chunk = chunk_blocks,
+           .takes_batches = true},
+          make_kernel<ScaledKernel>};
 }
 
 }  // namespace tilefold::detail

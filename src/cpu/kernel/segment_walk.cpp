@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/float_environment.hpp"
+
 namespace tilefold::detail {
 namespace {
 
@@ -22,7 +24,6 @@ SegmentWalk::SegmentWalk(Arena& arena, const Team& team, const Operation& op, co
   expanded_ = arena.take<Word>(chunk * engine_.shape.expanded_words * panel_width);
   sums_ = arena.take<Word>(rows * panel_width);
   wide_ = arena.take<const WideWord*>(divide_up(rows, engine_.shape.rows));
-  decoded_scales_ = arena.take<float>(panel_width + max_lanes);
 }
 
 void SegmentWalk::stage(Range rows, Range k) {
@@ -31,7 +32,8 @@ void SegmentWalk::stage(Range rows, Range k) {
   tiles_ = a_.expands() ? &engine_.expanded : &engine_.packed_for(op_.w->format);
 }
 
-Route SegmentWalk::multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) {
+Route SegmentWalk::multiply_panel(const Weights& w, Index matrix, Index panel_index,
+                                  TileConsumer consume) {
   const Panel panel = w.panel(matrix, panel_index);
   fetch_notes(w, matrix, panel_index);
   const std::span<const RowTile> tiles = a_.tiles();
@@ -140,6 +142,7 @@ void SegmentWalk::add_piece(const TileJob& job, Index tile_index, Index staged) 
     widened.a = tile.values + staged * value_words * rows;
     return engine_.widened.multiply[rows - 1](widened);
   }
+  const SubnormalsAsZero flushing(op_.path.engine == Engine::bfloat16);
   tiles_->multiply[rows - 1](job);
   if (const WideWord*& wide = wide_[tile_index]; wide != nullptr) {
     wide = tiles_->add_wide(wide, staged, job.w, static_cast<std::int32_t*>(job.sums));
@@ -156,13 +159,10 @@ void SegmentWalk::add_corrections(const RowTile& tile, const Panel& panel, Range
                                reinterpret_cast<std::int32_t*>(sums(tile)));
 }
 
-const float* SegmentWalk::column_scales(const Panel& panel, Index segment) {
+const float* SegmentWalk::column_scales(const Panel& panel, Index segment) const {
   const Index group = op_.path.w_group;
   const Index first = group > 0 ? a_.segments().range(segment).begin / group * panel_width : 0;
-  if (panel.layout->scale_format == Format::float32) return panel.scales() + first;
-  kernels_.row.load(Format::float16, panel.side + first * element_size(Format::float16),
-                    panel_width, decoded_scales_);
-  return decoded_scales_;
+  return panel.scales() + first;
 }
 
 ScaleJob SegmentWalk::result(const RowTile& tile, const Panel& panel, const void* totals,

@@ -15,12 +15,14 @@ constexpr std::array<float, panel_width> filled(float factor) {
   return factors;
 }
 
-class SegmentWalk : public MatmulKernel {
+class SegmentWalk : public PanelKernel {
  public:
   void stage(Range rows, Range k) final;
-  Route multiply(const Weights& w, Index matrix, Index panel_index, Consumer consume) final;
 
  protected:
+  Route multiply_panel(const Weights& w, Index matrix, Index panel_index,
+                       TileConsumer consume) final;
+
   /// `name` is that of the Route.
   SegmentWalk(Arena& arena, const Team& team, const Operation& op, const char* name);
   ~SegmentWalk() = default;
@@ -36,7 +38,7 @@ class SegmentWalk : public MatmulKernel {
 
   Word* sums(const RowTile& tile) const { return sums_ + tile.rows.begin * panel_width; }
   /// A segment's scales: those of int8 weights, or the units of folded ones.
-  const float* column_scales(const Panel& panel, Index segment);
+  const float* column_scales(const Panel& panel, Index segment) const;
   const float* row_scales(const RowTile& tile, Index segment) const {
     return a_.scales(segment) + tile.rows.begin;
   }
@@ -69,8 +71,6 @@ class SegmentWalk : public MatmulKernel {
   Word* sums_;
   /// For each tile, the first wide word not yet added.
   const WideWord** wide_;
-  /// Room for a row of scales that are stored as float16.
-  float* decoded_scales_;
 };
 
 }  // namespace tilefold::detail

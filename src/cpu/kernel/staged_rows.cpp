@@ -11,9 +11,16 @@ namespace {
 /// Interleaving writes up to a vector past its end.
 constexpr Index spill = max_lanes;
 
-/// Folded MXFP4 weights have no segments of their own, and the scaled kernel takes the others.
-Index segment_size(const Path& path) {
-  return path.grouped() || path.a == Format::mxfp4 ? path.segment() : 0;
+/// Folded operands have no segments of their own. `in_blocks` says whether some `precise` row is
+/// not folded.
+Index segment_size(const Operation& op, bool in_blocks) {
+  const Path& path = op.path;
+  if (in_blocks) return mx_block;
+  return path.grouped() || path.a == Format::mxfp4 || !op.all_folded ? path.segment() : 0;
+}
+
+Index scale_span_of(const Path& path, bool in_blocks) {
+  return in_blocks || (path.a == Format::mxfp4 && path.on_integers()) ? mx_block : path.a_group;
 }
 
 }  // namespace
@@ -23,9 +30,9 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
       kernels_(team.kernels()),
       engine_(kernels_[op.path.engine]),
       reader_(arena, kernels_, op.path, op.size.k, op.mostly_folded),
-      segments_({0, op.size.k}, segment_size(op.path)),
+      segments_({0, op.size.k}, segment_size(op, op.path.precise)),
       capacity_(op.blocking.block_rows),
-      scale_span_(op.path.a == Format::mxfp4 && op.path.on_integers() ? mx_block : op.path.a_group),
+      scale_span_(scale_span_of(op.path, op.path.precise)),
       keeps_values_(op.path.on_integers() && (op.has_corrections || engine_.wide_limit > 0)) {
   const TileShape& shape = engine_.shape;
   const Index blocks = segments_.staged_blocks();
@@ -51,8 +58,14 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
 }
 
 void StagedRows::stage(Range rows, Range k) {
+  if (!try_to_stage(rows, k, false)) try_to_stage(rows, k, true);
+}
+
+/// Gives up at a `precise` row that is not folded, unless it stages `in_blocks`.
+bool StagedRows::try_to_stage(Range rows, Range k, bool in_blocks) {
   const TileShape& shape = engine_.shape;
-  segments_ = Segments(k, segment_size(op_.path));
+  segments_ = Segments(k, segment_size(op_, in_blocks));
+  scale_span_ = scale_span_of(op_.path, in_blocks);
   expands_ = !op_.kernel.shape.reads_packed(op_.w->format, rows.size());
   tile_count_ = divide_up(rows.size(), shape.rows);
   cut_chunks(rows.size());
@@ -66,6 +79,7 @@ void StagedRows::stage(Range rows, Range k) {
     for (Index row = tile.rows.begin; row < tile.rows.end; ++row) {
       is_wide |= stage_row(op_.a.row(rows.begin + row), row, tile);
     }
+    if (op_.path.precise && !tile.folded && !in_blocks) return false;
     for (const Chunk& chunk : chunks()) {
       kernels_.stage.interleave(row_words_ + chunk.staged.begin * shape.a_words, stride_, height,
                                 chunk.staged.size() * shape.a_words,
@@ -85,6 +99,7 @@ void StagedRows::stage(Range rows, Range k) {
       tile.values = values;
     }
   }
+  return true;
 }
 
 void StagedRows::cut_chunks(Index rows) {
@@ -122,7 +137,7 @@ bool StagedRows::stage_row(Index source_row, Index row, RowTile& tile) {
   const EncodedRow encoded = reader_.integers(op_.a, source_row);
   const std::int16_t* values = isolate_segments(encoded.values());
   tile.folded = tile.folded && encoded.folded();
-  keep_scales(encoded.scales(), row);
+  op_.path.precise ? keep_precise_scales(encoded, row) : keep_scales(encoded.scales(), row);
   keep_starts(values, row);
   if (keeps_values_) {
     std::memcpy(row_values_ + offset, values, blocks * value_words * sizeof(Word));
@@ -159,6 +174,16 @@ void StagedRows::keep_scales(const float* scales, Index row) {
     scales_[segment * capacity_ + row] = scales[index];
   }
   scales_[count * capacity_ + row] = count == 0 ? 1.0F : scales[first];
+}
+
+/// The row's own scale follows the whole sum, so the blocks of a folded row count once each.
+void StagedRows::keep_precise_scales(const EncodedRow& encoded, Index row) {
+  const Index count = scale_span_ == 0 ? 0 : segments_.count();
+  const float* const blocks = encoded.scales() + 1 + segments_.k().begin / mx_block;
+  for (Index segment = 0; segment < count; ++segment) {
+    scales_[segment * capacity_ + row] = encoded.folded() ? 1 : blocks[segment];
+  }
+  scales_[count * capacity_ + row] = encoded.scales()[0];
 }
 
 void StagedRows::keep_starts(const std::int16_t* values, Index row) {

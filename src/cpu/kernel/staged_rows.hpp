@@ -64,14 +64,18 @@ class StagedRows {
     return scales_ + (scale_span_ == 0 ? 0 : segment * capacity_);
   }
 
+  bool has_segment_scales() const { return scale_span_ > 0; }
+
   RowReader& reader() { return reader_; }
 
  private:
+  bool try_to_stage(Range rows, Range k, bool in_blocks);
   void cut_chunks(Index rows);
   bool stage_row(Index source_row, Index row, RowTile& tile);
   template <typename T>
   const T* isolate_segments(const T* values);
   void keep_scales(const float* scales, Index row);
+  void keep_precise_scales(const EncodedRow& encoded, Index row);
   void keep_starts(const std::int16_t* values, Index row);
 
   const Operation& op_;

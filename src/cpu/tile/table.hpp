@@ -91,7 +91,6 @@ constexpr Kernels make_kernels(const EngineKernels& int8, const EngineKernels& m
                 .widen = widen,
                 .round_to_bfloat16 = round_row_to_bfloat16,
                 .sum = sum_row,
-                .sum_of_squares = sum_of_squares,
                 .list_wide = list_wide},
       .row = {.load = load_row,
               .store = store_row,

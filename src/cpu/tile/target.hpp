@@ -26,7 +26,6 @@
 #endif
 
 #include "cpu/kernels.hpp"
-#include "cpu/scaled_tiles.hpp"
 #include "formats/access.hpp"
 #include "formats/activation_constants.hpp"
 #include "formats/codec.hpp"

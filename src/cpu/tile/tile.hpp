@@ -33,21 +33,6 @@ struct Sums {
     for (Index i = 0; i < Rows * Vectors; ++i) store(memory + offset(i), sums[i]);
   }
 
-  /// Registers cannot be indexed, so this branches to the row's.
-  template <Index First = 0, Index End = Rows>
-  TILEFOLD_INLINE void add_to_row(Index row, const Sum* addends) {
-    if constexpr (End - First == 1) {
-      TILEFOLD_UNROLL
-      for (Index v = 0; v < Vectors; ++v) {
-        sums[First * Vectors + v] = D::add_sums(sums[First * Vectors + v], addends[v]);
-      }
-    } else if (constexpr Index middle = (First + End) / 2; row < middle) {
-      add_to_row<First, middle>(row, addends);
-    } else {
-      add_to_row<middle, End>(row, addends);
-    }
-  }
-
   template <std::size_t... I>
   TILEFOLD_INLINE void add_lanes(U32 a, const U32* weights, std::index_sequence<I...>) {
     ((sums[I] = D::template add_lane<I / Vectors>(sums[I], weights[I % Vectors], a)), ...);

@@ -67,12 +67,12 @@ inline void quantize_int8(FloatRow row, Index count, Index group, std::int8_t* c
   with_floats(row, [=](auto x) { quantize_groups(x, count, group, codes, scales, fetch); });
 }
 
-/// The scale of a `precise` row, relative to its largest magnitude `top`.
+/// The `precise_scale` of a row whose largest magnitude is `top`.
 template <typename Row>
-TILEFOLD_INLINE float precise_step(Row x, Index count, const float* tops, float top) {
+TILEFOLD_INLINE float scale_of_row(Row x, Index count, const float* tops, float top) {
   const float reciprocal = 1 / top;
   F32 partial_noise[block_vectors] = {};
-  float mass = 0;
+  BlockTotals totals{};
   for (Index block = 0; block < divide_up(count, mx_block); ++block) {
     const F32 typical = splat(typical_error(tops[block]));
     TILEFOLD_UNROLL
@@ -81,16 +81,16 @@ TILEFOLD_INLINE float precise_step(Row x, Index count, const float* tops, float 
       const F32 error = min(magnitude(values), typical) * reciprocal;
       partial_noise[v] += error * error;
     }
-    mass += tops[block] * reciprocal;
+    totals.add(tops[block], reciprocal);
   }
   float noise = 0;
   for (Index i = 0; i < mx_block; ++i) noise += partial_noise[i / lanes][i % lanes];
-  return bounded_step(std::sqrt(squared_step(noise, count)), mass);
+  return precise_scale(top, noise, std::sqrt(squared_step(noise, count)), totals, count);
 }
 
 template <typename Row>
-TILEFOLD_INLINE float quantize_wide(Row x, Index count, std::int16_t* codes, float* tops,
-                                    Fetch fetch) {
+TILEFOLD_INLINE std::optional<float> quantize_wide(Row x, Index count, std::int16_t* codes,
+                                                   float* tops, Fetch fetch) {
   const Index blocks = divide_up(count, mx_block);
   I32 largest{};
   for (Index first = 0; first < blocks; first += lanes) {
@@ -101,17 +101,17 @@ TILEFOLD_INLINE float quantize_wide(Row x, Index count, std::int16_t* codes, flo
   const std::int32_t top_bits = largest_lane(largest);
   const float top = float_of(top_bits);
   const bool wide = can_be_precise(top);
-  const float scale =
-      wide ? top * precise_step(x, count, tops, top) : int8_scales(splat(top_bits))[0];
+  const float scale = wide ? scale_of_row(x, count, tops, top) : int8_scales(splat(top_bits))[0];
+  if (wide && scale == 0) return {};
   RowFetcher<Row> fetcher(fetch);
   round_row(x, count, scale, wide ? max_wide_value : 127, codes, fetcher);
   return scale;
 }
 
 /// `tops` is scratch, with room for a float per block.
-inline float quantize_precise(FloatRow row, Index count, std::int16_t* codes, float* tops,
-                              Fetch fetch) {
-  float scale = 0;
+inline std::optional<float> quantize_precise(FloatRow row, Index count, std::int16_t* codes,
+                                             float* tops, Fetch fetch) {
+  std::optional<float> scale;
   with_floats(row, [&](auto x) { scale = quantize_wide(x, count, codes, tops, fetch); });
   return scale;
 }

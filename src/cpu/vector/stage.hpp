@@ -63,21 +63,6 @@ inline std::int32_t sum_row(const std::int16_t* values, Index blocks) {
   return total;
 }
 
-inline float sum_of_squares(const std::int16_t* values, Index blocks) {
-  double total = 0;
-  for (Index first = 0; first < blocks; first += 64) {
-    F32 sums{};
-    for (Index i = first * mx_block; i < std::min(first + 64, blocks) * mx_block; i += 2 * lanes) {
-      const U32 pairs = load<U32>(values + i);
-      const F32 even = to_float(as<I32>(pairs << 16) >> 16);
-      const F32 odd = to_float(as<I32>(pairs) >> 16);
-      sums += even * even + odd * odd;
-    }
-    for (Index i = 0; i < lanes; ++i) total += sums[i];
-  }
-  return float(total);
-}
-
 /// A bit for each of the first 64 words, or `count` if fewer, that is not zero.
 TILEFOLD_INLINE std::uint64_t nonzero_words(const Word* words, Index count) {
   std::uint64_t bits = 0;

@@ -16,6 +16,7 @@ using I32 [[gnu::vector_size(vector_bytes)]] = std::int32_t;
 using U32 [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
 using I16 [[gnu::vector_size(vector_bytes)]] = std::int16_t;
 using U16 [[gnu::vector_size(vector_bytes)]] = std::uint16_t;
+using U8 [[gnu::vector_size(vector_bytes)]] = std::uint8_t;
 using F64 [[gnu::vector_size(vector_bytes)]] = double;
 using HalfF32 [[gnu::vector_size(vector_bytes / 2)]] = float;
 using HalfI16 [[gnu::vector_size(vector_bytes / 2)]] = std::int16_t;
@@ -147,10 +148,24 @@ TILEFOLD_INLINE void transpose(U32* rows) {
 /// Keeps the compiler from holding copies of memory in registers, which it would then spill.
 TILEFOLD_INLINE void forget_memory() { asm volatile("" ::: "memory"); }
 
+/// Hides how a value came about. The compiler then neither rewrites the arithmetic on it, nor keeps
+/// the results of that arithmetic in registers, which it would spill.
+template <typename T>
+TILEFOLD_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 /// Into L1: with the hint for L2, Zen 5 takes up to a quarter longer over few rows.
 TILEFOLD_INLINE void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
   __builtin_prefetch(reinterpret_cast<const void*>(address));
+}
+
+/// For what is needed much later, and would only crowd L1 until then.
+TILEFOLD_INLINE void prefetch_to_l2(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

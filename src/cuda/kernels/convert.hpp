@@ -7,6 +7,7 @@
 #include "cuda/kernels/activation.hpp"
 #include "cuda/kernels/integers.hpp"
 #include "cuda/kernels/line.hpp"
+#include "cuda/kernels/packed.hpp"
 
 namespace tilefold::detail::gpu {
 
@@ -92,7 +93,7 @@ struct ConvertRows {
     Quad quads[capacity / 4];
     std::uint32_t tops[max_small_groups];
     float noise[mx_block];
-    float mass;
+    BlockTotals totals;
 
     TILEFOLD_HD float value(Index i) const { return quads[i / 4][int(i % 4)]; }
   };
@@ -100,8 +101,10 @@ struct ConvertRows {
   RowSource source;
   MutableView out;
   ScaleRule rule = ScaleRule::floor;
-  /// Whether `out` is two planes of `precise` integers.
+  /// Whether `out` is two planes of `precise` integers. It then has room for the scale of each
+  /// block, and each row that needs those gets a Flaw.
   bool precise = false;
+  std::uint8_t* flaws = nullptr;
 
   Index blocks() const { return out.shape.matrices * out.shape.rows; }
 
@@ -110,11 +113,13 @@ struct ConvertRows {
     const Range all{0, out.shape.columns};
     const Index group = is_mx(out.format) ? mx_block : out.format == Format::int8 ? out.group : 0;
     if (!is_quantized(out.format)) return cast(block, shared);
-    if (group > 0 && group <= max_small_group) return quantize_small_groups(block, shared, group);
+    bool is_small = group > 0 && group <= max_small_group;
     TILEFOLD_ROLLED
-    for (Index i = 0; i < scales_per_row(out.format, all.end, group); ++i) {
-      quantize_group(block, shared, i, group > 0 && group < all.end ? all.chunk(i, group) : all);
+    for (Index i = 0; !is_small && i < scales_per_row(out.format, all.end, group); ++i) {
+      is_small = !quantize_group(block, shared, i,
+                                 group > 0 && group < all.end ? all.chunk(i, group) : all);
     }
+    if (is_small) quantize_small_groups(block, shared, precise ? mx_block : group);
   }
 
  private:
@@ -199,6 +204,11 @@ struct ConvertRows {
           return line.put_codes(column, count,
                                 map(x, [&](float value) { return encode_mx(type, value, scale); }));
         }
+        if (precise) {
+          const float scale = int8_scale(shared.tops[first / mx_block]);
+          return put_planes(out, block.index, column,
+                            map(x, [=](float v) { return round_to_scale(v, scale, 127); }));
+        }
         ByteQuad codes{};
         TILEFOLD_UNROLLED
         for (int i = 0; i < 4; ++i) {
@@ -210,9 +220,9 @@ struct ConvertRows {
     });
   }
 
-  /// A whole row, or a large group, on one scale.
+  /// A whole row, or a large group, on one scale. Returns false if a `precise` row needs blocks.
   template <typename Block>
-  TILEFOLD_HD void quantize_group(Block& block, Shared& shared, Index index, Range columns) const {
+  TILEFOLD_HD bool quantize_group(Block& block, Shared& shared, Index index, Range columns) const {
     const MutableLine line(out, block.index);
     std::uint32_t top = 0;
     for_pieces(block, shared, columns, capacity, false, [&](Range piece) {
@@ -225,11 +235,14 @@ struct ConvertRows {
       }));
     });
     const bool wide = precise && can_be_precise(float_of(top));
-    const float scale = wide ? precise_scale(block, shared, float_of(top)) : int8_scale(top);
+    const float scale = wide ? scale_of_row(block, shared, float_of(top)) : int8_scale(top);
     const float limit = wide ? max_wide_value : 127;
+    const bool massive = wide && scale == 0;
     block.each([&](int thread) {
       if (thread == 0) line.put_scale(index, scale);
+      if (thread == 0 && precise) flaws[block.index] = massive ? Flaw::unfolded : 0;
     });
+    if (massive) return false;
     for_pieces(block, shared, columns, capacity, columns.size() <= capacity, [&](Range piece) {
       for_quads(block, shared, piece, [&](Index column, Index count, const Quad& x) {
         const auto integers = map(x, [=](float v) { return round_to_scale(v, scale, limit); });
@@ -237,11 +250,13 @@ struct ConvertRows {
         line.put_codes(column, count, map(integers, [](int q) { return std::uint8_t(q); }));
       });
     });
+    return true;
   }
 
-  /// The definition fixes the order of these sums: one warp has the noise, and one thread the mass.
+  /// The definition fixes the order of these sums: one warp has the noise, and one thread the
+  /// totals.
   template <typename Block>
-  TILEFOLD_HD float precise_scale(Block& block, Shared& shared, float top) const {
+  TILEFOLD_HD float scale_of_row(Block& block, Shared& shared, float top) const {
     const Index k = out.shape.columns;
     const float reciprocal = 1 / top;
     for_pieces(block, shared, {0, k}, capacity, k <= capacity, [&](Range piece) {
@@ -249,23 +264,24 @@ struct ConvertRows {
       const int blocks = int(divide_up(piece.size(), mx_block));
       block.each([&](int thread) {
         if (thread > mx_block) return;
-        float& total = thread < mx_block ? shared.noise[thread] : shared.mass;
-        float sum = piece.begin == 0 ? 0 : total;
         if (thread == mx_block) {
-          for (int i = 0; i < blocks; ++i) sum += float_of(shared.tops[i]) * reciprocal;
-        } else {
-          for (int i = 0; i < blocks; ++i) {
-            const float size = float_of(magnitude_bits(shared.value(i * mx_block + thread)));
-            const float error = lesser(size, typical_error(float_of(shared.tops[i]))) * reciprocal;
-            sum += error * error;
-          }
+          BlockTotals totals = piece.begin == 0 ? BlockTotals{} : shared.totals;
+          for (int i = 0; i < blocks; ++i) totals.add(float_of(shared.tops[i]), reciprocal);
+          shared.totals = totals;
+          return;
         }
-        total = sum;
+        float sum = piece.begin == 0 ? 0 : shared.noise[thread];
+        for (int i = 0; i < blocks; ++i) {
+          const float size = float_of(magnitude_bits(shared.value(i * mx_block + thread)));
+          const float error = lesser(size, typical_error(float_of(shared.tops[i]))) * reciprocal;
+          sum += error * error;
+        }
+        shared.noise[thread] = sum;
       });
     });
     float noise = 0;
     for (const float part : shared.noise) noise += part;
-    return top * bounded_step(sqrtf(squared_step(noise, k)), shared.mass);
+    return precise_scale(top, noise, sqrtf(squared_step(noise, k)), shared.totals, k);
   }
 };
 

@@ -48,15 +48,16 @@ struct DirectSums {
       const Index m = gather != nullptr ? gather[row] : row;
       const Index n = columns.begin + i / tile.rows;
       const Index w_row = tile.matrix * w.n + n;
-      if (repairs != 0 && !is_flawed(a_flaws, m) && !is_flawed(w.flaws, w_row)) continue;
+      if (repairs != 0 && !is_flawed(a_flaws, m, repairs) && !is_flawed(w.flaws, w_row, repairs))
+        continue;
       const float bias = epilogue.bias_of(slice + tile.matrix, n);
       MutableLine(epilogue.out, slice * tiles.rows + row).put(n, 1, result(m, w_row, k, bias));
     }
   }
 
  private:
-  TILEFOLD_HD bool is_flawed(const std::uint8_t* flaws, Index row) const {
-    return flaws != nullptr && (flaws[row] & repairs) != 0;
+  TILEFOLD_HD static bool is_flawed(const std::uint8_t* flaws, Index row, std::uint8_t flaw) {
+    return flaws != nullptr && (flaws[row] & flaw) != 0;
   }
 
   TILEFOLD_HD static bool has_row_scale(const View& view) {
@@ -71,32 +72,35 @@ struct DirectSums {
     if (k.empty()) return finish(std::int64_t{0}, 1, 1);
     const Line a_line(a, m);
     const Line w_line(w.values, w_row);
-    const float a_scale = has_row_scale(a) ? a_line.scale(0) : 1;
+    const bool massive = path.precise && is_flawed(a_flaws, m, Flaw::unfolded);
+    const float a_scale = has_row_scale(a) && !massive ? a_line.scale(0) : 1;
     const float w_scale = has_row_scale(w.values) ? w_line.scale(0) : 1;
-    if (path.on_integers() && path.segment() == 0) {
+    if (path.on_integers() && path.segment() == 0 && !massive) {
       return finish(integer_sum(m, w_row, k), w_scale, a_scale);
     }
-    const bool in_float32 = path.on_integers() && !path.exact_mx();
+    const bool in_float32 = path.on_integers() && !path.exact_mx() && !massive;
     double total = 0;
     TILEFOLD_ROLLED
     for (Range piece{0, k.begin}; piece.end < k.end;) {
-      piece = {piece.end, piece_end(piece.end, k.end)};
+      piece = {piece.end, piece_end(piece.end, k.end, massive)};
       const double sum = path.on_integers() ? double(integer_sum(m, w_row, piece)) * unit()
                                             : float_sum(a_line, w_line, piece);
       const float own_w = has_row_scale(w.values) && !in_float32 ? 1 : w_line.scale(piece.begin);
-      const float own_a = has_row_scale(a) && !in_float32 ? 1 : a_line.scale(piece.begin);
+      const float own_a = massive ? a_line.scale_at(piece.begin / mx_block)
+                          : has_row_scale(a) && !in_float32 ? 1
+                                                            : a_line.scale(piece.begin);
       total = in_float32 ? float(total) + float(sum) * own_w * own_a : total + sum * own_w * own_a;
     }
     return finish(float(total), in_float32 ? 1 : w_scale, in_float32 ? 1 : a_scale);
   }
 
   /// Where the next scale of either operand starts, or `end`.
-  TILEFOLD_HD Index piece_end(Index begin, Index end) const {
+  TILEFOLD_HD Index piece_end(Index begin, Index end, bool massive) const {
     const auto cut = [&](const View& view, Index group) {
       const Index span = is_mx(view.format) ? mx_block : group;
       if (span > 0 && span < end) end = lesser(end, Index{int(begin) / int(span) + 1} * span);
     };
-    cut(a, path.a_group);
+    cut(a, massive ? mx_block : path.a_group);
     cut(w.values, path.w_group);
     return end;
   }

@@ -75,8 +75,10 @@ class BasicLine {
   TILEFOLD_HD float scale(Index column) const {
     if (is_mx(view_.format)) return decode_scale(scale_byte(column));
     if (view_.format != Format::int8) return 1;
-    return load<float>(scale_address<float>(view_.group > 0 ? column / view_.group : 0));
+    return scale_at(view_.group > 0 ? column / view_.group : 0);
   }
+
+  TILEFOLD_HD float scale_at(Index index) const { return load<float>(scale_address<float>(index)); }
 
   /// Rounds the first `count` values to the plain format of the row.
   TILEFOLD_HD void put(Index column, Index count, const Quad& values) const {

@@ -24,7 +24,7 @@ struct alignas(8) Correction {
 
 /// Why the tensor cores cannot take a row. DirectSums computes such rows over again.
 enum Flaw : std::uint8_t {
-  unfolded = 1,  ///< On the integer path: its scales are too far apart, or NaN.
+  unfolded = 1,  ///< On the integer path: it has scales that no one unit can serve.
   extreme = 2,   ///< On the bfloat16 path: its values are beyond that type.
 };
 

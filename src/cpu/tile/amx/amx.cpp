@@ -40,6 +40,18 @@ struct Instructions {
   TILEFOLD_INLINE static void multiply() {
     asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(A), "i"(W));
   }
+  template <int Sums, int A, int W>
+  TILEFOLD_INLINE static void multiply_signed() {
+    asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(A), "i"(W));
+  }
+  template <int Sums, int A, int W>
+  TILEFOLD_INLINE static void multiply_pairs() {
+    asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(A), "i"(W));
+  }
+  template <int Sums>
+  TILEFOLD_INLINE static void zero() {
+    asm volatile("tilezero %%tmm%c0" : : "i"(Sums));
+  }
 };
 
 constexpr AmxTable table = make_amx<Instructions, IntegerDot, PermutingExpander>(is_amx_permitted);

@@ -24,7 +24,7 @@ std::atomic<Answer> answer = Answer::none;
 }  // namespace
 
 bool has_amx() {
-  constexpr unsigned tile_and_int8 = 1U << 24 | 1U << 25;
+  constexpr unsigned bfloat16_tile_and_int8 = 1U << 22 | 1U << 24 | 1U << 25;
   constexpr unsigned state = 1U << tile_config | 1U << tile_data;
   unsigned eax = 0;
   unsigned ebx = 0;
@@ -32,7 +32,7 @@ bool has_amx() {
   unsigned edx = 0;
   if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) == 0 || (ecx & bit_OSXSAVE) == 0) return false;
   if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return false;
-  if ((edx & tile_and_int8) != tile_and_int8) return false;
+  if ((edx & bfloat16_tile_and_int8) != bfloat16_tile_and_int8) return false;
   asm volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
   return (eax & state) == state;
 }

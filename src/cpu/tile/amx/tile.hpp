@@ -1,13 +1,15 @@
 // The functions of an AmxTable, over the few instructions of a `Unit`. Tests supply a model of one.
 #pragma once
 
+#include "cpu/tile/amx/scaled_tile.hpp"
 #include "cpu/tile/sparse.hpp"
 #include "cpu/tile/tile.hpp"
 #include "cpu/vector/stage.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-/// `multiply<Sums, A, W>` takes signed bytes from register A and unsigned ones from W. `stream`
+/// `multiply<Sums, A, W>` takes signed bytes from register A and unsigned ones from W, and
+/// `multiply_signed` signed ones from both, and `multiply_pairs` bfloat16. `stream`
 /// loads what should not stay in L1. Strides are in bytes.
 template <typename Unit>
 concept MatrixUnit = requires(AmxConfig config, Word* memory, Index stride) {
@@ -17,17 +19,26 @@ concept MatrixUnit = requires(AmxConfig config, Word* memory, Index stride) {
   Unit::template load<0>(memory, stride);
   Unit::template stream<0>(memory, stride);
   Unit::template store<0>(memory, stride);
+  Unit::template zero<0>();
   Unit::template multiply<0, 1, 2>();
+  Unit::template multiply_signed<0, 1, 2>();
+  Unit::template multiply_pairs<0, 1, 2>();
 };
+
+/// Rows that a short tile lacks are multiplied too, and ignored.
+inline constexpr AmxConfig whole_registers = {.palette = 1,
+                                              .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
+                                              .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
 
 template <MatrixUnit Unit>
 class AmxTile {
  public:
   /// A host may configure a thread once and count on that for ever, as ggml does.
+  template <const AmxConfig& Wanted>
   static AmxConfig acquire() {
     AmxConfig before;
     Unit::store_config(before);
-    Unit::load_config(whole_registers);
+    Unit::load_config(Wanted);
     return before;
   }
 
@@ -64,6 +75,36 @@ class AmxTile {
     if (Both) store_sums<lower_sums>(job.a[1]);
   }
 
+  /// The same loop on bfloat16.
+  template <bool Both>
+  static void multiply_bfloat16(const AmxFloatJob& job) {
+    Streams streams = *job.streams;
+    auto* const totals = reinterpret_cast<Word*>(job.totals);
+    const AmxRows upper = {job.a, nullptr, totals};
+    const AmxRows lower = {job.a + job.tile_words, nullptr, totals + amx_rows * panel_width};
+    const Word* w = job.w;
+    load_sums<upper_sums>(upper);
+    if (Both) load_sums<lower_sums>(lower);
+    TILEFOLD_NO_UNROLL
+    for (Index at = 0; at < job.blocks * amx_words;
+         at += amx_words, w += amx_row_words * panel_width) {
+      Unit::template stream<upper_digits>(upper.digits + at, row_bytes);
+      Unit::template load<left_weights>(w, word_row_bytes);
+      Unit::template multiply_pairs<upper_sums, upper_digits, left_weights>();
+      Unit::template load<right_weights>(w + half_panel, word_row_bytes);
+      Unit::template multiply_pairs<upper_sums + 1, upper_digits, right_weights>();
+      if (Both) {
+        Unit::template stream<lower_digits>(lower.digits + at, row_bytes);
+        Unit::template multiply_pairs<lower_sums, lower_digits, left_weights>();
+        Unit::template multiply_pairs<lower_sums + 1, lower_digits, right_weights>();
+      }
+      advance(streams);
+    }
+    store_sums<upper_sums>(upper);
+    if (Both) store_sums<lower_sums>(lower);
+    *job.streams = streams;
+  }
+
  private:
   // The numbers of the registers. Sums take two each, for the halves of a panel.
   static constexpr int upper_sums = 0;
@@ -73,11 +114,6 @@ class AmxTile {
   static constexpr int left_weights = 6;
   static constexpr int right_weights = 7;
   static constexpr Index row_bytes = amx_row_words * sizeof(Word);
-
-  /// The only configuration. Rows that a short tile lacks are multiplied too, and ignored.
-  static constexpr AmxConfig whole_registers = {.palette = 1,
-                                                .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
-                                                .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
 
   template <int Left>
   TILEFOLD_INLINE static void load_sums(const AmxRows& rows) {
@@ -152,8 +188,9 @@ inline void add_high(const Word* high, Word* sums) {
 template <MatrixUnit Unit, Dot D, typename Expander>
 constexpr AmxTable make_amx(bool (*is_permitted)()) {
   using Tile = AmxTile<Unit>;
+  using Scaled = AmxScaledTile<Unit>;
   return {.is_permitted = is_permitted,
-          .acquire = Tile::acquire,
+          .acquire = Tile::template acquire<whole_registers>,
           .release = Tile::release,
           .stage = stage_steps,
           .list_wide = list_steps,
@@ -161,7 +198,14 @@ constexpr AmxTable make_amx(bool (*is_permitted)()) {
           .expand_mxfp4 = expand_and_fetch<Mxfp4Reader<Expander>>,
           .multiply = {Tile::template multiply<false>, Tile::template multiply<true>},
           .add_wide = add_wide<DotTile<D, ExpandedReader<digit_words>>>,
-          .add_high = add_high};
+          .add_high = add_high,
+          .acquire_scaled = Tile::template acquire<Scaled::config>,
+          .remove_offset = Scaled::remove_offset,
+          .multiply_scaled = {Scaled::template by_height<Scaling::biased>,
+                              Scaled::template by_height<Scaling::converted>,
+                              Scaled::template by_height<Scaling::unfused>},
+          .multiply_bfloat16 = {Tile::template multiply_bfloat16<false>,
+                                Tile::template multiply_bfloat16<true>}};
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

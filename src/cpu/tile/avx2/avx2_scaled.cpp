@@ -1,5 +1,7 @@
 // The scaled tiles for AVX2 without VNNI.
+#include "cpu/scaled_tiles.hpp"
 #include "cpu/tile/target.hpp"
+#include "formats/grids.hpp"
 
 #define TILEFOLD_ISA avx2
 #define TILEFOLD_LANES 8
@@ -7,21 +9,20 @@ TILEFOLD_TARGET_BEGIN("avx2,fma,f16c")
 
 #include "cpu/tile/avx2/primitives.hpp"
 // These build on the primitives.
+#include "cpu/tile/blocks/look_ups.hpp"
+// These build on the look-ups.
 #include "cpu/tile/avx2/step_dots.hpp"
 #include "cpu/tile/scaled/table.hpp"
 
 namespace tilefold::detail::avx2 {
 
-template <int Bits, Index Words>
+template <int Largest, Index Words>
 using Dots = std::conditional_t<
-    Bits == 8, BoundedStepDot,
-    std::conditional_t<(Words << Bits) <= 128, NibbleStepDot, CenteredStepDot<Bits, Words>>>;
+    Largest <= 15, NibbleStepDot<Words>,
+    std::conditional_t<Largest * Words <= 255, CenteredStepDot<Words>,
+                       std::conditional_t<Largest <= 127, PairStepDot<Words>, ByteStepDot<Words>>>>;
 
-template <int Bits, Index Words>
-using SignedDots = std::conditional_t<Bits == 8, SignedStepDot, Dots<Bits, Words>>;
-
-constexpr ScaledTable signed_table = make_scaled<SignedDots, 6>();
-constexpr ScaledTable scaled_table = make_scaled<Dots, 6>(&signed_table);
+constexpr ScaledTable scaled_table = make_scaled<Dots>();
 
 }  // namespace tilefold::detail::avx2
 

@@ -1,5 +1,7 @@
 // The scaled tiles for AVX2 with AVX-VNNI.
+#include "cpu/scaled_tiles.hpp"
 #include "cpu/tile/target.hpp"
+#include "formats/grids.hpp"
 
 #define TILEFOLD_ISA avx2_vnni
 #define TILEFOLD_LANES 8
@@ -7,15 +9,17 @@ TILEFOLD_TARGET_BEGIN("avx2,fma,f16c")
 
 #include "cpu/tile/avx2/primitives.hpp"
 // These build on the primitives.
+#include "cpu/tile/blocks/look_ups.hpp"
+// These build on the look-ups.
 #include "cpu/tile/avx2/vnni_dot.hpp"
 #include "cpu/tile/scaled/table.hpp"
 
 namespace tilefold::detail::avx2_vnni {
 
-template <int Bits, Index Words>
-using Dots = StepDot<IntegerDot, 6, Words == digit_words ? 50 : 42>;
+template <int Largest, Index Words>
+using Dots = StepDot<IntegerDot, Words, Words == digit_words ? 50 : 42>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 4>();
+constexpr ScaledTable scaled_table = make_scaled<Dots>();
 
 }  // namespace tilefold::detail::avx2_vnni
 

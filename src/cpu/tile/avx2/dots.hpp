@@ -27,40 +27,10 @@ struct BoundedDot : WholeWordDot<U32> {
   }
 };
 
-/// Moves each weight's sign to its activation, which must not be -128. No pair can saturate then,
-/// for a fourth instruction.
-struct SignedDot : WholeWordDot<U32> {
-  struct Weights {
-    U32 signs;
-    U32 magnitudes;
-  };
-
-  TILEFOLD_INLINE static Weights weights(U32 words) {
-    const U32 values = words ^ 0x80808080U;
-    return {values, as<U32>(_mm256_abs_epi8(as<__m256i>(values)))};
-  }
-
-  TILEFOLD_INLINE static Sum add(Sum sum, Weights w, U32 a) {
-    U32 products;
-    asm("vpsignb %[signs], %[a], %[products]\n\t"
-        "vpmaddubsw %[products], %[magnitudes], %[products]\n\t"
-        "vpmaddwd %[ones], %[products], %[products]\n\t"
-        "vpaddd %[products], %[sum], %[sum]"
-        : [sum] "+x"(sum), [products] "=&x"(products)
-        : [signs] "x"(w.signs), [magnitudes] "x"(w.magnitudes), [a] "x"(a), [ones] "m"(ones));
-    return sum;
-  }
-
- private:
-  static constexpr U16 ones = U16{} + 1;
-};
-
 /// The middle digits of a block, and then the top ones.
 inline constexpr Index bounded_wide_words = 2 * digit_words;
 
-/// Without `Pairs`, only a pair with a value beyond ±127 gets the higher digits.
-template <bool Pairs = true>
-bool stage_bounded(const void* values, Index blocks, Word* low, Word* high) {
+inline bool stage_bounded(const void* values, Index blocks, Word* low, Word* high) {
   const auto beyond = [](I16 x, std::int16_t limit) {
     return as<I16>(_mm256_abs_epi16(as<__m256i>(x))) > limit;
   };
@@ -72,7 +42,7 @@ bool stage_bounded(const void* values, Index blocks, Word* low, Word* high) {
     for (Index half = 0; half < 2; ++half) {
       const I16 x = load<I16>(static_cast<const I16*>(values) + 2 * block + half);
       const U16 pair_sums = as<U16>(x) + as<U16>(as<U32>(x) >> 16 | as<U32>(x) << 16);
-      const I16 saturates = Pairs ? beyond(as<I16>(pair_sums), 128) : I16{};
+      const I16 saturates = beyond(as<I16>(pair_sums), 128);
       const I16 unsafe = as<I16>(as<I32>(beyond(x, 127) | saturates) != 0);
       const I16 rest = carry(x) & unsafe;
       digits[0][half] = x - rest * 128;

@@ -10,12 +10,6 @@ struct IntegerDot : WholeWordDot<U32> {
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(w), "x"(a));
     return sum;
   }
-
-  /// The same for signed halves.
-  TILEFOLD_INLINE static Sum add_pairs(Sum sum, U32 x, U32 y) {
-    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(y));
-    return sum;
-  }
 };
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

@@ -1,5 +1,7 @@
 // The scaled tiles for AVX-512 with VNNI.
+#include "cpu/scaled_tiles.hpp"
 #include "cpu/tile/target.hpp"
+#include "formats/grids.hpp"
 
 #define TILEFOLD_ISA avx512
 #define TILEFOLD_LANES 16
@@ -7,14 +9,16 @@ TILEFOLD_TARGET_BEGIN("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vn
 
 #include "cpu/tile/avx512/primitives.hpp"
 // These build on the primitives.
+#include "cpu/tile/blocks/look_ups.hpp"
+// These build on the look-ups.
 #include "cpu/tile/scaled/table.hpp"
 
 namespace tilefold::detail::avx512 {
 
-template <int Bits, Index Words>
-using Dots = StepDot<IntegerDot, 12, Words == digit_words ? 100 : 84>;
+template <int Largest, Index Words>
+using Dots = StepDot<IntegerDot, Words, Words == digit_words ? 100 : 84>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 12>();
+constexpr ScaledTable scaled_table = make_scaled<Dots, 2>();
 
 }  // namespace tilefold::detail::avx512
 

@@ -19,6 +19,52 @@ TILEFOLD_INLINE I32 load_widened(const void* from) {
   }
 }
 
+/// Transposes the words within each 128 bits of four vectors.
+TILEFOLD_INLINE void transpose_quarters(__m512i* x) {
+  const __m512i low[2] = {_mm512_unpacklo_epi32(x[0], x[1]), _mm512_unpacklo_epi32(x[2], x[3])};
+  const __m512i high[2] = {_mm512_unpackhi_epi32(x[0], x[1]), _mm512_unpackhi_epi32(x[2], x[3])};
+  x[0] = _mm512_unpacklo_epi64(low[0], low[1]);
+  x[1] = _mm512_unpackhi_epi64(low[0], low[1]);
+  x[2] = _mm512_unpacklo_epi64(high[0], high[1]);
+  x[3] = _mm512_unpackhi_epi64(high[0], high[1]);
+}
+
+/// The loads do part of the transposing, because inserting from memory needs no shuffle unit.
+template <Index Count>
+TILEFOLD_INLINE void load_transposed(const std::byte* from, Index stride, U32* out) {
+  const std::byte* fours[4];
+  TILEFOLD_UNROLL
+  for (Index i = 0; i < 4; ++i) fours[i] = opaque(i == 0 ? from : fours[i - 1] + 4 * stride);
+  __m512i x[Count];
+  if constexpr (Count == 4) {
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 4; ++i) {
+      const auto row = [&](Index n)
+                           TILEFOLD_LAMBDA { return load<__m128i>(fours[n] + i * stride); };
+      x[i] = _mm512_inserti32x4(_mm512_castsi128_si512(row(0)), row(1), 1);
+      x[i] = _mm512_inserti32x4(_mm512_inserti32x4(x[i], row(2), 2), row(3), 3);
+    }
+    transpose_quarters(x);
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 4; ++i) out[i] = as<U32>(x[i]);
+  } else {
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 8; ++i) {
+      const auto row = [&](Index n) TILEFOLD_LAMBDA {
+        return load<__m256i>(fours[i / 4 * 2 + n] + i % 4 * stride);
+      };
+      x[i] = _mm512_inserti64x4(_mm512_castsi256_si512(row(0)), row(1), 1);
+    }
+    transpose_quarters(x);
+    transpose_quarters(x + 4);
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 4; ++i) {
+      out[i] = as<U32>(_mm512_shuffle_i32x4(x[i], x[i + 4], 0x88));
+      out[i + 4] = as<U32>(_mm512_shuffle_i32x4(x[i], x[i + 4], 0xdd));
+    }
+  }
+}
+
 template <typename T>
 TILEFOLD_INLINE void store_narrowed(void* to, I32 x) {
   if constexpr (sizeof(T) == 1) {
@@ -76,18 +122,6 @@ struct IntegerDot : WholeWordDot<U32> {
   /// The same for one word of activations, which the instruction loads.
   TILEFOLD_INLINE static Sum add_broadcast(Sum sum, U32 w, const Word& a) {
     asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(w), "m"(a));
-    return sum;
-  }
-
-  /// Volatile, so that it stays in its branch.
-  TILEFOLD_INLINE static Sum add_sums(Sum sum, Sum other) {
-    asm volatile("vpaddd %1, %0, %0" : "+v"(sum) : "v"(other));
-    return sum;
-  }
-
-  /// The products of signed halves.
-  TILEFOLD_INLINE static Sum add_pairs(Sum sum, U32 x, U32 y) {
-    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
     return sum;
   }
 };

@@ -1,7 +1,9 @@
 // The scaled tiles for NEON.
 #include <arm_neon.h>
 
+#include "cpu/scaled_tiles.hpp"
 #include "cpu/tile/target.hpp"
+#include "formats/grids.hpp"
 
 #define TILEFOLD_ISA neon
 #define TILEFOLD_LANES 4
@@ -13,16 +15,18 @@ TILEFOLD_TARGET_BEGIN("arch=armv8.2-a+dotprod")
 
 #include "cpu/tile/neon/primitives.hpp"
 // These build on the primitives.
+#include "cpu/tile/blocks/look_ups.hpp"
+// These build on the look-ups.
 #include "cpu/tile/neon/dots.hpp"
 #include "cpu/tile/scaled/table.hpp"
 
 namespace tilefold::detail::neon {
 
-template <int Bits, Index Words>
-using Dots = std::conditional_t<Bits == 8, StepDot<SignedDot, 4, 20, weight_offset>,
-                                StepDot<SmallDot, 4, 24>>;
+template <int Largest, Index Words>
+using Dots = std::conditional_t<Largest <= 127, StepDot<SmallDot, Words, 24>,
+                                StepDot<SignedDot, Words, 20, weight_offset>>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 4>();
+constexpr ScaledTable scaled_table = make_scaled<Dots, 2>();
 
 }  // namespace tilefold::detail::neon
 

@@ -25,6 +25,16 @@ TILEFOLD_INLINE I32 load_widened(const void* from) {
   }
 }
 
+template <Index Count>
+TILEFOLD_INLINE void load_transposed(const std::byte* from, Index stride, U32* out) {
+  TILEFOLD_UNROLL
+  for (Index first = 0; first < Count; first += 4) {
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 4; ++i) out[first + i] = load<U32>(from + i * stride + 4 * first);
+    transpose(out + first);
+  }
+}
+
 template <typename T>
 TILEFOLD_INLINE void store_narrowed(void* to, I32 x) {
   const int16x4_t halves = vmovn_s32(as<int32x4_t>(x));

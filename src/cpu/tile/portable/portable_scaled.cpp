@@ -1,19 +1,28 @@
 // The scaled tiles for any processor.
+#include "cpu/scaled_tiles.hpp"
 #include "cpu/tile/target.hpp"
+#include "formats/grids.hpp"
 
 #define TILEFOLD_ISA portable
 #define TILEFOLD_LANES 4
 
 #include "cpu/tile/portable/primitives.hpp"
 // These build on the primitives.
+#include "cpu/tile/blocks/look_ups.hpp"
+// These build on the look-ups.
 #include "cpu/tile/scaled/table.hpp"
 
 namespace tilefold::detail::portable {
 
-template <int Bits, Index Words>
-using Dots = StepDot<IntegerDot, 2, 4>;
+template <Index Words>
+struct ShortTiles : StepDot<IntegerDot, Words, 4> {
+  static constexpr Index rows = 2;
+};
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 1>();
+template <int Largest, Index Words>
+using Dots = ShortTiles<Words>;
+
+constexpr ScaledTable scaled_table = make_scaled<Dots, 0>();
 
 }  // namespace tilefold::detail::portable
 

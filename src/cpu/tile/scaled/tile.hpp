@@ -1,340 +1,188 @@
-// The three passes of a scaled tile (see cpu/scaled_tiles.hpp), and the staging that feeds them.
+// The arithmetic of a step, and the tile that applies it to expanded weights.
 #pragma once
 
-#include "cpu/tile/scaled/readers.hpp"
+#include "cpu/tile/blocks/lanes.hpp"
 #include "cpu/tile/tile.hpp"
-#include "cpu/vector/stage.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-/// What the scaled tiles need of a Dot, for one whose sums have 32 bits. `Removed` is what it
-/// takes away from each code.
-template <Dot D, Index Rows, Index Rate, int Removed = 0>
+/// What the scaled tiles need of a Dot whose sums have 32 bits. `Removed` is what it takes away
+/// from each code.
+template <Dot D, Index Words, Index Rate, int Removed = 0>
 struct StepDot : D {
+  static constexpr StepForm form = {.words = Words, .removed = Removed};
   /// The tallest tile, and its multiply-adds per cycle.
-  static constexpr Index rows = Rows;
+  static constexpr Index rows = scaled_tile_rows;
   static constexpr Index rate = Rate;
-  static constexpr int removed = Removed;
-  /// Whether the sums have 16 bits until `widen`, and whether they start from `centering`.
-  static constexpr bool has_short_sums = false;
-  static constexpr bool is_centered = false;
-  /// Whether resident.hpp takes the place of the three passes.
-  static constexpr bool is_resident = lanes == 16;
 
-  static constexpr auto split = stage_digits;
-  static constexpr Index wide_words = digit_words;
-  static constexpr Index wide_limit = 0;
-  /// The powers of two of the second and third digits.
-  static constexpr std::array<int, 2> places = {8, 0};
-
-  TILEFOLD_INLINE static U32 wide_products(U32 w, U32 digits, Index /*place*/) {
-    return D::add(U32{}, D::weights(w), D::activations(digits)) << 8;
+  /// Word `i` of the weights, as it meets word `i` of the staged activations.
+  template <typename Codes>
+  TILEFOLD_INLINE static U32 code_word(const Codes& codes, Index i) {
+    return codes(i);
   }
+  /// What a sum starts from, and its value at the end. `start` points to the row's start, and its
+  /// next term is `height` words on.
+  TILEFOLD_INLINE static U32 begin(const Word* start, Index /*height*/) { return splat(*start); }
+  TILEFOLD_INLINE static U32 end(U32 sum, const Word* /*start*/) { return sum; }
+};
 
-  /// `total + sums * scales`, where the last two fit 16 bits.
-  TILEFOLD_INLINE static U32 add_weighted(U32 total, U32 sums, U32 scales) {
-    if constexpr (requires { D::add_pairs(total, sums, scales); }) {
-      return D::add_pairs(total, sums, scales);
-    } else {
-      return total + sums * scales;
+/// Moves the streams on by their rate.
+TILEFOLD_INLINE void advance(Streams& streams) {
+  for (streams.owed += streams.rate; streams.owed > 0; streams.owed -= cache_line * Streams::unit) {
+    std::uintptr_t address = streams.next;
+    TILEFOLD_NO_UNROLL
+    for (Index i = 0; i < streams.count; i += 4, address += 4 * streams.stride) {
+      TILEFOLD_UNROLL
+      for (Index j = 0; j < 4; ++j) prefetch_to_l2(address + j * streams.stride);
     }
+    streams.next += cache_line;
   }
-};
-
-/// Where a step's terms are, in word rows. One that the tiles do not need is -1.
-template <typename D, Coding C>
-struct Terms {
-  /// What the dense and the sparse pass leave out of the sum.
-  static constexpr Index start = C.offset != D::removed ? 0 : -1;
-  static constexpr Index centering = D::is_centered ? start + 1 : -1;
-  /// The sum of the activations, as float32.
-  static constexpr Index sum =
-      C.totals == Totals::with_minimum ? std::max(start, centering) + 1 : -1;
-  /// As `start`, for the low digits alone and in a Dot's own sums.
-  static constexpr Index low_start =
-      C.second == Coding::Second::integer_scale ? std::max(start, centering) + 1 : -1;
-  static constexpr Index count = std::max({start, centering, sum, low_start}) + 1;
-};
-
-/// The power of two of the words in a step.
-template <Coding C>
-TILEFOLD_INLINE int word_shift(const Span& span) {
-  return std::countr_zero(Word{C.words}) + (C.long_steps ? span.step_shift : 0);
 }
 
-/// `Bytes` is the instruction set's Dot for codes of 8 bits, which here adds up digits.
-template <typename D, typename Bytes, Coding C>
-WideDigits* stage_span(const Word* low, const Word* high, Index stride, Index rows,
-                       const Span& span, Word* words, WideDigits* list) {
-  using T = Terms<D, C>;
-  WideDigits* const listed = list;
-  const Index count = span.blocks.size() * digit_words;
-  const int shift = word_shift<C>(span);
-  interleave(low, stride, rows, count, words);
+/// A step's sum, which started from `sum_bias` if it is biased, times the weights' scale.
+template <Scaling S>
+TILEFOLD_INLINE F32 scaled_sum(U32 sum, F32 scale) {
+  if constexpr (S == Scaling::biased)
+    return fused_multiply_add(as<F32>(sum), scale, scale * -sum_bias);
+  return to_float(as<I32>(sum)) * scale;
+}
 
-  I32 sums[max_span_steps];
+template <Scaling S>
+TILEFOLD_INLINE F32 add_step(F32 total, F32 product, F32 row_scale) {
+  if constexpr (S == Scaling::unfused) return total + product * row_scale;
+  return fused_multiply_add(product, row_scale, total);
+}
+
+/// Multiplies one step of `Rows` staged rows by `Vectors` vectors of columns. `codes(v, i)` and
+/// `scale(v)` give the weights, and `add(row, v, product, row_scale)` gets each result.
+template <typename D, Scaling S, Index Rows, Index Vectors, typename Codes, typename Scale,
+          typename Add>
+TILEFOLD_INLINE void multiply_step(const Word* a, const Codes& codes, const Scale& scale,
+                                   const Add& add) {
+  constexpr Index words = D::form.words;
+  const Word* const scales = a + Rows * words;
+  const Word* const starts = scales + Rows;
+  typename D::Sum sums[Rows][Vectors];
   TILEFOLD_UNROLL
-  for (Index step = 0; step < span_words / C.words; ++step) sums[step] = I32{};
-  const Index high_count = span.blocks.size() * D::wide_words;
-  for (Index row = 0; row < rows; ++row, high += stride) {
-    for (Index first = 0; first < high_count; first += 64) {
-      for (std::uint64_t bits = nonzero_words(high + first, high_count - first); bits != 0;
-           bits &= bits - 1) {
-        const Word i = first + std::countr_zero(bits);
-        const Word word = i / D::wide_words * digit_words + i % digit_words;
-        const Word place = i % D::wide_words / digit_words;
-        *list++ = {high[i], std::uint16_t(((word >> shift) * rows + row) * panel_width),
-                   std::uint8_t(word), std::uint8_t(place)};
-        const auto digits = as<std::array<std::int8_t, 4>>(high[i]);
-        sums[word >> shift][row] +=
-            (digits[0] + digits[1] + digits[2] + digits[3]) * (1 << D::places[place]);
-      }
-    }
+  for (Index i = 0; i < Rows * Vectors; ++i) {
+    sums[i / Vectors][i % Vectors] = D::begin(starts + i / Vectors, Rows);
   }
-
-  if constexpr (D::is_resident) sort_along_k(listed, list);
-
-  const auto ones = Bytes::weights(splat((1 + Bytes::removed) * each_byte));
-  Word* terms = words + count * rows;
-  for (Index first = 0; first < count; first += Index{1} << shift, terms += T::count * rows) {
-    U32 lows{};
-    for (Index word = first; word < std::min(first + (Index{1} << shift), count); ++word) {
-      lows = Bytes::add(lows, ones, Bytes::activations(load<U32>(words + word * rows)));
-    }
-    // A store runs on into the next terms, so these come in order. Those after the digits were
-    // only read into lanes that belong to no row.
-    const U32 all = lows + as<U32>(sums[first >> shift]);
-    if constexpr (T::start >= 0) store(terms, all * Word(D::removed - C.offset));
-    if constexpr (D::is_centered) {
-      static_assert(!C.long_steps);
-      store(terms + T::centering * rows, D::centering(words + first * rows, rows));
-    }
-    if constexpr (T::sum >= 0) store(terms + T::sum * rows, to_float(as<I32>(all)));
-    if constexpr (T::low_start >= 0) {
-      static_assert(D::removed == 0);
-      store(terms + T::low_start * rows,
-            lows * Word(-C.offset) & (D::has_short_sums ? 0xffff : ~0U));
-    }
-  }
-  *list++ = {0, 0, span_words, 0};
-  return list;
-}
-
-/// Spreads a job's fetching over the dense and the last pass, as their times are spread.
-class SpanFetcher {
- public:
-  static constexpr Index parts = 32;
-  static constexpr Index dense_parts = 24;
-
-  TILEFOLD_INLINE explicit SpanFetcher(const ScaledJob& job)
-      : strands_(job.strand_fetch, job.strand_bytes), side_(job.side_fetch, 0) {}
-
-  /// By so many parts of a block.
-  TILEFOLD_INLINE void advance(Index count) {
-    strands_.advance(count);
-    side_.advance(count);
-  }
-
- private:
-  Fetcher<strands, parts> strands_;
-  Fetcher<1, parts> side_;
-};
-
-/// The dense pass.
-template <typename D, Index Rows, typename Reader>
-TILEFOLD_INLINE void sum_steps(const ScaledJob& job, const Reader& read, SpanFetcher& fetcher) {
-  constexpr Coding coding = Reader::coding;
-  constexpr Index vectors = tile_vectors(Rows);
-  using T = Terms<D, coding>;
-  // Then a stored word is loaded again for each word of codes that it holds.
-  constexpr bool is_crowded = (Rows + 2) * vectors + 3 > vector_registers;
-  using Partial = Sums<D, Rows, vectors>;
-  const Index blocks = job.span.blocks.size();
-  const int step_shift = coding.long_steps ? job.span.step_shift : 0;
-  const Index last_in_step = (Index{1} << step_shift) - 1;
-  const Word* a = job.a.words;
-  const Word* terms = a + blocks * digit_words * Rows;
-  Word* sums = job.sums;
-  for (Index block = 0; block < blocks; ++block, a += digit_words * Rows) {
-    fetcher.advance(SpanFetcher::dense_parts);
-    const bool continues = (block & last_in_step) != 0;
+  repeat<words>([&](auto word) TILEFOLD_LAMBDA {
+    constexpr Index i = word();
+    decltype(D::weights(U32{})) w[Vectors];
     TILEFOLD_UNROLL
-    for (Index first = 0; first < digit_words; first += coding.words) {
-      TILEFOLD_NO_UNROLL
-      for (Index column = 0; column < panel_width; column += vectors * lanes) {
-        const auto codes = [&](Index row, Index at)
-                               TILEFOLD_LAMBDA { return read.codes(block, row, at); };
-        Partial partial;
-        // Calls `take` with each sum's number, and with what its step starts from.
-        const auto for_each_start = [&](const auto& take) TILEFOLD_LAMBDA {
-          constexpr bool has_zeros = coding.second == Coding::Second::zero_point;
-          U32 zeros[vectors];
-          TILEFOLD_UNROLL
-          for (Index v = 0; v < (has_zeros ? vectors : 0); ++v) {
-            zeros[v] = as<U32>(read.factor(block >> step_shift, 1, column + v * lanes));
-          }
-          TILEFOLD_UNROLL
-          for (Index i = 0; i < Rows * vectors; ++i) {
-            const U32 start = T::start >= 0 ? splat(terms[i / vectors]) : U32{};
-            take(i, has_zeros ? start * zeros[i % vectors] : start);
-          }
-        };
-        forget_memory();
-        if constexpr (D::is_centered) {
-          partial.fill(terms + T::centering * Rows);
-        } else if constexpr (D::has_short_sums) {
-          partial.template add<true>(a, codes, first, column);
-        } else if (continues) {
-          partial.load_from(sums + column);
+    for (Index v = 0; v < Vectors; ++v) {
+      w[v] = D::weights(D::code_word([&](Index j) TILEFOLD_LAMBDA { return codes(v, j); }, i));
+    }
+    TILEFOLD_UNROLL
+    for (Index row = 0; row < Rows; ++row) {
+      const Word* const own = a + row * words;
+      TILEFOLD_UNROLL
+      for (Index v = 0; v < Vectors; ++v) {
+        auto& sum = sums[row][v];
+        if constexpr (LaneDot<D>) {
+          sum = D::template add_lane<i % 4>(sum, w[v], load<U32>(own + i / 4 * 4));
+        } else if constexpr (TwoStageDot<D>) {
+          const auto products = D::multiply(w[v], splat(own[i]));
+          sum = i == 0 && D::form.center == 0 ? products : D::accumulate(sum, products);
+        } else if constexpr (Vectors == 1 && lanes == 16) {
+          sum = D::add_broadcast(sum, w[v], own[i]);
         } else {
-          for_each_start([&](Index i, U32 start) TILEFOLD_LAMBDA { partial.sums[i] = start; });
+          sum = D::add(sum, w[v], D::activations(splat(own[i])));
         }
-        TILEFOLD_UNROLL
-        for (Index row = D::has_short_sums && !D::is_centered ? 1 : 0; row < coding.words; ++row) {
-          if (Reader::unpacks && (is_crowded || row % 2 == 0)) forget_memory();
-          partial.add(a, codes, first + row, column);
-        }
-        if constexpr (D::has_short_sums) {
-          const auto finish = [&](Index i, U32 start) TILEFOLD_LAMBDA {
-            store(sums + column + Partial::offset(i), D::widen(partial.sums[i]) + start);
-          };
-          if (continues) {
-            TILEFOLD_UNROLL
-            for (Index i = 0; i < Rows * vectors; ++i)
-              finish(i, load<U32>(sums + column + Partial::offset(i)));
-          } else {
-            for_each_start(finish);
-          }
-        } else {
-          partial.store_to(sums + column);
-        }
-      }
-      if ((block & last_in_step) == last_in_step) {
-        terms += T::count * Rows;
-        sums += Rows * panel_width;
       }
     }
+  });
+  TILEFOLD_UNROLL
+  for (Index i = 0; i < Rows * Vectors; ++i) {
+    const Index row = i / Vectors;
+    const Index v = i % Vectors;
+    add(row, v, scaled_sum<S>(D::end(sums[row][v], starts + row), scale(v)),
+        as<F32>(splat(scales[row])));
   }
 }
 
-/// The sparse pass.
-template <typename D, typename Reader>
-TILEFOLD_INLINE void add_wide_digits(const ScaledJob& job, const Reader& read) {
-  Word* const sums = job.sums;
-  for (const WideDigits* wide = job.a.wide; wide->word < span_words; ++wide) {
-    const U32 digits = splat(wide->digits);
-    const Index word = wide->word;
-    const Index place = wide->place;
-    Word* const row = sums + wide->first_sum;
-    U32 products[panel_vectors];
-    TILEFOLD_UNROLL
-    for (Index v = 0; v < panel_vectors; ++v) {
-      products[v] = D::wide_products(read.codes(word >> 3, word & 7, v * lanes), digits, place);
-    }
-    TILEFOLD_UNROLL
-    for (Index v = 0; v < panel_vectors; ++v) {
-      store(row + v * lanes, load<U32>(row + v * lanes) + products[v]);
-    }
-  }
-}
-
-/// The last pass.
-template <typename D, Index Rows, typename Reader>
-TILEFOLD_INLINE void scale_steps(const ScaledJob& job, const Reader& read, SpanFetcher& fetcher) {
-  constexpr Coding coding = Reader::coding;
-  constexpr Index vectors = tile_vectors(Rows);
-  constexpr auto offset = Sums<D, Rows, vectors>::offset;
-  using T = Terms<D, coding>;
-  const Range steps = job.span.steps;
-  if (steps.empty()) __builtin_unreachable();
-  constexpr Index turns_per_block = panel_vectors / vectors * digit_words / coding.words;
-  const Word* const terms = job.a.words + job.span.blocks.size() * digit_words * Rows;
+/// A few rows by two vectors of columns at a time. With 32 registers of 16 lanes the totals stay in
+/// registers too.
+template <typename D, Index Step, Scaling S, Index Rows>
+void multiply_expanded(const ScaledJob& job) {
+  constexpr bool is_resident = lanes == 16;
+  Streams streams = *job.streams;
   TILEFOLD_NO_UNROLL
-  for (Index column = 0; column < panel_width; column += vectors * lanes) {
-    const float* const before = job.before + column;
+  for (Index column = 0; column < panel_width; column += 2 * lanes) {
     float* const memory = job.totals + column;
-    F32 totals[Rows * vectors];
+    const auto place = [&](Index i)
+                           TILEFOLD_LAMBDA { return memory + i / 2 * panel_width + i % 2 * lanes; };
+    F32 totals[2 * Rows];
     TILEFOLD_UNROLL
-    for (Index i = 0; i < Rows * vectors; ++i) totals[i] = load<F32>(before + offset(i));
+    for (Index i = 0; i < (is_resident ? 2 * Rows : 0); ++i) totals[i] = load<F32>(place(i));
+    const Word* a = job.a;
+    const Word* codes = job.w->codes + column;
+    const float* scales = job.w->scales + column;
     TILEFOLD_NO_UNROLL
-    for (Index step = steps.begin; step < steps.end; ++step) {
-      fetcher.advance((SpanFetcher::parts - SpanFetcher::dense_parts) / turns_per_block);
-      const Word* const sums = job.sums + step * Rows * panel_width + column;
-      F32 factors[vectors];
-      TILEFOLD_UNROLL
-      for (Index v = 0; v < vectors; ++v) factors[v] = read.factor(step, 0, column + v * lanes);
-      TILEFOLD_UNROLL
-      for (Index i = 0; i < Rows * vectors; ++i) {
-        const F32 sum = to_float(load<I32>(sums + offset(i)));
-        if constexpr (coding.totals == Totals::int8_groups) {
-          totals[i] += sum * factors[i % vectors] *
-                       job.row_scales[step * job.row_scale_stride + i / vectors];
-        } else {
-          totals[i] = fused_multiply_add(sum, factors[i % vectors], totals[i]);
-        }
-      }
-      if constexpr (coding.totals == Totals::with_minimum) {
-        TILEFOLD_UNROLL
-        for (Index v = 0; v < vectors; ++v) factors[v] = read.factor(step, 1, column + v * lanes);
-        TILEFOLD_UNROLL
-        for (Index i = 0; i < Rows * vectors; ++i) {
-          const F32 sum = as<F32>(splat(terms[(step * T::count + T::sum) * Rows + i / vectors]));
-          totals[i] = fused_multiply_add(sum, factors[i % vectors], totals[i]);
-        }
-      }
+    for (const float* const end = scales + job.steps * panel_width; scales != end;) {
+      advance(streams);
+      const F32 both[2] = {load<F32>(scales), load<F32>(scales + lanes)};
+      multiply_step<D, S, Rows, 2>(
+          a,
+          [&](Index v, Index i)
+              TILEFOLD_LAMBDA { return load<U32>(codes + i * panel_width + v * lanes); },
+          [&](Index v) TILEFOLD_LAMBDA { return both[v]; },
+          [&](Index row, Index v, F32 product, F32 scale) TILEFOLD_LAMBDA {
+            const Index i = 2 * row + v;
+            if constexpr (is_resident) {
+              totals[i] = add_step<S>(totals[i], product, scale);
+            } else {
+              store(place(i), add_step<S>(load<F32>(place(i)), product, scale));
+            }
+          });
+      a += Rows * D::form.row_words();
+      codes += Step / Index{sizeof(Word)} * panel_width;
+      scales += panel_width;
     }
     TILEFOLD_UNROLL
-    for (Index i = 0; i < Rows * vectors; ++i) store(memory + offset(i), totals[i]);
+    for (Index i = 0; i < (is_resident ? 2 * Rows : 0); ++i) store(place(i), totals[i]);
   }
+  *job.streams = streams;
 }
 
-/// The last pass in float64. One of the scales is a power of two, so the products are exact.
-template <Index Rows, typename Reader>
-TILEFOLD_INLINE void scale_steps_exactly(const ScaledJob& job, const Reader& read,
-                                         SpanFetcher& fetcher) {
-  constexpr Index half = lanes / 2;
-  const auto offset = [](Index i) { return i / 2 * panel_width + i % 2 * half; };
-  const Range steps = job.span.steps;
+template <Index Rows>
+TILEFOLD_INLINE void add_minimums_of(const MinimumsJob& job, Index first) {
+  const float* const sums = job.sums + first * job.sums_stride;
   TILEFOLD_NO_UNROLL
-  for (Index column = 0; column < panel_width; column += lanes) {
-    F64 totals[2 * Rows];
+  for (Index column = 0; column < panel_width; column += 2 * lanes) {
+    float* const memory = job.lows + first * panel_width + column;
+    F32 lows[2 * Rows];
     TILEFOLD_UNROLL
-    for (Index i = 0; i < 2 * Rows; ++i)
-      totals[i] = load<F64>(job.before + 2 * (column + offset(i)));
+    for (Index i = 0; i < 2 * Rows; ++i) {
+      lows[i] = load<F32>(memory + i / 2 * panel_width + i % 2 * lanes);
+    }
     TILEFOLD_NO_UNROLL
-    for (Index step = steps.begin; step < steps.end; ++step) {
-      fetcher.advance((SpanFetcher::parts - SpanFetcher::dense_parts) / panel_vectors);
-      const auto* sums =
-          reinterpret_cast<const std::int32_t*>(job.sums) + step * Rows * panel_width;
-      float units[lanes];
-      store(units, read.factor(step, 0, column));
-      const F64 factors[2] = {load_doubles(units), load_doubles(units + half)};
+    for (Index step = 0; step < job.steps; ++step) {
+      const Index at = step * panel_width + column;
+      F32 minimums[2] = {load<F32>(job.w->seconds + at), load<F32>(job.w->seconds + at + lanes)};
+      if (job.zero_points) {
+        minimums[0] *= load<F32>(job.w->scales + at);
+        minimums[1] *= load<F32>(job.w->scales + at + lanes);
+      }
       TILEFOLD_UNROLL
       for (Index i = 0; i < 2 * Rows; ++i) {
-        const F64 row_scale = job.exact_row_scales[step * job.row_scale_stride + i / 2] - F64{};
-        totals[i] = multiply_add(load_doubles(sums + column + offset(i)) * factors[i % 2],
-                                 row_scale, totals[i]);
+        lows[i] = fused_multiply_add(minimums[i % 2], splat(sums[i / 2 * job.sums_stride + step]),
+                                     lows[i]);
       }
     }
     TILEFOLD_UNROLL
-    for (Index i = 0; i < 2 * Rows; ++i) store(job.totals + 2 * (column + offset(i)), totals[i]);
+    for (Index i = 0; i < 2 * Rows; ++i) {
+      store(memory + i / 2 * panel_width + i % 2 * lanes, lows[i]);
+    }
   }
 }
 
-template <typename D, typename Reader>
-struct StepwiseTile {
-  template <Index Rows>
-  static void multiply(const ScaledJob& job) {
-    const Reader read(job);
-    SpanFetcher fetcher(job);
-    sum_steps<D, Rows>(job, read, fetcher);
-    add_wide_digits<D>(job, read);
-    if constexpr (Reader::coding.totals == Totals::float64) {
-      scale_steps_exactly<Rows>(job, read, fetcher);
-    } else {
-      scale_steps<D, Rows>(job, read, fetcher);
-    }
-  }
-};
+inline void add_minimums(const MinimumsJob& job) {
+  Index row = 0;
+  for (; row + 6 <= job.rows; row += 6) add_minimums_of<6>(job, row);
+  for (; row + 2 <= job.rows; row += 2) add_minimums_of<2>(job, row);
+  if (row < job.rows) add_minimums_of<1>(job, row);
+}
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

@@ -1,0 +1,205 @@
+// The two things that can become of what a reader hands out, and the loops that run the readers.
+#pragma once
+
+#include "cpu/tile/scaled/tile.hpp"
+
+namespace tilefold::detail::TILEFOLD_ISA {
+
+/// Stores one vector of columns in an ExpandedChunk.
+template <Coding C>
+struct Expanding {
+  Word* codes;
+  float* scales;
+  float* seconds;
+
+  TILEFOLD_INLINE Expanding(ExpandedChunk& to, Index block, Index column)
+      : codes(to.codes + block * digit_words * panel_width + column),
+        scales(to.scales + C.steps_in(block) * panel_width + column),
+        seconds(to.seconds + C.steps_in(block) * panel_width + column) {}
+
+  template <typename Codes>
+  TILEFOLD_INLINE void operator()(Index step, const Codes& read, F32 scale, F32 second = F32{}) {
+    constexpr Index words = C.words();
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < words; ++i) store(codes + (step * words + i) * panel_width, read(i));
+    store(scales + step * panel_width, scale);
+    if constexpr (C.second != Coding::Second::none) store(seconds + step * panel_width, second);
+  }
+};
+
+/// Multiplies one vector of columns by a few staged rows.
+template <typename D, Coding C, Index Rows>
+class Multiplying {
+ public:
+  TILEFOLD_INLINE void begin(const DirectJob& job, Index column) {
+    a_ = job.a;
+    sums_ = job.sums;
+    sums_stride_ = job.sums_stride;
+    TILEFOLD_UNROLL
+    for (Index row = 0; row < Rows; ++row) {
+      totals_[row] = load<F32>(job.totals + row * panel_width + column);
+      if constexpr (has_lows) lows_[row] = load<F32>(job.lows + row * panel_width + column);
+    }
+  }
+
+  template <typename Codes>
+  TILEFOLD_INLINE void operator()(Index step, const Codes& read, F32 scale, F32 second = F32{}) {
+    multiply_step<D, C.scaling, Rows, 1>(
+        a_ + step * Rows * D::form.row_words(),
+        [&](Index, Index i) TILEFOLD_LAMBDA { return read(i); },
+        [&](Index) TILEFOLD_LAMBDA { return scale; },
+        [&](Index row, Index, F32 product, F32 row_scale) TILEFOLD_LAMBDA {
+          totals_[row] = add_step<C.scaling>(totals_[row], product, row_scale);
+          if constexpr (has_lows) {
+            const F32 minimum = C.second == Coding::Second::minimum ? second : second * scale;
+            lows_[row] =
+                fused_multiply_add(minimum, splat(sums_[row * sums_stride_ + step]), lows_[row]);
+          }
+        });
+  }
+
+  TILEFOLD_INLINE void skip(Index blocks) {
+    a_ += C.steps_in(blocks) * Rows * D::form.row_words();
+    sums_ += C.steps_in(blocks);
+  }
+
+  TILEFOLD_INLINE void end(const DirectJob& job, Index column) const {
+    TILEFOLD_UNROLL
+    for (Index row = 0; row < Rows; ++row) {
+      store(job.totals + row * panel_width + column, totals_[row]);
+      if constexpr (has_lows) store(job.lows + row * panel_width + column, lows_[row]);
+    }
+  }
+
+ private:
+  static constexpr bool has_lows = C.second != Coding::Second::none;
+
+  const Word* a_;
+  const float* sums_;
+  Index sums_stride_;
+  F32 totals_[Rows];
+  F32 lows_[Rows];
+};
+
+/// How far ahead of itself each lane fetches when it streams through its rows.
+inline constexpr Index lane_fetch_distance = 512;
+
+/// Runs the reader of one of ggml's types.
+template <Format F>
+struct InRows {
+  using Reader = Blocks<F>;
+  static constexpr Coding coding = Reader::coding;
+  static constexpr Index span_bytes = elements_per_row(F, span_values);
+  static constexpr Index span_steps = coding.steps_in(span_blocks);
+
+  [[gnu::flatten]] static void expand(const Columns& from, ExpandedChunk& to, Index block,
+                                      Index column, Streams& shared) {
+    Streams streams = shared;
+    SpanOfRows rows = {from.bytes, from.stride, from.blocks.size()};
+    TILEFOLD_NO_UNROLL
+    for (; rows.blocks > 0; rows.blocks -= span_blocks, block += span_blocks) {
+      Expanding<coding> sink(to, block, column);
+      auto take = [&](Index step, const auto& codes, F32 scale, F32 second = F32{})
+                      TILEFOLD_LAMBDA {
+                        if (step % (span_steps / span_blocks) == 0) advance(streams);
+                        sink(step, codes, scale, second);
+                      };
+      Reader::read(rows, take);
+      rows.bytes += span_bytes;
+    }
+    shared = streams;
+  }
+
+  template <typename D, Index Rows>
+  [[gnu::flatten]] static void multiply_directly(const DirectJob& job) {
+    Multiplying<D, coding, Rows> sink;
+    sink.begin(job, 0);
+    SpanOfRows rows = {job.w.bytes, job.w.stride, job.w.blocks.size()};
+    const Index distance = job.streams->count > 0 ? lane_fetch_distance : 0;
+    TILEFOLD_NO_UNROLL
+    for (; rows.blocks > 0; rows.blocks -= span_blocks) {
+      auto take = [&](Index step, const auto& codes, F32 scale,
+                      F32 second = F32{}) TILEFOLD_LAMBDA {
+        fetch_share(reinterpret_cast<std::uintptr_t>(rows.bytes) + distance, rows.stride, step);
+        sink(step, codes, scale, second);
+      };
+      Reader::read(rows, take);
+      rows.bytes += span_bytes;
+      sink.skip(span_blocks);
+    }
+    sink.end(job, 0);
+  }
+
+ private:
+  /// Each step fetches its share of a span's lines, for four lanes at a time. The odd line that the
+  /// rounding skips is left to the processor's own prefetcher.
+  TILEFOLD_INLINE static void fetch_share(std::uintptr_t span, Index stride, std::size_t step) {
+    constexpr std::size_t fours = lanes / 4;
+    constexpr std::size_t turns = fours * ((span_bytes + cache_line / 2) / cache_line);
+    constexpr std::size_t each = divide_up(turns, span_steps);
+    TILEFOLD_UNROLL
+    for (std::size_t j = 0; j < each; ++j) {
+      const std::size_t turn = j * span_steps + step;
+      if (turn >= turns) break;
+      const std::uintptr_t first = opaque(opaque(span) + turn % fours * 4 * stride);
+      TILEFOLD_UNROLL
+      for (Index lane = 0; lane < 4; ++lane)
+        prefetch(first + lane * stride + turn / fours * cache_line);
+    }
+  }
+};
+
+/// Runs a reader of panel_readers.hpp.
+template <typename R>
+struct InPanels {
+  using Reader = R;
+  static constexpr Coding coding = Reader::coding;
+
+  static void expand(const Columns& from, ExpandedChunk& to, Index block, Index /*column*/,
+                     Streams& shared) {
+    Streams streams = shared;
+    for (Index index = from.blocks.begin; index < from.blocks.end; ++index, ++block) {
+      advance(streams);
+      fetch_side(*from.panel, index);
+      const Reader reader(*from.panel, index);
+      TILEFOLD_NO_UNROLL
+      for (Index column = 0; column < panel_width; column += lanes) {
+        Expanding<coding> sink(to, block, column);
+        reader.read(column, sink);
+      }
+    }
+    shared = streams;
+  }
+
+  template <typename D, Index Rows>
+  static void multiply_directly(const DirectJob& job) {
+    const Panel panel = *job.w.panel;
+    const Streams streams = *job.streams;
+    Fetcher<strands> fetcher({streams.next, streams.rate / Streams::unit}, streams.stride);
+    Multiplying<D, coding, Rows> sinks[panel_vectors];
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < panel_vectors; ++v) sinks[v].begin(job, v * lanes);
+    for (Index index = job.w.blocks.begin; index < job.w.blocks.end; ++index) {
+      fetcher.advance();
+      fetch_side(panel, index);
+      const Reader reader(panel, index);
+      TILEFOLD_UNROLL
+      for (Index v = 0; v < panel_vectors; ++v) {
+        reader.read(v * lanes, sinks[v]);
+        sinks[v].skip(1);
+      }
+    }
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < panel_vectors; ++v) sinks[v].end(job, v * lanes);
+  }
+
+ private:
+  /// The side data is one more stream, which runs straight on into the next panel's.
+  TILEFOLD_INLINE static void fetch_side(const Panel& panel, Index block) {
+    const Index rate = panel.layout->side_rate;
+    const auto ahead = reinterpret_cast<std::uintptr_t>(panel.side) + (block + chunk_blocks) * rate;
+    for (Index i = 0; i < rate; i += cache_line) prefetch(ahead + i);
+  }
+};
+
+}  // namespace tilefold::detail::TILEFOLD_ISA
