@@ -68,7 +68,7 @@ class Quantize : public Command {
         "Examples:\n"
         "  tilefold quantize SmolLM2-135M SmolLM2-135M-int8\n"
         "  tilefold quantize Qwen3-30B-A3B Qwen3-mxfp4 --format mxfp4 --keep self_attn\n"
-        "  tilefold quantize Qwen3-30B-A3B Qwen3-nvfp4 --format nvfp4 --linear-format int8 "
+        "  tilefold quantize Qwen3-30B-A3B Qwen3-nvfp4 --format nvfp4 --keep self_attn "
         "--scale-rule search";
   }
 

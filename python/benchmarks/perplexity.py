@@ -32,6 +32,7 @@ EXPERTS = (
 RECIPES = (
     "--format int8",
     "--format mxfp4",
+    "--format nvfp4 --keep self_attn --scale-rule search",
     *(f"--format {each} --linear-format int8" for each in EXPERTS),
 )
 
@@ -85,7 +86,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> None:
             command = [*shlex.split(arguments.command), "quantize", str(source[0].parent), output]
             subprocess.run([*command, "--quiet", *recipe.split()], check=True, stdout=sys.stderr)
             model = tilefold.transformers.from_pretrained(
-                output, None, input_format=arguments.input_format, dtype=torch.float32
+                output, "int8", input_format=arguments.input_format, dtype=torch.float32
             )
             files = list(Path(output).glob("*.safetensors"))
             print_row(row(f"`{recipe}`", files, predictions(model, windows), exact, windows))

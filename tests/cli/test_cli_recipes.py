@@ -176,6 +176,13 @@ def test_transformers_loads_it(tmp_path, model_type, recipe):
         assert 0 < change < 0.14 if is_linear else change == 0, name
 
 
+def test_the_recommended_recipe_gives_a_dense_model_4_bit_weights(tmp_path):
+    tiny_model("llama").save_pretrained(tmp_path / "dense")
+    _, facts = quantized(tmp_path / "dense", "nvfp4 --keep self_attn --scale-rule search")
+    found = {each["name"].split(".")[-2]: each["format"] for each in facts["tensors"]}
+    assert found == dict.fromkeys(["gate_proj", "up_proj", "down_proj"], "nvfp4")
+
+
 def test_shared_experts_and_dense_models_take_the_linear_format(tmp_path):
     tiny_model("qwen2_moe", **MOE, shared_expert_intermediate_size=64).save_pretrained(
         tmp_path / "moe"
