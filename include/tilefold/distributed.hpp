@@ -74,9 +74,10 @@ class Experts {
 };
 
 /// Shares out a layer's experts evenly, or the range that `options` names. Each rank reads only its
-/// own from the checkpoint.
+/// own from the checkpoint. `settings` are as for a Checkpoint.
 Experts load_experts(const std::filesystem::path& path, std::int64_t layer, MPI_Comm comm,
-                     const LoadOptions& options = {}, const Context& context = {});
+                     const LoadOptions& options = {}, const Context& context = {},
+                     const ModelSettings& settings = {});
 
 /// Runs `work` on each rank, and if it throws on any, throws on all as the operators do. A rank
 /// that cannot even make a call that the others make may call this in its place, with `work` that

@@ -16,6 +16,11 @@ bool sounds_like_quantization(std::string_view key) {
                               "quantization_levels", "force_dequant", "quantized_by"});
 }
 
+bool is_off(const Json& value) {
+  if (value.is_string()) return value.get_ref<const std::string&>().empty();
+  return says_nothing(value) || value == false || value == 0;
+}
+
 bool is_harmless_in_safetensors(std::string_view key) {
   return key.starts_with("modelspec.") ||
          has_word(
@@ -135,8 +140,7 @@ void Declarations::add_config(std::string_view text, const std::string& file) {
       const Json& value = item.value();
       if (is_one_of(key, {"quantization_config", "compression_config", "quantization"})) {
         add({&value, concatenate(printable(path + key), " of ", quote(file))});
-      } else if (sounds_like_quantization(key) && !says_nothing(value) && value != false &&
-                 value != 0 && value != "") {
+      } else if (sounds_like_quantization(key) && !is_off(value)) {
         strangers_.push_back({path + key, quote(file), false});
       }
     }

@@ -320,6 +320,7 @@ StoredWeights reordered_weights(StoredModule& module, const StoredTensor& scales
       in_groups ? Shape{stored.columns * 8, stored.rows} : Shape{stored.rows, stored.columns * 8};
   if (shape.columns % 8 != 0) module.refuse("4-bit integers in rows that are no multiple of 8");
   const Grid grid = grid_of_scales(module, scales, shape, in_groups);
+  if (!in_groups && grid.columns != 1) module.fail_misfit(scales, "scales");
   const Places& places = config.reordered_words ? awq_places : plain_places;
 
   const std::int64_t width = divide_up(shape.rows, 8);

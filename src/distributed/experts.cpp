@@ -332,12 +332,13 @@ void Experts::operator()(const View& x, const Routing& routing, const MutableVie
 }
 
 Experts load_experts(const std::filesystem::path& path, std::int64_t layer, MPI_Comm comm,
-                     const LoadOptions& options, const Context& context) {
+                     const LoadOptions& options, const Context& context,
+                     const ModelSettings& settings) {
   constexpr const char* op = "load_experts";
   const Communicator& communicator = Communicator::of(comm, op);
   std::optional<tilefold::Experts> local;
   communicator.agree(op, [&] {
-    const Checkpoint checkpoint(path);
+    const Checkpoint checkpoint(path, {}, settings);
     const Index total = checkpoint.describe(layer).expert_count;
     const Index first = options.first_expert;
     if (first < 0 || first > total) fail(op, ": there is no expert ", first, " among ", total);
