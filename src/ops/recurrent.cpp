@@ -99,7 +99,7 @@ struct RecurrenceNames {
   const char* gate_bias;
 };
 
-const DeltaSequence& as_delta(const DeltaSequence& sequence) { return sequence; }
+DeltaSequence as_delta(const DeltaSequence& sequence) { return sequence; }
 DeltaSequence as_delta(const ScanSequence& its) {
   return {its.c, its.b, its.x, its.step, {}, its.out, its.state};
 }
@@ -110,7 +110,7 @@ void check_and_recur(const RecurrenceNames& names, std::span<const Sequence> bat
   const char* op = names.op;
   Team team(op, context);
   if (batch.empty()) return;
-  const DeltaSequence& first = as_delta(batch[0]);
+  const DeltaSequence first = as_delta(batch[0]);
   for (const auto& [name, view] :
        {std::pair(names.key, first.key), std::pair(names.value, first.value)}) {
     check_layout({op, name}, view);
@@ -128,7 +128,7 @@ void check_and_recur(const RecurrenceNames& names, std::span<const Sequence> bat
   }
   const RecurrentChecks checks(op, batch, {heads, value_width, width});
   for (const Sequence& each : batch) {
-    const DeltaSequence& sequence = as_delta(each);
+    const DeltaSequence sequence = as_delta(each);
     const Index tokens = sequence.value.shape.matrices;
     checks.input(names.query, sequence.query, {tokens, key_heads, width});
     checks.input(names.key, sequence.key, {tokens, key_heads, width});

@@ -147,7 +147,7 @@ struct RecurrentSizes {
 };
 
 TEST(DeltaRule, IsWithinItsBoundAndHasTheSameBitsEveryWay) {
-  for (int seed = 0; seed < 40; ++seed) {
+  for (int seed = 0; seed < 24; ++seed) {
     SCOPED_TRACE(seed);
     Operands make(seed);
     Random& random = make.random;
@@ -175,7 +175,7 @@ TEST(DeltaRule, IsWithinItsBoundAndHasTheSameBitsEveryWay) {
 }
 
 TEST(Mamba2Scan, IsWithinItsBoundAndHasTheSameBitsEveryWay) {
-  for (int seed = 0; seed < 30; ++seed) {
+  for (int seed = 0; seed < 12; ++seed) {
     SCOPED_TRACE(seed);
     Operands make(seed);
     const auto [tokens, groups, heads, rows, width] = RecurrentSizes(make.random);

@@ -200,8 +200,8 @@ void AttentionJob::begin_part(Index index, Index part, const AttentionOptions& o
   while (index >= task_count(*sequence)) index -= task_count(*sequence++);
   AttentionTask its = task(*sequence, index);
   if (options.window > 0) {
-    const Index before = its.keys.end - sequence->query.shape.rows + 1;
-    its.keys.begin = std::clamp<Index>(before - options.window, 0, its.keys.end);
+    const Index before = std::max<Index>(0, its.keys.end - sequence->query.shape.rows + 1);
+    its.keys.begin = std::max<Index>(0, before - options.window);
   }
   const Range chunks = Range{0, divide_up(its.keys.size(), chunk_keys)}.share(part, parts_);
   its.keys = its.keys.intersect(
