@@ -13,6 +13,14 @@ set(TILEFOLD_MPI AUTO CACHE STRING "Build tilefold::distributed: ON, OFF, or AUT
 set(TILEFOLD_LLAMA_SOURCE "" CACHE PATH "The source of llama.cpp, to build ggml-tilefold for")
 set(TILEFOLD_SANITIZE "" CACHE STRING "Sanitizers, as in -fsanitize=")
 
+# Without the command, a build that names llama.cpp is for the plug-in, which has no use for them.
+set(ascend_by_default ON)
+if(TILEFOLD_LLAMA_SOURCE AND NOT TILEFOLD_CLI)
+  set(ascend_by_default OFF)
+endif()
+option(TILEFOLD_ASCEND "Build tilefold::ascend, and the commands emit and simulate"
+       ${ascend_by_default})
+
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
 if(TILEFOLD_CUDA)
@@ -24,7 +32,9 @@ add_subdirectory(src/cpu/attention)
 add_subdirectory(src/c)
 add_subdirectory(src/checkpoint)
 add_subdirectory(src/distributed)
-add_subdirectory(src/ascend)
+if(TILEFOLD_ASCEND)
+  add_subdirectory(src/ascend)
+endif()
 if(TILEFOLD_CUDA OR TILEFOLD_TESTS)
   add_subdirectory(src/cuda)
 endif()

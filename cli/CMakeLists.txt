@@ -1,6 +1,9 @@
 # Each subcommand is a file or a folder, and registers itself: see command.hpp.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "_mpi\\.cpp$")
+if(NOT TILEFOLD_ASCEND)
+  list(FILTER sources EXCLUDE REGEX "/cli/(chip_[a-z]+|emit|simulate/[a-z]+)\\.cpp$")
+endif()
 add_executable(tilefold_cli ${sources})
 set_target_properties(tilefold_cli PROPERTIES OUTPUT_NAME tilefold)
 tilefold_in_batches(tilefold_cli)
@@ -10,9 +13,13 @@ target_link_libraries(tilefold_cli PRIVATE
   tilefold_checkpoint
   tilefold_reference
   tilefold_bench
-  tilefold_ascend_host
   CLI11::CLI11
   nlohmann_json::nlohmann_json)
+
+if(TILEFOLD_ASCEND)
+  target_compile_definitions(tilefold_cli PRIVATE TILEFOLD_CLI_ASCEND)
+  target_link_libraries(tilefold_cli PRIVATE tilefold_ascend_host)
+endif()
 
 if(TARGET tilefold_distributed)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_mpi.cpp ${PROJECT_SOURCE_DIR}/bench/mpi/*.cpp)

@@ -192,8 +192,10 @@ class Plan : public Command {
         .shown_as("NAME");
     arguments.option("--group", request_.group, "The weights' values per scale (default: a row)")
         .at_least(1);
+#ifdef TILEFOLD_CLI_ASCEND
     arguments.option("--chip", chip_, "Plan for a model of this Ascend chip, and not for the CPU")
         .one_of(names_in(ascend::chips()));
+#endif
     arguments.option("--input-format", input_, "What becomes of float activations")
         .one_of(names_of(InputFormat::precise, InputFormat::mxfp8_e5m2));
     arguments.option("--output-format", output_, "Format of the result").shown_as("NAME");
@@ -202,12 +204,16 @@ class Plan : public Command {
     arguments.footer =
         "Examples:\n"
         "  tilefold plan --m 512 --n 4096 --k 4096 --format int8\n"
+#ifdef TILEFOLD_CLI_ASCEND
         "  tilefold plan --m 8448 --n 4096 --k 4096 --chip ascend950\n"
+#endif
         "  tilefold plan --m 128 --n 5760 --k 2880 --experts 32 --activation swiglu --threads 64";
   }
 
   int run(const Common& common) override {
+#ifdef TILEFOLD_CLI_ASCEND
     if (!chip_.empty()) return run_for_chip(common);
+#endif
     require_at_most("--m", request_.m, largest_side);
     require_at_most("--n", request_.n, largest_side);
     require_at_most("--k", request_.k, max_k);
@@ -226,6 +232,7 @@ class Plan : public Command {
     return 0;
   }
 
+#ifdef TILEFOLD_CLI_ASCEND
   int run_for_chip(const Common& common) const {
     const Plan plain;
     if (request_.experts != plain.request_.experts || request_.group != 0 ||
@@ -239,6 +246,7 @@ class Plan : public Command {
     print_chip_plan(chip, {format, request_.m, request_.n, request_.k}, common);
     return 0;
   }
+#endif
 
   static void require_at_most(const char* option, Index value, Index most) {
     if (value > most) fail("plan: ", option, " must be at most ", most, ", not ", value);
