@@ -10,9 +10,10 @@ add_library(tilefold_ascend
   emit/walk.cpp
   emit/writer.cpp
   graph.cpp
+  kernels/all_to_all.cpp
   kernels/cube.cpp
-  kernels/grouped.cpp
   kernels/matmul.cpp
+  kernels/swiglu.cpp
   kernels/tiles.cpp
   kernels/vector.cpp
   program.cpp

@@ -107,7 +107,8 @@ class Tracker {
     }
     std::erase_if(history, [&](const Access& earlier) {
       if (access.area.intersect(earlier.area).empty()) return false;
-      const bool ordered = clock[graph_.lane(earlier.node)] >= earlier.node;
+      const bool ordered =
+          earlier.node == access.node || clock[graph_.lane(earlier.node)] >= earlier.node;
       const bool conflicts =
           (access.writes || earlier.writes) && !(access.atomic && earlier.atomic);
       if (!ordered && conflicts) note_race(earlier, access, allocation);

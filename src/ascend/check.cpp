@@ -247,6 +247,9 @@ class Checker {
   std::string mend(const Race& race) const {
     const Instruction& first = at(race.first);
     const Instruction& second = at(race.second);
+    if (first.core == second.core && first.pipe == second.pipe) {
+      return concatenate("add PipeBarrier<", first.pipe, "> before ", second.line);
+    }
     if (first.core == second.core) {
       const std::string pair = event(first.pipe, second.pipe);
       return concatenate("add SetFlag", pair, " after ", first.line, " and WaitFlag", pair,

@@ -17,6 +17,7 @@ Chip ascend950() {
   chip.ub = 248 << 10;
   chip.l2 = 128 << 20;
   chip.l0c_to_ub = true;
+  chip.vector_overlaps = false;  // Its compiler puts no barriers between vector functions.
   chip.l0b_bytes = 256;
   chip.l0_scale_bytes = 32;
   chip.memory_bandwidth = 1.6e12;

@@ -34,6 +34,8 @@ void Graph::link_within_cores(const Recording& recording, bool serialized,
     lanes_.push_back(before == no_node ? lanes() : lanes_[before]);
     if (before == no_node) queues_.emplace_back();
     queues_[lanes_.back()].push_back(node);
+    overlaps_.push_back(recording.chip.vector_overlaps && instruction.pipe == Pipe::vector &&
+                        instruction.op != Op::pipe_barrier && !serialized);
 
     const bool drains = serialized || instruction.op == Op::drain;
     for (const Node other : drains ? pipes : pipes.first(1)) {
@@ -118,9 +120,9 @@ std::vector<Node> walk(const Graph& graph, const std::function<void(Node, const 
       for (std::size_t i = 0; i < clock.size(); ++i) clock[i] = std::max(clock[i], other[i]);
       if (--followers[edge.from] == 0) awaited.erase(edge.from);
     }
-    clock[graph.lane(node)] = node;
+    if (!graph.overlaps(node)) clock[graph.lane(node)] = node;
     visit(node, clock);
-    if (followers[node] > 0) awaited[node] = clock;
+    if (followers[node] > 0) (awaited[node] = clock)[graph.lane(node)] = node;
   };
 
   std::vector<std::size_t> done(graph.lanes());

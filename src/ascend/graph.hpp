@@ -36,6 +36,8 @@ class Graph {
   int lanes() const { return static_cast<int>(queues_.size()); }
   const std::vector<Node>& queue(int lane) const { return queues_[lane]; }
   int lane(Node node) const { return lanes_[node]; }
+  /// Whether `node` may start before the earlier instructions of its lane have ended.
+  bool overlaps(Node node) const { return overlaps_[node]; }
 
   /// Besides the instruction before it in its lane.
   std::span<const Edge> edges(Node node) const {
@@ -55,6 +57,7 @@ class Graph {
 
   std::vector<std::vector<Node>> queues_;
   std::vector<int> lanes_;
+  std::vector<bool> overlaps_;
   std::vector<int> first_edge_;
   std::vector<Edge> edges_;
   std::vector<Flag> flags_;

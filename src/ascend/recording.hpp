@@ -83,6 +83,7 @@ enum class Op : std::uint8_t {
   cross_core_set,
   cross_core_wait,
   pipe_barrier,
+  nothing,  ///< Compiled work that touched no memory.
   drain,
   barrier,  ///< Always follows a `drain`, which is the core's arrival.
 };

@@ -8,10 +8,10 @@ namespace {
 
 /// Every int8 value occurs. MX values are few-bit multiples of nearby scales, so that float32 adds
 /// them exactly in any order and the model has to give the library's bits.
-Tensor operand(Format format, const Shape& shape, std::uint64_t seed) {
+Tensor operand(Format format, const Shape& shape, std::uint64_t seed, std::int64_t group = 0) {
   test::Random random(seed);
   if (format == Format::int8) {
-    return test::random_tensor(random, format, shape, test::Texture::close_scales);
+    return test::random_tensor(random, format, shape, test::Texture::close_scales, group);
   }
   std::vector<float> values(shape.matrices * shape.rows * shape.columns);
   float scale = 1;
@@ -48,16 +48,16 @@ std::string error_of(const std::function<void()>& action) {
 }
 
 KernelCase::KernelCase(const Chip& chip, const MatmulShape& shape, const Shape& weights,
-                       Format out_format, std::int64_t out_columns)
-    : a_(operand(shape.format, {shape.m, shape.k}, 1)),
+                       Format out_format, const Shape& out, std::int64_t group)
+    : a_(operand(shape.format, {shape.m, shape.k}, 1, group)),
       w_(operand(shape.format, weights, 2)),
-      out_(out_format, {shape.m, out_columns}),
+      out_(out_format, out),
       expected_(out_),
       program_(chip) {}
 
 KernelCase KernelCase::matmul(const Chip& chip, const MatmulShape& shape, const Tiling& tiling) {
   const Format out = shape.m % 2 == 0 ? Format::float32 : Format::bfloat16;
-  KernelCase it(chip, shape, {shape.n, shape.k}, out, shape.n);
+  KernelCase it(chip, shape, {shape.n, shape.k}, out, {shape.m, shape.n});
   it.program_ = matmul_kernel(chip, it.a_, it.w_, it.out_, tiling);
   tilefold::matmul(it.a_, pack(it.w_), it.expected_);
   return it;
@@ -65,14 +65,35 @@ KernelCase KernelCase::matmul(const Chip& chip, const MatmulShape& shape, const 
 
 KernelCase KernelCase::all_to_all(const Chip& chip, const MatmulShape& shape, const Tiling& tiling,
                                   const Exchange& exchange) {
-  KernelCase it = matmul(chip, shape, tiling);
+  KernelCase it(chip, shape, {shape.n, shape.k}, Format::float32, {shape.m, shape.n},
+                shape.k / exchange.ranks);
   it.program_ = all_to_all_kernel(chip, it.a_, it.w_, it.out_, tiling, exchange);
+  tilefold::matmul(it.a_, pack(it.w_), it.expected_);
+  return it;
+}
+
+KernelCase KernelCase::grouped(const Chip& chip, const MatmulShape& shape, const Tiling& tiling,
+                               const std::vector<std::int64_t>& counts, RowSchedule schedule) {
+  KernelCase it(chip, shape, {std::ssize(counts), shape.n, shape.k}, Format::float16,
+                {shape.m, shape.n});
+  it.program_ = grouped_kernel(chip, it.a_, it.w_, counts, it.out_, tiling, schedule);
+  grouped_matmul(it.a_, pack(it.w_), Groups::counts(counts), it.expected_);
+  return it;
+}
+
+KernelCase KernelCase::grouped_k(const Chip& chip, const MatmulShape& shape, const Tiling& tiling,
+                                 const std::vector<std::int64_t>& counts) {
+  KernelCase it(chip, shape, {shape.n, shape.k}, Format::bfloat16,
+                {std::ssize(counts), shape.m, shape.n});
+  it.program_ = grouped_k_kernel(chip, it.a_, it.w_, counts, it.out_, tiling);
+  grouped_matmul_k(it.a_, pack(it.w_), Groups::counts(counts), it.expected_);
   return it;
 }
 
 KernelCase KernelCase::swiglu(const Chip& chip, const MatmulShape& shape, const Tiling& tiling,
                               const std::vector<std::int64_t>& counts, RowSchedule schedule) {
-  KernelCase it(chip, shape, {std::ssize(counts), shape.n, shape.k}, Format::int8, shape.n / 2);
+  KernelCase it(chip, shape, {std::ssize(counts), shape.n, shape.k}, Format::int8,
+                {shape.m, shape.n / 2});
   it.program_ = grouped_swiglu_kernel(chip, it.a_, it.w_, counts, it.out_, tiling, schedule);
   grouped_matmul(it.a_, pack(it.w_), Groups::counts(counts), it.expected_,
                  {.activation = ActivationKind::swiglu});
@@ -83,7 +104,7 @@ std::int64_t KernelCase::wrong_values(const Program& program) {
   const MutableView out = out_;
   const View want = expected_;
   const std::int64_t size = element_size(out.format);
-  const std::int64_t count = out.shape.rows * out.shape.columns;
+  const std::int64_t count = out.shape.matrices * out.shape.rows * out.shape.columns;
   std::memset(out.data, 0x80, count * size);
   if (out.format == Format::int8) std::memset(out.scales, 0xff, out.shape.rows * sizeof(float));
   execute(program);

@@ -27,6 +27,10 @@ class KernelCase {
   static KernelCase matmul(const Chip& chip, const MatmulShape& shape, const Tiling& tiling);
   static KernelCase all_to_all(const Chip& chip, const MatmulShape& shape, const Tiling& tiling,
                                const Exchange& exchange);
+  static KernelCase grouped(const Chip& chip, const MatmulShape& shape, const Tiling& tiling,
+                            const std::vector<std::int64_t>& counts, RowSchedule schedule);
+  static KernelCase grouped_k(const Chip& chip, const MatmulShape& shape, const Tiling& tiling,
+                              const std::vector<std::int64_t>& counts);
   static KernelCase swiglu(const Chip& chip, const MatmulShape& shape, const Tiling& tiling,
                            const std::vector<std::int64_t>& counts, RowSchedule schedule);
 
@@ -41,7 +45,7 @@ class KernelCase {
 
  private:
   KernelCase(const Chip& chip, const MatmulShape& shape, const Shape& weights, Format out_format,
-             std::int64_t out_columns);
+             const Shape& out, std::int64_t group = 0);
 
   Tensor a_;
   Tensor w_;

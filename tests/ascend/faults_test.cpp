@@ -63,6 +63,21 @@ void expect_fault(const Program& program, FaultKind kind, bool hidden_by_barrier
   }
 }
 
+TEST(AscendFaults, AMissingBarrierWithinTheVectorPipe) {
+  KernelCase kernel = fused_kernel();
+  const Recording& recording = kernel.program().internals();
+  const Program faulty = edited(kernel.program(), [&](Instruction& it, int node) {
+    return it.op != Op::pipe_barrier ||
+           recording.name_of(recording.code[node + 1]) != std::string_view("row maximum");
+  });
+  const std::string text = reports(faulty);
+  for (const char* phrase : {"nothing orders the SwiGLU on V", "the row maximum on V",
+                             "add PipeBarrier<V> before", "this is a race"}) {
+    EXPECT_NE(text.find(phrase), std::string::npos) << phrase << " is not in " << text;
+  }
+  EXPECT_EQ(reports(drained(faulty)), "");
+}
+
 TEST(AscendFaults, OnlyAPipeBarrierBeforeTheStore) {
   KernelCase kernel = fused_kernel();
   Program faulty = edited(kernel.program(), [](Instruction& it, int) {
@@ -107,7 +122,7 @@ TEST(AscendFaults, ACubeCoreJoinsTheVectorBarrier) {
   KernelCase kernel = fused_kernel();
   kernel.program().cube(1).cross_core_barrier(CoreKind::vector);
   expect_fault(kernel.program(), FaultKind::wrong_core, false,
-               {"cube core 1", "faults_test.cpp:", "grouped.cpp:", "hangs", "CrossCoreSetFlag"});
+               {"cube core 1", "faults_test.cpp:", "swiglu.cpp:", "hangs", "CrossCoreSetFlag"});
   EXPECT_TRUE(error_of([&] { simulate(kernel.program()); }).starts_with("the kernel cannot run"));
 }
 

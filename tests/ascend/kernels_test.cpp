@@ -1,4 +1,5 @@
 // Every kernel passes the checker and gives the library's result.
+#include "ascend/recording.hpp"
 #include "tests/ascend/cases.hpp"
 
 namespace tilefold::ascend {
@@ -84,17 +85,60 @@ TEST(AscendKernels, SwigluUnderBothSchedules) {
   }
 }
 
-TEST(AscendKernels, AllToAll) {
-  for (std::uint64_t seed = 0; seed < 12; ++seed) {
+TEST(AscendKernels, GroupsAlongMAndAlongK) {
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
     SCOPED_TRACE(seed);
     test::Random random(seed);
+    const std::vector<std::int64_t> counts = {random.between(1, 70), 0, random.between(0, 20), 1};
+    const std::int64_t total = counts[0] + counts[2] + 1;
+    const std::int64_t n = random.between(1, 150);
+    const Chip chip = random_chip(random, "ascend910b3");
+    Tiling tiling = random_tiling(random);
+    expect_correct(
+        KernelCase::grouped(chip, {Format::int8, total, n, random.between(1, 150)}, tiling, counts,
+                            seed % 2 == 0 ? RowSchedule::row_blocks : RowSchedule::split_columns));
+    tiling.resident_a = false;
+    expect_correct(KernelCase::grouped_k(chip, {Format::int8, random.between(1, 60), n, total},
+                                         tiling, counts));
+  }
+}
+
+TEST(AscendKernels, AllToAll) {
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    SCOPED_TRACE(seed);
+    test::Random random(seed);
+    const bool mx = seed / 4 % 2 == 0;
     const Exchange exchange{static_cast<int>(1 + seed % 4), random.between(0, 4)};
-    const MatmulShape shape{Format::mxfp8_e4m3, random.between(1, 90), random.between(1, 130),
-                            64 * exchange.ranks * random.between(1, 2)};
+    const MatmulShape shape{
+        mx ? Format::mxfp8_e4m3 : Format::int8, random.between(1, 90), random.between(1, 130),
+        exchange.ranks * (mx ? 64 * random.between(1, 2) : random.between(1, 100))};
     Tiling tiling = random_tiling(random);
     tiling.resident_a = false;
-    expect_correct(
-        KernelCase::all_to_all(random_chip(random, "ascend950"), shape, tiling, exchange));
+    const Chip chip = random_chip(random, mx ? "ascend950" : "ascend910b1");
+    expect_correct(KernelCase::all_to_all(chip, shape, tiling, exchange));
+  }
+}
+
+TEST(AscendKernels, AllToAllSendsItsScalesFirstAndReusesItsRing) {
+  for (const Format format : {Format::mxfp8_e4m3, Format::int8}) {
+    const Chip chip = small_chip("ascend950", 3);
+    const MatmulShape shape{format, 7 * 16 - 3, 70, 3 * 64};
+    KernelCase kernel = KernelCase::all_to_all(
+        chip, shape, plan_tiling(chip, shape, {6, {}, 16, 64}), {.ranks = 3, .chunks = 7});
+    const auto& allocations = kernel.program().internals().allocations;
+    std::vector<bool> sent_rows(3 * (1 + vectors_per_cube));
+    for (const Span& span : simulate(kernel.program(), {.timeline = true}).spans) {
+      if (std::string_view(span.name) != "send") continue;
+      const auto& target = allocations[span.target.allocation];
+      if (target.name == "received") {
+        EXPECT_EQ(target.height, 4 * 16);
+        sent_rows[span.core] = true;
+      } else {
+        EXPECT_FALSE(sent_rows[span.core]);
+      }
+    }
+    EXPECT_EQ(std::ranges::count(sent_rows, true), 3 * vectors_per_cube);
+    expect_correct(std::move(kernel));
   }
 }
 

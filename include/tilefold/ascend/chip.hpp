@@ -66,6 +66,10 @@ struct Chip {
   double setup_cycles = 0;  ///< Before each load from L1, and an MMAD that finds the cube idle.
   double bank_penalty = 0;  ///< Cycles that an L1 read loses per cycle of writes to its bank.
 
+  /// Whether an instruction on V may start before the one ahead of it has ended. If so, two that
+  /// share data need PipeBarrier<V> between them.
+  bool vector_overlaps = true;
+
   std::int64_t capacity(Memory memory) const;
   /// Per cycle and core, or 0 if the cube does not multiply `format`.
   double multiply_adds(Format format) const;

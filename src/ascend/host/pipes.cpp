@@ -116,7 +116,7 @@ void Pipes::finish() {
   for (CoreState& core : cores_) {
     for (Instruction& it : core.code) {
       // It had nothing to do, or never ran.
-      if (it.is_work() && it.operand_count == 0) it = {Op::pipe_barrier, it.pipe, it.core, it.line};
+      if (it.is_work() && it.operand_count == 0) it = {Op::nothing, it.pipe, it.core, it.line};
     }
     recording_.code.insert(recording_.code.end(), core.code.begin(), core.code.end());
     core.code = {};

@@ -1,5 +1,7 @@
 #include "ascend/kernels/cube.hpp"
 
+#include "tilefold/matmul.hpp"
+
 namespace tilefold::ascend::detail {
 namespace {
 
@@ -19,6 +21,26 @@ MatmulShape checked_shape(const Chip& chip, const View& a, const View& w, const 
   }
   if (a.group != 0 || w.group != 0) fail("the model's kernels take no int8 group scales");
   return shape;
+}
+
+void check_float_output(const View& out, const Shape& shape) {
+  if (!is_float(out.format) || out.shape != shape) {
+    fail("out is ", out.format, " ", out.shape, ", and must be floats of ", shape);
+  }
+}
+
+void check_groups(const MatmulShape& shape, std::span<const Index> counts, Index groups,
+                  const char* side, Index size) {
+  if (shape.format != Format::int8) fail("the grouped kernels take int8, not ", shape.format);
+  if (std::ssize(counts) != groups || groups > max_groups) {
+    fail("there are ", counts.size(), " counts for ", groups, " matrices; at most ", max_groups);
+  }
+  Index total = 0;
+  for (const Index count : counts) {
+    if (count < 0 || count > size) fail("a count is ", count, ", and ", side, " is ", size);
+    total += count;
+  }
+  if (total != size) fail("the counts sum to ", total, ", and ", side, " is ", size);
 }
 
 CubeLoop::CubeLoop(Core core, Format format, Index k, const Tiling& tiling)

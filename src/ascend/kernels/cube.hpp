@@ -24,6 +24,8 @@ struct Matrix {
   Matrix rows(Range range) const {
     return {detail::rows(elements, range), detail::rows(scales, range)};
   }
+  /// For int8 with a scale for each row.
+  Matrix along(Range range) const { return {detail::columns(elements, range), scales}; }
   /// For MX formats. `range` starts on a block.
   Matrix columns(Range range) const {
     return {detail::columns(elements, range), detail::columns(scales, blocks_of(range))};
@@ -35,6 +37,12 @@ struct Matrix {
 
 /// The shape of `a @ w.T`. Throws unless the chip can multiply them with this tiling.
 MatmulShape checked_shape(const Chip& chip, const View& a, const View& w, const Tiling& tiling);
+/// Throws unless `out` is floats of that shape.
+void check_float_output(const View& out, const Shape& shape);
+/// Throws unless the operands are int8, and there are `groups` counts that sum to the `size` of the
+/// `side` that they divide.
+void check_groups(const MatmulShape& shape, std::span<const Index> counts, Index groups,
+                  const char* side, Index size);
 
 class CubeLoop {
  public:

@@ -46,6 +46,8 @@ float dequantized(std::span<const Values> sums, Index row, Index column) {
          static_cast<float>(sums[1].at(row, 0));
 }
 
+double zero(std::span<const Values> /*inputs*/, Index /*row*/, Index /*column*/) { return 0; }
+
 Index Cluster::piece_rows(const Tiling& tiling) {
   constexpr Index piece_values = 8192;
   return std::clamp<Index>(piece_values / tiling.columns, 1, tiling.rows / vectors_per_cube);
@@ -109,6 +111,68 @@ void Cluster::finish() {
     reader.row_scales.drain();
     reader.column_scales.drain();
   }
+}
+
+ScalingCluster::ScalingCluster(Program& program, int index, Index k, const Tiling& tiling,
+                               Format out_format, Index terms)
+    : cluster_(program, index, k, tiling),
+      // With several terms, the results leave half of their room to the totals.
+      piece_rows_(divide_up(Cluster::piece_rows(tiling), terms > 1 ? 2 : 1)),
+      terms_(terms) {
+  for (int which = 0; which < vectors_per_cube; ++which) {
+    const Core core = program.vector(index * vectors_per_cube + which);
+    scalers_.push_back(
+        {core,
+         {core, "results", out_format, piece_rows_, tiling.columns, Pipe::vector, Pipe::mte3, 0},
+         terms == 1 ? Buffer()
+                    : core.allocate("totals", Memory::ub, Format::float32,
+                                    tiling.rows / vectors_per_cube, tiling.columns)});
+  }
+}
+
+void ScalingCluster::add_term(const Matrix& a, Range rows, const Matrix& w, const Buffer& out) {
+  constexpr int passes = 4;  // to float, two scales, and an addition or the output's type
+  const Index term = added_++ % terms_;
+  const auto plus_total = [](std::span<const Values> inputs, Index row, Index column) {
+    return static_cast<float>(inputs[3].at(row, column)) + dequantized(inputs, row, column);
+  };
+  cluster_.run_tile(a, rows, {&w, 1}, [&](int which, const Sums& sums) {
+    Scaler& it = scalers_[which];
+    for (const Range piece : pieces_of({0, sums.rows.size()}, piece_rows_)) {
+      const Index first_row = sums.rows.begin + piece.begin;
+      const Buffer values = detail::rows(sums.values, piece);
+      const Buffer scales = detail::rows(sums.row_scales, piece);
+      const Buffer total =
+          it.totals.rows(first_row - Cluster::share(rows, which).begin, piece.size())
+              .columns(0, out.width);
+      const bool is_last = term + 1 == terms_;
+      const Buffer result = is_last ? it.results.acquire(piece.size(), out.width) : total;
+      if (terms_ > 1) it.core.pipe_barrier(Pipe::vector);
+      if (term == 0) {
+        it.core.compute("dequantization", result, {values, scales, sums.column_scales}, passes,
+                        dequantized);
+      } else {
+        it.core.compute("dequantization", result, {values, scales, sums.column_scales, total},
+                        passes, plus_total);
+      }
+      if (is_last) it.results.store(out.rows(first_row, piece.size()));
+    }
+  });
+}
+
+void ScalingCluster::store_zeros(Range rows, const Buffer& out) {
+  for (int which = 0; which < vectors_per_cube; ++which) {
+    Scaler& it = scalers_[which];
+    for (const Range piece : pieces_of(Cluster::share(rows, which), piece_rows_)) {
+      it.core.compute("reset", it.results.acquire(piece.size(), out.width), {}, 1, zero);
+      it.results.store(detail::rows(out, piece));
+    }
+  }
+}
+
+void ScalingCluster::finish() {
+  cluster_.finish();
+  for (Scaler& it : scalers_) it.results.drain();
 }
 
 }  // namespace tilefold::ascend::detail

@@ -45,6 +45,8 @@ struct Sums {
 
 /// For a Formula whose inputs are the three buffers of Sums: rounded as the library rounds it.
 float dequantized(std::span<const Values> sums, Index row, Index column);
+/// The Formula that clears a buffer.
+double zero(std::span<const Values> inputs, Index row, Index column);
 
 /// A cube core and its two vector cores, joined by a ring of tiles in the workspace. Each stage has
 /// one cross-core flag for "stored" and one for "consumed".
@@ -80,6 +82,33 @@ class Cluster {
   Buffer ring_;
   std::vector<Reader> readers_;
   Index tiles_ = 0;
+};
+
+/// A cluster whose vector cores scale the sums and store them as floats.
+class ScalingCluster {
+ public:
+  /// A tile's result is the total of `terms` products, each with scales of its own.
+  ScalingCluster(Program& program, int index, Index k, const Tiling& tiling, Format out_format,
+                 Index terms = 1);
+
+  /// Adds the product of the rows `rows` of `a` and `w`. The last term stores the tile, in those
+  /// rows of `out`.
+  void add_term(const Matrix& a, Range rows, const Matrix& w, const Buffer& out);
+  void store_zeros(Range rows, const Buffer& out);
+  void finish();
+
+ private:
+  struct Scaler {
+    Core core;
+    PingPong results;
+    Buffer totals;
+  };
+
+  Cluster cluster_;
+  Index piece_rows_;
+  Index terms_;
+  Index added_ = 0;
+  std::vector<Scaler> scalers_;
 };
 
 }  // namespace tilefold::ascend::detail

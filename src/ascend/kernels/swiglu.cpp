@@ -9,7 +9,6 @@
 #include "ascend/kernels/vector.hpp"
 #include "plan/planner.hpp"
 #include "tilefold/ascend/kernels.hpp"
-#include "tilefold/matmul.hpp"
 
 namespace tilefold::ascend {
 namespace detail {
@@ -48,8 +47,6 @@ double int8_code(std::span<const Values> inputs, Index row, Index column) {
   return std::clamp(static_cast<float>(inputs[1].at(row, column)) / scale, -127.0F, 127.0F);
 }
 
-double zero(std::span<const Values> /*inputs*/, Index /*row*/, Index /*column*/) { return 0; }
-
 /// In global memory.
 struct Results {
   Buffer hidden;
@@ -80,7 +77,9 @@ class Requantizer {
     if (rows == rows_) return;
     end_rows();
     rows_ = rows;
-    if (!rows.empty()) core_.compute("reset", maxima_, {}, 1, zero);
+    if (rows.empty()) return;
+    core_.pipe_barrier(Pipe::vector);
+    core_.compute("reset", maxima_, {}, 1, zero);
   }
 
   void activate(const Sums& sums, Range columns) {
@@ -89,6 +88,7 @@ class Requantizer {
     const Buffer maxima = maxima_.rows(sums.rows.begin - rows_.begin, sums.rows.size());
     core_.compute("SwiGLU", hidden, {sums.values, sums.row_scales, sums.column_scales}, passes,
                   swiglu);
+    core_.pipe_barrier(Pipe::vector);
     core_.compute("row maximum", maxima, {maxima, hidden}, 2, largest_magnitude);
     hidden_.store(block(results_.hidden, sums.rows, columns));
   }
@@ -140,6 +140,7 @@ class Requantizer {
     for (const Range piece : pieces_of(mine, pass_rows)) {
       const Buffer maxima = maxima_.rows(0, piece.size());
       const Buffer partial = reloaded_.load(rows(slots, piece));
+      core_.pipe_barrier(Pipe::vector);
       core_.compute("reduction", maxima, {partial}, 1, largest_magnitude);
       reloaded_.release();
       quantize(piece, maxima);
@@ -148,6 +149,7 @@ class Requantizer {
 
   void quantize(Range piece, const Buffer& maxima) {
     constexpr int passes = 3;  // divide, round, and narrow
+    core_.pipe_barrier(Pipe::vector);
     core_.compute("row scale", scales_.acquire(piece.size(), 1), {maxima}, 1, row_scale);
     scales_.store(rows(results_.scales, piece));
     for (const Range along : pieces_of({0, results_.hidden.width}, pass_columns)) {
@@ -169,23 +171,12 @@ class Requantizer {
   Range rows_;
 };
 
-void check_groups(const MatmulShape& shape, const View& w, std::span<const Index> counts,
-                  const View& out, const Tiling& tiling) {
-  if (std::ssize(counts) != w.shape.matrices || std::ssize(counts) > max_groups) {
-    fail("there are ", counts.size(), " counts for w of ", w.shape, "; at most ", max_groups);
-  }
-  Index total = 0;
-  for (const Index count : counts) {
-    if (count < 0 || count > shape.m) fail("a count is ", count, ", and M is ", shape.m);
-    total += count;
-  }
-  if (total != shape.m) fail("the counts sum to ", total, ", and M is ", shape.m);
+void check_swiglu(const MatmulShape& shape, const View& out, const Tiling& tiling) {
   if (shape.n % 2 != 0) fail("N is ", shape.n, ", and SwiGLU needs it even");
   if (out.format != Format::int8 || out.group != 0 || out.shape != Shape{shape.m, shape.n / 2}) {
     fail("out is ", out.format, " ", out.shape, ", and must be int8 ", Shape{shape.m, shape.n / 2},
          " with a scale per row");
   }
-  if (shape.format != Format::int8) fail("the grouped kernel takes int8, not ", shape.format);
   if (tiling.columns % (2 * panel_columns) != 0) {
     fail("a tile has ", tiling.columns, " columns, and SwiGLU needs a multiple of 64");
   }
@@ -199,7 +190,8 @@ Program grouped_swiglu_kernel(const Chip& chip, const View& a, const View& w,
                               const Tiling& tiling, RowSchedule schedule) {
   using namespace detail;
   const MatmulShape shape = checked_shape(chip, a, w, tiling);
-  check_groups(shape, w, counts, out, tiling);
+  check_groups(shape, counts, w.shape.matrices, "M", shape.m);
+  check_swiglu(shape, out, tiling);
   const Index half = shape.n / 2;
   Index row_blocks = 0;
   for (const Index count : counts) row_blocks += divide_up(count, tiling.rows);
