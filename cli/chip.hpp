@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cli/output.hpp"
-#include "tilefold/ascend/tiling.hpp"
+#include "tilefold/ascend/emit.hpp"
 #include "tilefold/tuning.hpp"
 
 namespace tilefold::cli {
@@ -22,13 +22,18 @@ struct ChipKernel {
   std::string residency;
   std::vector<std::int64_t> counts;
   std::string schedule;
+  int ranks = 0;
+  std::int64_t chunks = 0;
+  std::string output_format;
 
-  /// `third_kernel` is what the command has besides matmul and swiglu.
-  void declare(Arguments& arguments, const std::string& third_kernel);
+  void declare(Arguments& arguments);
   /// Refuses options that do not go together, and fills in the format and the counts.
   void settle();
 
-  bool is_grouped() const { return kernel == "grouped" || kernel == "swiglu"; }
+  ascend::KernelKind kind() const;
+  bool has_experts() const { return kernel == "grouped" || kernel == "swiglu"; }
+  /// Of a result that is floats.
+  Format float_format() const;
   ascend::TilingOptions tiling_options() const;
   RowSchedule row_schedule() const;
 

@@ -14,7 +14,9 @@ namespace {
 
 class Emit : public Command {
   void declare(Arguments& arguments) override {
-    kernel_.declare(arguments, "grouped");
+    kernel_.declare(arguments);
+    arguments.option("--bias", bias_, "Add a float32 bias to each column");
+    arguments.option("--weights", weights_, "The layout of int8 weights").one_of({"nd", "nz"});
     arguments.option("--target", target_, "The compiler's name for a device like the chip")
         .shown_as("NAME");
     arguments.option("--data", data_, "Also write random inputs, and the CPU's results for them");
@@ -28,18 +30,22 @@ class Emit : public Command {
   }
 
   int run(const Common& common) override {
-    using ascend::KernelKind;
     kernel_.settle();
-    const KernelKind kind = kernel_.kernel == "matmul"    ? KernelKind::matmul
-                            : kernel_.kernel == "grouped" ? KernelKind::grouped
-                                                          : KernelKind::swiglu;
+    const ascend::EmitOptions options{
+        .kind = kernel_.kind(),
+        .groups = std::ssize(kernel_.counts),
+        .schedule = kernel_.row_schedule(),
+        .tiling = kernel_.tiling_options(),
+        .target = target_,
+        .output_format = kernel_.float_format(),
+        .bias = bias_,
+        .weights = weights_ == "nz" ? ascend::WeightLayout::nz : ascend::WeightLayout::nd,
+        .exchange = {kernel_.ranks, kernel_.chunks}};
     std::vector<ascend::EmittedFile> files =
-        emit(ascend::find_chip(kernel_.chip), kernel_.shape,
-             {kind, std::ssize(kernel_.counts), kernel_.row_schedule(), kernel_.tiling_options(),
-              target_});
+        emit(ascend::find_chip(kernel_.chip), kernel_.shape, options);
     detail::AtomicFolder folder(output_);
     if (data_) {
-      std::ranges::move(ascend::detail::sample_data(kind, kernel_.shape, kernel_.counts),
+      std::ranges::move(ascend::detail::sample_data(kernel_.shape, options, kernel_.counts),
                         std::back_inserter(files));
     }
     std::vector<std::string> names;
@@ -53,18 +59,24 @@ class Emit : public Command {
     folder.commit();
 
     if (common.json) {
-      print_json({{"description", manifest.description}, {"output", output_}, {"files", names}});
+      print_json({{"description", manifest.description},
+                  {"output", output_},
+                  {"files", names},
+                  {"notes", manifest.notes}});
       return 0;
     }
     std::string command = "bishengir-compile " + manifest.source + " --target=" + manifest.target;
     for (const std::string& flag : manifest.flags) command.append(" ").append(flag);
     print_field("kernel", manifest.description);
+    for (const std::string& note : manifest.notes) print_field("note", note);
     print_field("wrote", output_ + ": " + joined(names));
     print_field("compile", command + " -o kernel");
     return 0;
   }
 
   ChipKernel kernel_;
+  bool bias_ = false;
+  std::string weights_ = "nd";
   std::string target_;
   bool data_ = false;
   std::string output_;

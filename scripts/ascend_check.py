@@ -23,6 +23,8 @@ GROUPED = "--m 500 --n 1400 --k 1000 --counts 130,0,369,1"
 KERNELS = {
     "W8A8, streamed": f"--format int8 {DENSE} --residency streamed",
     "W8A8, A resident": f"--format int8 {DENSE} --residency resident",
+    "W8A8, NZ and a bias": f"--format int8 {DENSE} --weights nz --bias --output-format float16",
+    "groups along K": f"--kernel grouped-k {DENSE} --counts 300,0,723,1",
     "grouped W8A8": f"--kernel grouped {GROUPED}",
     "SwiGLU, row blocks": f"--kernel swiglu {GROUPED} --schedule row_blocks",
     "SwiGLU, split columns": f"--kernel swiglu {GROUPED} --schedule split_columns",
@@ -33,7 +35,7 @@ TO_DEVICE, TO_HOST = 1, 2
 MIXED_KERNEL_MAGIC = 0x43554245
 TIMEOUT_MS = 20_000
 TIMED_LAUNCHES = 20
-SIZES = {"int8": 1, "uint8": 1, "bfloat16": 2, "int32": 4, "float32": 4, "int64": 8}
+SIZES = {"int8": 1, "uint8": 1, "float16": 2, "bfloat16": 2, "int32": 4, "float32": 4, "int64": 8}
 
 
 class CheckError(Exception):

@@ -1,4 +1,5 @@
 // tilefold simulate: one of the kernels, or a compiled one, on the model of the Ascend AI core.
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -13,13 +14,23 @@
 namespace tilefold::cli {
 namespace {
 
+using ascend::KernelKind;
+
 double stored_bytes(const View& view) { return bench::checkpoint_bytes(view.format, view.shape); }
+
+std::vector<float> all_floats(const View& view) {
+  std::vector<float> all;
+  for (std::int64_t i = 0; i < view.shape.matrices; ++i) {
+    std::ranges::copy(bench::floats_of(view.matrix(i)), std::back_inserter(all));
+  }
+  return all;
+}
 
 /// W8A8 has to be exact. L0C adds MX products in float32, which can move a bfloat16 by one step,
 /// and the model's SwiGLU has an exponential of its own, which can move an int8 by one.
 Agreement agreement_of(const View& model, const View& library, Format operands) {
-  const std::vector<float> actual = bench::floats_of(model);
-  const std::vector<float> expected = bench::floats_of(library);
+  const std::vector<float> actual = all_floats(model);
+  const std::vector<float> expected = all_floats(library);
   float largest = 0;
   for (const float value : expected) largest = std::max(largest, std::abs(value));
   Agreement agreement{std::ssize(actual)};
@@ -36,15 +47,13 @@ Agreement agreement_of(const View& model, const View& library, Format operands) 
 
 class Simulate : public Command {
   void declare(Arguments& arguments) override {
-    kernel_.declare(arguments, "all-to-all");
-    arguments.option("--ranks", ranks_, "all-to-all: the ranks, which share K equally");
+    kernel_.declare(arguments);
     arguments.option("--link", link_, "all-to-all: what a rank can send, in GB/s");
-    arguments.option("--chunks", chunks_, "all-to-all: pieces of M (default: one for each round)");
     arguments.option("--compiled", compiled_.folder, "Compile this folder's kernel, and run that")
         .shown_as("DIR");
     arguments.option("--orders", compiled_.orders, "compiled: orders of the pipes to verify (3)")
         .at_least(1);
-    arguments.option("--save", compiled_.save, "compiled: keep the last IR and the outputs")
+    arguments.option("--save", compiled_.save, "compiled: keep the last IR, outputs and workspaces")
         .shown_as("DIR");
     arguments.option("--check", request_.check, "Check the kernel's synchronization");
     arguments.option("--verify", request_.verify, "Run it on data, against the expected result");
@@ -60,7 +69,7 @@ class Simulate : public Command {
 
   int run(const Common& common) override {
     if (!compiled_.folder.empty()) {
-      if (kernel_ != ChipKernel() || exchanges() || published_ || refit_) {
+      if (kernel_ != ChipKernel() || link_ != 0 || published_ || refit_) {
         detail::fail("--compiled takes the chip and the kernel from the folder's manifest");
       }
       return simulate_compiled(compiled_, request_, common);
@@ -79,13 +88,19 @@ class Simulate : public Command {
 
     const auto [format, m, n, k] = kernel_.shape;
     const std::vector<std::int64_t>& counts = kernel_.counts;
-    const bool grouped = kernel_.is_grouped();
-    const View a(format, {m, k}, nullptr);
-    const View w(format, grouped ? Shape{std::ssize(counts), n, k} : Shape{n, k}, nullptr);
-    const MutableView out(grouped ? Format::int8 : Format::bfloat16, {m, grouped ? n / 2 : n},
+    const bool is_fused = kernel_.kind() == KernelKind::swiglu;
+    // Each rank's int8 rows have scales of their own.
+    const View a(format, {m, k}, nullptr, nullptr,
+                 kernel_.ranks > 1 && !is_mx(format) ? k / kernel_.ranks : 0);
+    const View w(format, kernel_.has_experts() ? Shape{std::ssize(counts), n, k} : Shape{n, k},
+                 nullptr);
+    const MutableView out(is_fused ? Format::int8 : kernel_.float_format(),
+                          kernel_.kind() == KernelKind::grouped_k ? Shape{std::ssize(counts), m, n}
+                                                                  : Shape{m, is_fused ? n / 2 : n},
                           nullptr);
     const ascend::Program program = record(chip, tiling, a, w, out);
-    const auto used = std::ranges::count_if(counts, [](auto c) { return c > 0; });
+    const auto used =
+        kernel_.has_experts() ? std::ranges::count_if(counts, [](auto c) { return c > 0; }) : 1;
     SimulatedKernel kernel{
         chip,
         detail::concatenate("M ", m, ", N ", n, ", K ", k),
@@ -109,25 +124,31 @@ class Simulate : public Command {
     return kernel.passed() ? 0 : 1;
   }
 
-  bool exchanges() const { return ranks_ != 0 || link_ != 0 || chunks_ != 0; }
-
   void settle_arguments() {
     kernel_.settle();
-    if (kernel_.kernel != "all-to-all") {
-      if (exchanges()) detail::fail("--ranks, --link and --chunks need --kernel all-to-all");
-    } else if (ranks_ < 1 || !(link_ >= 1e-3 && link_ <= 1e6)) {
-      detail::fail(
-          "--kernel all-to-all needs --ranks of 1 or more, and --link of 0.001 to 1000000");
+    if (kernel_.kind() != KernelKind::all_to_all) {
+      if (link_ != 0) detail::fail("--link needs --kernel all-to-all");
+    } else if (!(link_ >= 1e-3 && link_ <= 1e6)) {
+      detail::fail("--kernel all-to-all needs --link of 0.001 to 1000000");
     }
   }
 
   ascend::Program record(const ascend::Chip& chip, const ascend::Tiling& tiling, const View& a,
                          const View& w, const MutableView& out) const {
-    if (kernel_.kernel == "matmul") return matmul_kernel(chip, a, w, out, tiling);
-    if (kernel_.kernel == "all-to-all") {
-      return all_to_all_kernel(chip, a, w, out, tiling, {ranks_, chunks_});
+    const std::vector<std::int64_t>& counts = kernel_.counts;
+    switch (kernel_.kind()) {
+      case KernelKind::matmul:
+        break;
+      case KernelKind::grouped:
+        return grouped_kernel(chip, a, w, counts, out, tiling, kernel_.row_schedule());
+      case KernelKind::swiglu:
+        return grouped_swiglu_kernel(chip, a, w, counts, out, tiling, kernel_.row_schedule());
+      case KernelKind::grouped_k:
+        return grouped_k_kernel(chip, a, w, counts, out, tiling);
+      case KernelKind::all_to_all:
+        return all_to_all_kernel(chip, a, w, out, tiling, {kernel_.ranks, kernel_.chunks});
     }
-    return grouped_swiglu_kernel(chip, a, w, kernel_.counts, out, tiling, kernel_.row_schedule());
+    return matmul_kernel(chip, a, w, out, tiling);
   }
 
   /// The views give formats and shapes only.
@@ -140,7 +161,8 @@ class Simulate : public Command {
           "--verify moves every byte one by one, and needs M * N * K within 2^33, with M "
           "and N rounded up to 128, and operands within 256 MiB");
     }
-    const Tensor a = bench::generate(a_like.format, a_like.shape, {.seed = 1});
+    Tensor a(a_like.format, a_like.shape, a_like.group);
+    bench::fill(a.view(), {.seed = 1});
     Tensor w(w_like.format, w_like.shape);
     for (std::int64_t e = 0; e < w.shape().matrices; ++e) {
       bench::fill(w.view().matrix(e), {.scale = bench::weight_scale, .seed = std::uint64_t(e) + 2});
@@ -148,9 +170,13 @@ class Simulate : public Command {
     Tensor model(out_like.format, out_like.shape);
     Tensor library = model;
     execute(record(chip, tiling, a, w, model));
-    if (kernel_.is_grouped()) {
-      grouped_matmul(a, pack(w), Groups::counts(kernel_.counts), library,
-                     {.activation = ActivationKind::swiglu});
+    const Groups groups = Groups::counts(kernel_.counts);
+    if (kernel_.has_experts()) {
+      const bool is_fused = kernel_.kind() == KernelKind::swiglu;
+      grouped_matmul(a, pack(w), groups, library,
+                     {.activation = is_fused ? ActivationKind::swiglu : ActivationKind::none});
+    } else if (kernel_.kind() == KernelKind::grouped_k) {
+      grouped_matmul_k(a, pack(w), groups, library);
     } else {
       matmul(a, pack(w), library);
     }
@@ -158,9 +184,7 @@ class Simulate : public Command {
   }
 
   ChipKernel kernel_;
-  int ranks_ = 0;
   double link_ = 0;
-  std::int64_t chunks_ = 0;
   CompiledRequest compiled_;
   SimulateRequest request_;
   bool published_ = false;

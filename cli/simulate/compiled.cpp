@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "ascend/host/launches.hpp"
 #include "checkpoint/atomic_file.hpp"
 #include "cli/names.hpp"
 
@@ -19,6 +20,8 @@ struct KernelFiles {
   std::vector<std::string> expected;
   std::vector<std::string> absent_inputs;
   double bytes = 0;
+  /// Whether any input that could be multiplied has a file.
+  bool has_data = false;
 
   KernelFiles(const std::filesystem::path& folder, const host::Manifest& manifest,
               const SimulateRequest& request) {
@@ -29,9 +32,10 @@ struct KernelFiles {
     };
     const auto read = [&](const host::Argument& argument, const std::string& name) {
       std::string contents = host::contents_of(folder / name);
-      if (std::ssize(contents) != argument.bytes()) {
+      const std::int64_t copies = copies_in_file(manifest, argument);
+      if (std::ssize(contents) / copies != argument.bytes() || std::ssize(contents) % copies != 0) {
         detail::fail(name, " has ", contents.size(), " bytes, and the manifest gives '",
-                     argument.name, "' ", argument.bytes());
+                     argument.name, "' ", argument.bytes(), copies > 1 ? " on each rank" : "");
       }
       return contents;
     };
@@ -40,8 +44,10 @@ struct KernelFiles {
     for (const host::Argument& argument : manifest.arguments) {
       inputs.emplace_back();
       expected.emplace_back();
-      if (argument.scalar || argument.role == host::Role::scratch) continue;
-      bytes += double(argument.bytes());
+      if (copies_in_file(manifest, argument) == 0 || argument.role == host::Role::scratch) continue;
+      // One launch of an all-to-all has all the weights, and a chunk of the rest.
+      const bool is_chunked = manifest.exchange && !argument.name.starts_with('w');
+      bytes += double(argument.bytes()) / double(is_chunked ? manifest.exchange->chunks : 1);
       const bool is_input = argument.role == host::Role::input;
       const std::string name = is_input ? argument.file() : argument.expected_file();
       keep_safe(name);
@@ -52,6 +58,7 @@ struct KernelFiles {
       const bool steers =
           is_input && argument.type.starts_with("int") && argument.element_bytes() >= 4;
       if (exists(folder / name)) {
+        has_data |= is_input && !steers;
         (is_input ? inputs : expected).back() = read(argument, name);
       } else if (request.verify || steers) {
         detail::fail("the folder has no ", name, ", which 'tilefold emit --data' writes");
@@ -61,6 +68,15 @@ struct KernelFiles {
     }
   }
 };
+
+std::vector<ascend::Fault> faults_of(const host::HostRun& run) {
+  std::vector<ascend::Fault> faults = check(run.program);
+  // After a hang, the waits that would have cleared these were never issued.
+  std::erase_if(faults, [&](const ascend::Fault& fault) {
+    return !run.ended && fault.kind == ascend::FaultKind::flag_left_set;
+  });
+  return faults;
+}
 
 }  // namespace
 
@@ -80,41 +96,52 @@ int simulate_compiled(const CompiledRequest& compiled, const SimulateRequest& re
   }
 
   const host::HostKernel loaded(manifest, lowered);
-  const host::HostRun run = run_on_host(loaded, chip, files.inputs);
-  SimulatedKernel kernel{chip, manifest.entry, run.format, run.multiply_adds, files.bytes, {}};
-  if (run.ended) kernel.simulation = simulate(run.program, {.timeline = !request.timeline.empty()});
-  if (request.check || !run.ended) kernel.faults = check(run.program);
-  if (!run.ended && kernel.faults) {
-    // The waits that would have cleared these were never issued.
-    std::erase_if(*kernel.faults, [](const ascend::Fault& fault) {
-      return fault.kind == ascend::FaultKind::flag_left_set;
-    });
-  }
-  const int orders = !request.verify || !run.ended ? 0
-                     : compiled.orders == 0        ? usual_orders
-                                                   : compiled.orders;
+  // Of an all-to-all, the first launch is the one that is timed.
+  SimulatedKernel kernel{chip, manifest.entry, Format::float16, 0, files.bytes, {}};
+  std::int64_t launches = 0;
+  std::int64_t instructions = 0;
+  bool ended = true;
+  const auto examine = [&](const host::HostRun& run) {
+    ended = run.ended;
+    instructions += std::ssize(run.program.internals().code);
+    if (ended && launches++ == 0) {
+      kernel.format = run.format;
+      kernel.multiply_adds = run.multiply_adds;
+      kernel.simulation = simulate(run.program, {.timeline = !request.timeline.empty()});
+    }
+    if (!ended) kernel.simulation.reset();
+    // The first launch with faults stands for the rest.
+    if (!ended || (request.check && (!kernel.faults || kernel.faults->empty())))
+      kernel.faults = faults_of(run);
+  };
+  const bool multiplies = files.has_data || request.verify || !saved.empty();
+  const std::vector<std::string> contents =
+      run_launches(loaded, chip, files.inputs, {.multiplies = multiplies}, examine);
+  const int orders = !request.verify || !ended ? 0
+                     : compiled.orders == 0    ? usual_orders
+                                               : compiled.orders;
   Agreement agreement;
   for (int order = 0; order < orders; ++order) {
-    agreement.add(manifest,
-                  order == 0
-                      ? run.contents
-                      : run_on_host(loaded, chip, files.inputs, {std::uint64_t(order)}).contents,
-                  files.expected);
+    agreement.add(
+        manifest,
+        order == 0 ? contents : run_launches(loaded, chip, files.inputs, {std::uint64_t(order)}),
+        files.expected);
     kernel.agreement = agreement;
   }
   write_simulation_files(kernel, request);
-  for (std::size_t i = 0; i < manifest.arguments.size() && run.ended && !saved.empty(); ++i) {
-    if (manifest.arguments[i].role != host::Role::output) continue;
-    detail::write_file(saved / manifest.arguments[i].file(), run.contents[i]);
+  for (std::size_t i = 0; i < manifest.arguments.size() && ended && !saved.empty(); ++i) {
+    if (manifest.arguments[i].role == host::Role::input) continue;
+    detail::write_file(saved / manifest.arguments[i].file(), contents[i]);
   }
 
-  const auto instructions = std::ssize(run.program.internals().code);
   if (common.json) {
     Json json = {{"chip", chip.name},
                  {"target", manifest.target},
                  {"kernel", manifest.entry},
                  {"compiler_notes", lowered.notes},
                  {"instructions", instructions},
+                 {"launches", launches},
+                 {"vendor_library", loaded.is_linked()},
                  {"zero_inputs", files.absent_inputs},
                  {"orders", orders}};
     add_simulation(json, kernel);
@@ -127,6 +154,10 @@ int simulate_compiled(const CompiledRequest& compiled, const SimulateRequest& re
   print_field("executed",
               counted(instructions, "instruction") + " on the host" +
                   (orders > 1 ? ", in " + counted(orders, "order") + " of the pipes" : ""));
+  print_field("library",
+              loaded.is_linked() ? "the vendor's" : "Tilefold's reading of the vendor's");
+  if (launches > 1)
+    print_field("launches", std::to_string(launches) + ", of which the first is timed");
   if (!files.absent_inputs.empty())
     print_field("zeros", "for want of a file: " + joined(files.absent_inputs));
   print_simulation(kernel);

@@ -3,10 +3,14 @@ add_library(tilefold_ascend
   check.cpp
   chip.cpp
   contents.cpp
+  emit/cube.cpp
   emit/emit.cpp
   emit/int8.cpp
+  emit/int8_cube.cpp
+  emit/long_rows.cpp
   emit/manifest.cpp
   emit/mx.cpp
+  emit/plan.cpp
   emit/walk.cpp
   emit/writer.cpp
   graph.cpp

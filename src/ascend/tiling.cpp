@@ -10,6 +10,8 @@ constexpr Index base_columns = 256;
 /// Deeper slices would delay the first MMAD for little gain.
 constexpr Index deepest_slice = 512;
 constexpr Index usual_scale_depth = 1024;
+/// A slice whose sums leave L0C costs about as much as this many transfers of scales.
+constexpr Index drained_slice_cost = 4;
 constexpr Index largest_extent = Index{1} << 24;
 
 void require_multiple(const char* name, Index value, Index step) {
@@ -21,8 +23,12 @@ void require_multiple(const char* name, Index value, Index step) {
 
 class Planner {
  public:
-  Planner(const Chip& chip, const MatmulShape& shape, const TilingOptions& options)
-      : chip_(chip), shape_(shape), options_(options), step_(options.step.value_or(last_step)) {}
+  Planner(const Chip& chip, const MatmulShape& shape, const TilingOptions& options, Adder adder)
+      : chip_(chip),
+        shape_(shape),
+        options_(options),
+        adder_(adder),
+        step_(options.step.value_or(last_step)) {}
 
   Tiling plan() {
     if (step_ < 0 || step_ > last_step) fail("the step is ", step_, ", and must be 0 to 7");
@@ -138,17 +144,21 @@ class Planner {
   /// Every transfer pays a latency, so this takes the depths that need the fewest.
   bool fit_l1(bool resident) {
     const Index wish = options_.l1_depth;
+    const bool drains = adder_ == Adder::vectors;
+    const Index deepest = drains ? depth() : std::min(deepest_slice, depth());
     Index fewest = 0;
-    for (Index slice = wish != 0 ? wish : std::min(deepest_slice, depth());
-         slice >= std::max(wish, depth_step); slice -= depth_step) {
+    for (Index slice = wish != 0 ? wish : deepest; slice >= std::max(wish, depth_step);
+         slice -= depth_step) {
       const Index scales = scales_beside(resident, slice, depth());
       if (scales == 0) continue;
-      const Index transfers =
-          divide_up(depth(), slice) + (is_mx(shape_.format) ? divide_up(depth(), scales) : 0);
-      if (fewest != 0 && transfers >= fewest) continue;
+      const Index transfers = divide_up(depth(), slice) * (drains ? drained_slice_cost : 1) +
+                              (is_mx(shape_.format) ? divide_up(depth(), scales) : 0);
+      // Of equals, the vector cores get the most even slices.
+      if (fewest != 0 && transfers >= fewest + int(drains)) continue;
       fewest = transfers;
       tiling_.l1_depth = slice;
-      tiling_.scale_depth = step_ >= 6 ? scales : scales_beside(resident, slice, usual_scale_depth);
+      tiling_.scale_depth =
+          step_ >= 6 ? scales : scales_beside(resident, slice, drains ? slice : usual_scale_depth);
     }
     return fewest != 0;
   }
@@ -170,6 +180,7 @@ class Planner {
   const Chip& chip_;
   const MatmulShape& shape_;
   const TilingOptions& options_;
+  Adder adder_;
   int step_;
   Tiling tiling_;
 };
@@ -201,11 +212,16 @@ void validate(const Tiling& tiling) {
   }
 }
 
+Tiling plan_tiling(const Chip& chip, const MatmulShape& shape, const TilingOptions& options,
+                   Adder adder) {
+  validate(chip, shape);
+  return Planner(chip, shape, options, adder).plan();
+}
+
 }  // namespace detail
 
 Tiling plan_tiling(const Chip& chip, const MatmulShape& shape, const TilingOptions& options) {
-  detail::validate(chip, shape);
-  return detail::Planner(chip, shape, options).plan();
+  return detail::plan_tiling(chip, shape, options, detail::Adder::cube);
 }
 
 }  // namespace tilefold::ascend

@@ -80,7 +80,7 @@ def check(cann, **settings):
 
 
 @pytest.mark.parametrize(
-    ("soc", "cores", "kernels"), [("Ascend910B4", "20", 5), ("Ascend950PR_9599", "32", 8)]
+    ("soc", "cores", "kernels"), [("Ascend910B4", "20", 7), ("Ascend950PR_9599", "32", 10)]
 )
 def test_every_kernel_is_launched_with_its_arguments(cann, soc, cores, kernels):
     done = check(cann, SOC=soc, CORES=cores)
@@ -89,7 +89,7 @@ def test_every_kernel_is_launched_with_its_arguments(cann, soc, cores, kernels):
 
 def test_a_device_that_writes_nothing_fails(cann):
     done = check(cann, SOC="Ascend910_9382", CORES="24", IDLE="1")
-    assert (done.returncode, done.stdout.count("FAILED: out differs")) == (1, 5), done.stdout
+    assert (done.returncode, done.stdout.count("FAILED: out differs")) == (1, 7), done.stdout
 
 
 def test_it_says_what_is_missing(cann):

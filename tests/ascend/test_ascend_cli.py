@@ -32,6 +32,9 @@ def test_simulate_reports_time_bytes_and_bound():
         ("ascend910b1", "--format int8 --residency resident"),
         ("ascend910b3", "--kernel swiglu --counts 30,0,40 --schedule row_blocks"),
         ("ascend950", "--kernel all-to-all --ranks 3 --link 50"),
+        ("ascend910b1", "--kernel all-to-all --ranks 3 --link 50"),
+        ("ascend910b1", "--kernel grouped --counts 30,0,40 --output-format float16"),
+        ("ascend910b1", "--kernel grouped-k --counts 100,0,284"),
     ],
 )
 def test_simulate_checks_and_verifies(chip, options):
@@ -39,7 +42,8 @@ def test_simulate_checks_and_verifies(chip, options):
         "simulate", *problem(chip, 70, 200, 384), *options.split(), "--check", "--verify"
     )
     assert report["faults"] == []
-    assert report["verification"]["values"] == (7000 if "swiglu" in options else 14000)
+    matrices = 0.5 if "swiglu" in options else 3 if "grouped-k" in options else 1
+    assert report["verification"]["values"] == matrices * 70 * 200
     assert report["verification"]["wrong"] == 0
 
 
@@ -204,6 +208,16 @@ def test_emit_writes_a_whole_folder_or_nothing(tmp_path):
     assert "not an empty folder" in refusal(*kernel, tmp_path / "mx")
     assert "bytes of UB" in refusal(*kernel, tmp_path / "no", "--tile", "256,256")
     assert [file.name for file in tmp_path.iterdir()] == ["mx"]
+
+
+def test_emit_lays_weights_out_in_nz_and_says_when_a_step_is_the_compiler_s(tmp_path):
+    kernel = ("emit", *problem("ascend910b1", 3, 40, 100), "--data", "--output")
+    assert result(*kernel, tmp_path / "nd")["notes"] == []
+    options = ("--weights", "nz", "--step", 5)
+    assert "the compiler decides" in run(*kernel, tmp_path / "nz", *options).stdout
+    plain = np.fromfile(tmp_path / "nd/w.bin", np.int8).reshape(40, 100)
+    blocks = np.pad(plain, ((0, 8), (0, 28))).reshape(3, 16, 4, 32).transpose(2, 0, 1, 3)
+    assert (tmp_path / "nz/w.bin").read_bytes() == blocks.tobytes()
 
 
 def test_a_compiled_simulation_checks_its_folder_before_it_needs_the_compiler(

@@ -1,14 +1,12 @@
 // Plans a kernel, refuses what the compiler or the chip could not take, and assembles its files.
-#include "ascend/emit/walk.hpp"
+#include "ascend/emit/cube.hpp"
+#include "ascend/exchange.hpp"
 #include "plan/planner.hpp"
 #include "tilefold/matmul.hpp"
 
 namespace tilefold::ascend {
 namespace detail {
 namespace {
-
-/// Each is written out, and the compiler's time grows steeply with their number.
-constexpr Index most_resident_slices = 16;
 
 struct Target {
   std::string_view name;
@@ -54,141 +52,144 @@ const Target& choose_target(const Chip& chip, const std::string& wish) {
        " cannot have the target '", wish, "'; the targets that can run it are: ", names);
 }
 
+void check_layout(const MatmulShape& shape, const EmitOptions& options) {
+  if (options.weights == WeightLayout::nd) return;
+  if (shape.format != Format::int8) fail("the NZ layout is for int8 weights, not ", shape.format);
+  if (options.kind == KernelKind::grouped_k) {
+    fail("a group along K may begin within a block of the NZ layout, so its weights must be ND");
+  }
+  if (options.kind == KernelKind::all_to_all &&
+      depth_per_rank(shape, options.exchange) % fractal_width != 0) {
+    fail("with weights in the NZ layout, each rank's share of K must be a multiple of 32");
+  }
+}
+
 void check_request(const MatmulShape& shape, const EmitOptions& options) {
-  if (options.kind == KernelKind::matmul) {
-    if (options.groups != 1 || options.schedule != RowSchedule::automatic) {
-      fail("groups and a row schedule need a grouped kernel");
-    }
-  } else if (shape.format != Format::int8) {
+  using enum KernelKind;
+  const bool is_grouped = options.kind != matmul && options.kind != all_to_all;
+  if (!is_grouped && options.groups != 1) fail("groups need a grouped kernel");
+  if (options.schedule != RowSchedule::automatic && (!is_grouped || options.kind == grouped_k)) {
+    fail("a row schedule needs a kernel with groups of rows");
+  }
+  if (is_grouped && shape.format != Format::int8) {
     fail("the grouped kernels take int8, not ", shape.format);
   }
   if (options.groups < 1 || options.groups > max_groups) {
     fail("there are ", options.groups, " groups, and must be 1 to ", max_groups);
   }
-  if (options.kind == KernelKind::swiglu && shape.n % 2 != 0) {
+  if (options.kind == swiglu && shape.n % 2 != 0) {
     fail("N is ", shape.n, ", and SwiGLU needs it even");
   }
-  if (options.kind == KernelKind::swiglu && options.tiling.columns % (2 * panel_columns) != 0) {
+  if (options.kind == swiglu && options.tiling.columns % (2 * panel_columns) != 0) {
     fail("a tile has ", options.tiling.columns, " columns, and SwiGLU needs a multiple of 64");
+  }
+  if (options.kind == all_to_all && options.exchange.ranks < 2) {
+    fail("an all-to-all needs two ranks or more");
   }
   if (is_mx(shape.format) && shape.k % depth_step != 0) {
     fail("K is ", shape.k, ", and must be a multiple of 64, as the cube takes MX scales in pairs");
   }
-  if (options.tiling.scale_depth != 0) {
-    fail("an emitted kernel takes no scale depth: the compiler needs each slice's scales with it");
+  if (!is_mx(shape.format) && options.tiling.scale_depth != 0) {
+    fail("an int8 kernel takes no scale depth, since its scales do not pass through L1");
   }
+  if (options.output_format != Format::bfloat16 &&
+      (options.kind == swiglu || options.output_format != Format::float16)) {
+    fail("the result cannot be ", options.output_format,
+         ": it is int8 for SwiGLU, and otherwise bfloat16 or float16");
+  }
+  check_layout(shape, options);
 }
 
-/// Why the compiler could not take this tiling, if it could not. It gives a shallower last slice of
-/// K buffers of its own.
-std::string objection_to(const Chip& chip, const MatmulShape& shape, const Tiling& tiling) {
-  const Index depth = std::min(tiling.l1_depth, shape.k);
-  const Index last = shape.k % depth;
-  if (shape.format == Format::mxfp4 && (depth == depth_step || last == depth_step)) {
-    return "the compiler fails on an MXFP4 slice of 64";
-  }
-  const auto lack = [&](Index bytes, Memory memory) {
-    if (bytes <= chip.capacity(memory)) return std::string();
-    return concatenate(last == 0 ? "" : concatenate("with a last slice of ", last, " "),
-                       "that needs ", bytes, " bytes of ", memory, ", and ", chip.name, " has ",
-                       chip.capacity(memory));
-  };
-  if (tiling.resident_a) return {};
-  const Index along = depth + round_up(last, panel_columns);
-  const Index slices = tiling.l1_stages * (tiling.rows + tiling.columns);
-  if (!is_mx(shape.format)) return lack(slices * along, Memory::l1);
-  // A vector core has half a tile: in float32 twice as it arrives and once in total, and in
-  // bfloat16.
-  const Index ub = tiling.rows / vectors_per_cube * tiling.columns * ((last == 0 ? 3 : 5) * 4 + 2);
-  return ub > chip.ub
-             ? lack(ub, Memory::ub)
-             : lack(bytes_of(shape.format, slices, along) + slices * along / mx_block, Memory::l1);
-}
-
-/// The planner's tiling, but with A streamed where the compiler could not keep it resident.
-Tiling plan_residency(const Chip& chip, const MatmulShape& shape, TilingOptions wish) {
-  Tiling tiling = plan_tiling(chip, shape, wish);
-  const Index slices = divide_up(shape.k, tiling.l1_depth);
-  if (!tiling.resident_a || (!is_mx(shape.format) && slices <= most_resident_slices)) return tiling;
-  if (wish.resident_a && is_mx(shape.format)) {
-    fail("an emitted MX kernel streams A: with A resident, every slice's sums need room in UB");
-  }
-  if (wish.resident_a) {
-    fail("a resident A would have ", slices, " slices, and the compiler can handle ",
-         most_resident_slices);
-  }
-  wish.resident_a = false;
-  return plan_tiling(chip, shape, wish);
-}
-
-/// Where the sizes are the planner's to choose, lowers the depth until nothing objects. Rather than
-/// below half of it, the tile gets fewer rows.
-Tiling plan_for_compiler(const Chip& chip, const MatmulShape& shape, const TilingOptions& asked) {
-  for (TilingOptions wish = asked;;) {
-    const Tiling planned = plan_residency(chip, shape, wish);
-    const bool may_shrink = asked.rows == 0 && planned.rows > fractal;
-    const Index shallowest = asked.l1_depth != 0
-                                 ? asked.l1_depth
-                                 : std::max(depth_step, may_shrink ? planned.l1_depth / 2 : 0);
-    for (Tiling tiling = planned; tiling.l1_depth >= shallowest; tiling.l1_depth -= depth_step) {
-      if (objection_to(chip, shape, tiling).empty()) return tiling;
-    }
-    if (!may_shrink) {
-      fail("K is ", shape.k, ", and cannot be done in tiles of ", planned.rows, "x",
-           planned.columns, "x", planned.l1_depth, ": ", objection_to(chip, shape, planned));
-    }
-    wish.rows = round_up(planned.rows / 2, fractal);
-    wish.columns = planned.columns;
-  }
+ExchangePlan plan_exchange(const KernelSource& kernel) {
+  const Index m = kernel.shape.m;
+  const Index ranks = kernel.options.exchange.ranks;
+  const Index rows =
+      rows_per_chunk(kernel.cores(), kernel.shape, kernel.tiling, kernel.options.exchange);
+  const Index chunks = divide_up(m, rows);
+  const Index depth = std::min(ring_depth, chunks);
+  return {
+      ranks,
+      chunks,
+      rows,
+      depth,
+      {concatenate("Each of the ", ranks, " ranks holds 'a' and its scales. Their rows are ", ranks,
+                   " blocks of ", m, ", and block r is for rank r."),
+       std::string(
+           "First exchange all the scales in one all-to-all. 'a_scales' is what that receives: a "
+           "block from each rank, in order, this rank's own included."),
+       concatenate("Chunk c is ", rows, " rows of each block, from row c * ", rows,
+                   ", or the rows that are left."),
+       concatenate("For each chunk, send those rows of each other rank's block to it. Receive rank "
+                   "s's at the start of received[c mod ",
+                   depth, "][p], where p is s, or s - 1 if s is above this rank."),
+       std::string("Once a chunk has arrived, launch the kernel with 'rank' and 'chunk' set. It "
+                   "writes that chunk's rows of 'out'."),
+       concatenate("Chunk c + ", depth,
+                   " may be received once the launch for chunk c has ended.")}};
 }
 
 std::string entry_name(const KernelSource& kernel) {
-  if (kernel.kind == KernelKind::swiglu) return "grouped_w8a8_swiglu";
-  if (kernel.kind == KernelKind::grouped) return "grouped_w8a8";
-  return is_mx(kernel.shape.format) ? concatenate(kernel.shape.format, "_matmul") : "w8a8";
+  if (kernel.is(KernelKind::swiglu)) return "grouped_w8a8_swiglu";
+  if (kernel.is(KernelKind::grouped)) return "grouped_w8a8";
+  if (kernel.is(KernelKind::grouped_k)) return "grouped_k_w8a8";
+  const Format format = kernel.shape.format;
+  return concatenate(kernel.exchange ? "all_to_all_" : "",
+                     is_mx(format) ? concatenate(format, "_matmul") : "w8a8");
 }
 
 std::string description_of(const KernelSource& kernel) {
   const auto [format, m, n, k] = kernel.shape;
   const Tiling& tiling = kernel.tiling;
+  const EmitOptions& options = kernel.options;
   std::string text = concatenate(entry_name(kernel), ", M ", m, ", N ", n, ", K ", k, ", tiles of ",
                                  tiling.rows, "x", tiling.columns, "x", tiling.l1_depth, ", A ",
                                  tiling.resident_a ? "resident" : "streamed");
-  if (kernel.kind == KernelKind::matmul) return text;
-  return concatenate(text, ", groups ", kernel.groups, ", ",
-                     kernel.whole_rows ? "row blocks" : "split columns");
+  if (is_mx(format)) text += concatenate(", scales for ", tiling.scale_depth);
+  if (kernel.has_experts() || kernel.is(KernelKind::grouped_k)) {
+    text += concatenate(", groups ", options.groups);
+  }
+  if (kernel.has_experts()) text += kernel.whole_rows ? ", row blocks" : ", split columns";
+  if (const auto& it = kernel.exchange)
+    text += concatenate(", ranks ", it->ranks, ", chunks ", it->chunks);
+  if (options.weights == WeightLayout::nz) text += ", NZ weights";
+  if (options.bias) text += ", bias";
+  if (options.output_format == Format::float16) text += ", float16";
+  return text;
 }
 
-std::vector<std::string> compiler_flags(const KernelSource& kernel, const Target& target) {
-  const Tiling& tiling = kernel.tiling;
+std::vector<std::string> compiler_flags(const Tiling& tiling, const Target& target) {
   std::vector<std::string> flags = {
-      "--enable-hfusion-compile", "--enable-triton-kernel-compile",
+      "--enable-hfusion-compile",
+      "--enable-triton-kernel-compile",
       concatenate("--enable-auto-multi-buffer=", tiling.l1_stages > 1 ? "true" : "false"),
-      concatenate("--limit-auto-multi-buffer-buffer=",
-                  tiling.resident_a ? "only-vector" : "no-limit"),
+      "--limit-auto-multi-buffer-buffer=no-limit",
       concatenate("--limit-auto-multi-buffer-of-local-buffer=",
-                  tiling.l0c_stages > 1 ? "no-limit" : "no-l0c")};
+                  tiling.l0c_stages > 1 ? "no-limit" : "no-l0c"),
+      "--disable-auto-inject-block-sync",
+      "--enable-auto-bind-sub-block=false"};
   if (tiling.unit_flag) flags.emplace_back("--enable-hivm-unit-flag-sync");
-  if (!is_mx(kernel.shape.format)) {
-    flags.emplace_back("--disable-auto-inject-block-sync");
-    flags.emplace_back("--enable-auto-bind-sub-block=false");
-  }
   if (target.is_950()) flags.emplace_back("--disable-ffts");
   return flags;
 }
 
 /// Triton's calling convention: a lock and a workspace of the compiler's, and last the grid.
-std::string module_text(const KernelSource& kernel) {
+std::string module_text(const KernelSource& kernel, const Target& target) {
+  // The compiler's parser takes a FIXPIPE into UB only in a module that names a 950.
+  const std::string named_target =
+      is_mx(kernel.shape.format)
+          ? concatenate("hacc.target = #hacc.target<\"", target.name, "\">, ")
+          : "";
   std::string text = concatenate(
-      "// ", description_of(kernel), "\n// For ", kernel.cores,
-      " cube cores. manifest.json has the arguments and the compiler's flags.\nmodule ",
-      is_mx(kernel.shape.format) ? "" : "attributes {hivm.disable_auto_tile_and_bind_subblock} ",
-      "{\n  func.func @", entry_name(kernel),
-      "(\n      %lock: memref<?xi8>, %workspace: memref<?xi8>,\n");
+      "// ", description_of(kernel), "\n// For ", kernel.cores(),
+      " cube cores. manifest.json has the arguments and the compiler's flags.\nmodule attributes {",
+      named_target, "hivm.disable_auto_tile_and_bind_subblock} {\n  func.func @",
+      entry_name(kernel), "(\n      %lock: memref<?xi8>, %workspace: memref<?xi8>,\n");
   for (std::size_t i = 0; i < kernel.arrays.size(); ++i) {
     const Argument& argument = kernel.arguments[i];
+    const std::string& element = kernel.arrays[i].element;
     text +=
-        concatenate("      %", argument.name, ": memref<?x", kernel.arrays[i].element, ">,  // ");
+        concatenate("      %", argument.name, ": ",
+                    argument.scalar ? element + "," : concatenate("memref<?x", element, ">,  // "));
     for (const Index size : argument.shape) text += concatenate("[", size, "]");
     text += '\n';
   }
@@ -200,6 +201,40 @@ std::string module_text(const KernelSource& kernel) {
       kernel.writer.text(), "    return\n  }\n}\n");
 }
 
+KernelSource write_kernel(const Chip& chip, const MatmulShape& shape, const EmitOptions& options) {
+  KernelSource kernel{chip, shape, options, plan_for_compiler(chip, shape, options)};
+  // The groups are not known yet, so this takes them to be equal.
+  const Index blocks = std::min(shape.m, options.groups) *
+                       divide_up(divide_up(shape.m, options.groups), kernel.tiling.rows);
+  kernel.whole_rows =
+      options.kind == KernelKind::swiglu
+          ? tilefold::detail::plan_whole_strips(blocks, kernel.cores(), options.schedule)
+          : options.schedule == RowSchedule::row_blocks;
+  if (options.kind == KernelKind::all_to_all) kernel.exchange = plan_exchange(kernel);
+  (is_mx(shape.format) ? write_mx_kernel : write_int8_kernel)(kernel);
+  return kernel;
+}
+
+/// Says why, if the step that was asked for gives the same kernel as the one before it.
+std::vector<std::string> notes_on_step(const KernelSource& kernel) {
+  const int step = kernel.options.tiling.step.value_or(0);
+  if (step == 0) return {};
+  EmitOptions earlier = kernel.options;
+  earlier.tiling.step = step - 1;
+  const KernelSource before = write_kernel(kernel.chip, kernel.shape, earlier);
+  if (before.writer.text() != kernel.writer.text() ||
+      (!kernel.has_experts() && schedule_table(before) != schedule_table(kernel))) {
+    return {};
+  }
+  std::string reason = "this shape has no use for it";
+  if (step == 4) reason = "the compiler is allowed the unit flag, and decides whether to use it";
+  if (step == 5) reason = "the compiler decides where in L1 each buffer lies";
+  if (step == 6)
+    reason = "there are no loads of scales to merge, and the compiler decides what bypasses L2";
+  if (step == last_step) reason = kernel.tiling.residency_reason;
+  return {concatenate("step ", step, " gives the same source as step ", step - 1, ": ", reason)};
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -209,30 +244,22 @@ std::vector<EmittedFile> emit(const Chip& chip, const MatmulShape& shape,
   validate(chip, shape);
   check_request(shape, options);
   const Target& target = choose_target(chip, options.target);
-  KernelSource kernel{options.kind, shape, options.groups,
-                      plan_for_compiler(chip, shape, options.tiling), chip.cube_cores};
-  // The groups are not known yet, so this takes them to be equal.
-  const Index blocks = std::min(shape.m, options.groups) *
-                       divide_up(divide_up(shape.m, options.groups), kernel.tiling.rows);
-  kernel.whole_rows =
-      options.kind == KernelKind::swiglu
-          ? tilefold::detail::plan_whole_strips(blocks, kernel.cores, options.schedule)
-          : options.schedule == RowSchedule::row_blocks;
-  (is_mx(shape.format) ? write_mx_kernel : write_int8_kernel)(kernel);
-
+  const KernelSource kernel = write_kernel(chip, shape, options);
   const Manifest manifest{.entry = entry_name(kernel),
                           .description = description_of(kernel),
                           .chip = chip.name,
                           .target = std::string(target.name),
                           .grid = {chip.cube_cores, 1, 1},
-                          .flags = compiler_flags(kernel, target),
-                          .arguments = kernel.arguments};
-  std::vector<EmittedFile> files = {{manifest.source, module_text(kernel)},
+                          .flags = compiler_flags(kernel.tiling, target),
+                          .arguments = kernel.arguments,
+                          .notes = notes_on_step(kernel),
+                          .exchange = kernel.exchange};
+  std::vector<EmittedFile> files = {{manifest.source, module_text(kernel, target)},
                                     {manifest_name, to_json(manifest)}};
-  if (options.kind == KernelKind::matmul) {
+  if (!kernel.has_experts()) {
     const std::vector<std::int32_t> table = schedule_table(kernel);
     files.push_back(
-        {kernel.arguments.back().file(),
+        {"schedule.bin",
          {reinterpret_cast<const char*>(table.data()), table.size() * sizeof table[0]}});
   }
   return files;

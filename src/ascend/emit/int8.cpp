@@ -2,10 +2,13 @@
 // vector cores take them from there in pieces, by turns. The two sides are separate loops, since
 // the compiler would reorder one that had both, and drop its flags.
 //
+// A stage of the ring holds a tile's two halves for SwiGLU, and the sums of every rank in an
+// all-to-all, since each rank has its own scales. Each group along K takes a stage by itself.
+//
 // SwiGLU's first pass stores float32 results and the maxima of each tile's rows, in a place of that
 // tile's own. The second quantizes: at once if a core has whole rows, and otherwise after a
 // barrier.
-#include "ascend/emit/walk.hpp"
+#include "ascend/emit/int8_cube.hpp"
 
 namespace tilefold::ascend::detail {
 namespace {
@@ -30,6 +33,7 @@ class Int8Kernel {
   explicit Int8Kernel(KernelSource& kernel)
       : kernel_(kernel),
         writer_(kernel.writer),
+        cube_(kernel),
         rows_(kernel.tiling.rows),
         columns_(kernel.tile_columns()),
         piece_rows_(std::max(fewest_piece_rows, round_down(std::min(worked_values / columns_,
@@ -45,19 +49,20 @@ class Int8Kernel {
   }
 
  private:
-  bool is_fused() const { return kernel_.kind == KernelKind::swiglu; }
+  bool is_fused() const { return kernel_.is(KernelKind::swiglu); }
+  bool splits_k() const { return kernel_.is(KernelKind::grouped_k); }
   int stages() const { return kernel_.tiling.workspace_stages; }
+  /// The sums in one stage of the ring.
+  Index layers() const { return kernel_.halves() * kernel_.ranks(); }
 
   void declare_arguments() {
     const auto [format, m, n, k] = kernel_.shape;
-    const auto for_each_group = [&](std::vector<Index> shape) {
-      if (kernel_.kind != KernelKind::matmul) shape.insert(shape.begin(), kernel_.groups);
-      return shape;
-    };
-    a_ = kernel_.declare({"a", "int8", {m, k}}, "i8");
-    a_scales_ = kernel_.declare({"a_scales", "float32", {m}}, "f32");
-    w_ = kernel_.declare({"w", "int8", for_each_group({n, k})}, "i8");
-    w_scales_ = kernel_.declare({"w_scales", "float32", for_each_group({n})}, "f32");
+    const Index groups = kernel_.options.groups;
+    if (kernel_.options.bias) {
+      const bool is_grouped = kernel_.has_experts() || splits_k();
+      bias_ = kernel_.declare(
+          {"bias", "float32", is_grouped ? std::vector{groups, n} : std::vector{n}}, "f32");
+    }
     if (is_fused()) {
       if (kernel_.tiles_across() * piece_rows_ > most_maxima) {
         fail("the maxima of ", kernel_.tiles_across(), " tiles along N do not fit UB: at most ",
@@ -70,150 +75,91 @@ class Int8Kernel {
       maxima_ =
           kernel_.declare({"maxima", "float32", {kernel_.tiles_across(), m}, Role::scratch}, "f32");
     } else {
-      out_ = kernel_.declare({"out", "bfloat16", {m, n}, Role::output}, "bf16");
+      out_ = kernel_.declare_output(splits_k() ? std::vector{groups, m, n} : std::vector{m, n});
     }
-    ring_ = kernel_.declare({"ring",
-                             "int32",
-                             {kernel_.cores, stages(), kernel_.halves(), rows_, columns_},
-                             Role::scratch},
-                            "i32");
+    ring_ = kernel_.declare(
+        {"ring", "int32", {kernel_.cores(), stages(), layers(), rows_, columns_}, Role::scratch},
+        "i32");
+    cube_.declare_copies();
   }
 
   /// The names of a tile's halves, or of the whole.
-  std::vector<std::string> parts(const std::string& what) const {
+  std::vector<std::string> halves(const std::string& what) const {
     return is_fused() ? std::vector{"gate_" + what, "up_" + what} : std::vector{what};
   }
 
-  /// The tile's first row of the weights, through all the groups.
-  std::string channel(Index half) const {
-    std::string sum = "first_column";
-    if (half > 0) sum += concatenate(" + ", kernel_.out_columns());
-    if (kernel_.kind != KernelKind::matmul) sum += concatenate(" + group * ", kernel_.shape.n);
-    return sum;
-  }
-
-  /// The tile's first row in the ring.
-  std::string ring_row(Index half) const {
-    return concatenate("(core * ", stages(), " + tile mod ", stages(), ") * ",
-                       kernel_.halves() * rows_, half > 0 ? concatenate(" + ", rows_) : "");
+  /// The first row in the ring of one `layer` of the tile's sums, which is an expression.
+  std::string ring_row(const std::string& layer) const {
+    const std::string turn =
+        splits_k() ? concatenate("(tile * ", kernel_.options.groups, " + part)") : "tile";
+    return concatenate("((core * ", stages(), " + ", turn, " mod ", stages(), ") * ", layers(),
+                       " + ", layer, ") * ", rows_);
   }
 
   void write_cube(TileWalk& walk) {
     writer_.comment("The cube core multiplies.");
+    if (auto& copies = cube_.copies()) copies->await_whole();
+    const bool exchanges = kernel_.exchange.has_value();
     walk.row_blocks([&] {
-      Writer::Values resident;
-      if (kernel_.tiling.resident_a) {
-        writer_.comment("These rows of A stay in L1 for all their tiles.");
-        for (const Slice& slice : every_slice(kernel_)) resident.push_back(load_a(slice));
-      }
+      cube_.begin_rows();
       walk.tiles([&] {
-        Writer::Values sums;
-        for (const std::string& name : parts("sums")) {
-          sums.push_back(writer_.filled(name, {{}, {rows_, columns_}, "i32"}, "0"));
-        }
-        sums = resident.empty() ? multiply_streamed(sums) : multiply_resident(resident, sums);
-        writer_.line(cube_awaits_room);
-        for (Index half = 0; half < kernel_.halves(); ++half) {
-          writer_.store(sums[half], ring_, concatenate("(", ring_row(half), ") * ", columns_),
-                        {{rows_, "rows"}, {columns_, "columns"}});
-        }
-        writer_.line(cube_announces_sums);
+        if (exchanges) writer_.line(cube_awaits_room);
+        walk.parts([&](const Stretch& part) {
+          const Writer::Values sums = cube_.multiply(part);
+          if (!exchanges) writer_.line(cube_awaits_room);
+          for (Index half = 0; half < kernel_.halves(); ++half) {
+            const Writer::Window to =
+                writer_.window("ring", ring_,
+                               concatenate("(", ring_row(exchanges ? "part" : concatenate(half)),
+                                           ") * ", columns_),
+                               {{rows_, "rows"}, {columns_, "columns"}});
+            writer_.line("hivm.hir.fixpipe {dma_mode = #hivm.dma_mode<nz2nd>} ins(%",
+                         sums[half].name, " : ", sums[half].type(), ") outs(%", to.name, " : ",
+                         to.type, ")");
+          }
+          if (!exchanges) writer_.line(cube_announces_sums);
+        });
+        if (exchanges) writer_.line(cube_announces_sums);
       });
     });
     for (int stage = 0; stage < stages(); ++stage) writer_.line(cube_awaits_room);
   }
 
-  Value load_a(const Slice& slice) {
-    return writer_.load("a_slice", a_,
-                        concatenate("first_row * ", a_.row_length, " + ", slice.begin),
-                        {{rows_, "rows"}, {slice.depth}});
-  }
-
-  /// The name of the number of columns that the cube multiplies.
-  ///
-  /// The device library of ascendnpu-ir 1.2.0 has a fault in `load_l1_to_l0b_with_trans`. If a tile
-  /// is narrower than its buffer, and has at least as many fractals along N as the buffer has along
-  /// K, it copies the whole slice where it should copy one part. That overflows L0B and reads past
-  /// the buffer in L1. Such a tile is therefore multiplied at the buffer's full width, which takes
-  /// another branch. The columns that this adds are neither loaded nor stored.
-  std::string multiplied_columns(const Slice& slice) {
-    const Index fractals_along_k = divide_up(slice.depth, 2 * fractal);
-    const std::string widened =
-        writer_.least("widened", concatenate("((columns ceildiv ", fractal, ") floordiv ",
-                                             fractals_along_k, ") * ", columns_, ", ", columns_));
-    return writer_.greatest("multiplied", "columns, " + widened);
-  }
-
-  Writer::Values load_w(const Slice& slice) {
-    const std::string multiplied = multiplied_columns(slice);
-    Writer::Values halves;
-    for (Index half = 0; half < kernel_.halves(); ++half) {
-      halves.push_back(
-          writer_.load(parts("w_slice")[half], w_,
-                       concatenate("(", channel(half), ") * ", w_.row_length, " + ", slice.begin),
-                       {{columns_, "columns", multiplied}, {slice.depth}}));
-    }
-    return halves;
-  }
-
-  Writer::Values multiply(const Value& a, const Writer::Values& halves, Writer::Values sums) {
-    for (Index half = 0; half < kernel_.halves(); ++half) {
-      const Value& w = halves[half];
-      const Value b = writer_.structured(w.name + "_t", "linalg.transpose", {w},
-                                         writer_.empty(w.name, {w.sizes[1], w.sizes[0]}, "i8"),
-                                         "permutation = [1, 0]");
-      sums[half] = writer_.structured(parts("product")[half], "linalg.matmul", {a, b}, sums[half]);
-    }
-    return sums;
-  }
-
-  Writer::Values multiply_streamed(const Writer::Values& sums) {
-    return along_k(kernel_, sums, [&](const Slice& slice, const Writer::Values& so_far) {
-      const Value a = load_a(slice);
-      return multiply(a, load_w(slice), so_far);
-    });
-  }
-
-  /// The compiler would double A along with the weights, so here it doubles neither. Loading each
-  /// slice before the previous one is used makes it give them different places in L1.
-  Writer::Values multiply_resident(const Writer::Values& a, Writer::Values sums) {
-    const std::vector<Slice> slices = every_slice(kernel_);
-    std::vector<Writer::Values> w;
-    for (std::size_t i = 0; i < slices.size(); ++i) {
-      while (w.size() < std::min(slices.size(), i + kernel_.tiling.l1_stages)) {
-        w.push_back(load_w(slices[w.size()]));
-      }
-      sums = multiply(a[i], w[i], sums);
-    }
-    return sums;
-  }
-
   void write_vectors(TileWalk& walk) {
     writer_.comment("Its two vector cores scale the sums.");
-    writer_.define("vector_i64", "hivm.hir.get_sub_block_idx -> i64");
-    writer_.define("vector", "arith.index_cast %vector_i64 : i64 to index");
+    name_vector_core(writer_);
+    std::optional<LongRows>& copies = cube_.copies();
+    if (copies) copies->copy_whole();
     for (int stage = 0; stage < stages(); ++stage) writer_.line(vector_announces_room);
     walk.row_blocks([&] {
-      walk.tiles([&] { write_epilogue(); });
+      walk.tiles([&] {
+        if (copies) copies->copy_for_tile();
+        if (!splits_k()) return write_epilogue("rows");
+        walk.parts([&](const Stretch& part) {
+          write_epilogue(writer_.least("summed_rows", concatenate("(", part.end, " - ", part.begin,
+                                                                  ") * ", rows_, ", rows")));
+        });
+      });
       if (!is_fused() || !kernel_.whole_rows) return;
       writer_.comment("This core has these rows' maxima, once its stores have ended.");
       writer_.line("hivm.hir.pipe_barrier[<PIPE_ALL>]");
-      own_pieces([&] { quantize(piece_rows_); });
+      own_pieces("rows", [&] { quantize(piece_rows_); });
     });
+    if (copies) copies->end_copies();
     if (!is_fused() || kernel_.whole_rows) return;
     writer_.comment("Once all the vector cores have their maxima, they share the rows afresh.");
     writer_.line("hivm.hir.sync_block[<ALL_VECTOR>, 2 : i64] tvector_pipe = <PIPE_ALL>");
     writer_.loop(
         "piece_row", concatenate("(core * ", vectors_per_cube, " + vector) * ", fewest_piece_rows),
-        grouped_rows, kernel_.cores * vectors_per_cube * fewest_piece_rows, [&] {
+        grouped_rows, kernel_.cores() * vectors_per_cube * fewest_piece_rows, [&] {
           writer_.least("height", concatenate(grouped_rows, " - piece_row, ", fewest_piece_rows));
           quantize(fewest_piece_rows);
         });
   }
 
   /// `body` sees `piece_row` and `height`, and `piece`, the same row within the block.
-  void own_pieces(const std::function<void()>& body) {
-    writer_.loop("piece", concatenate("vector * ", piece_rows_), "rows",
+  void own_pieces(const std::string& end, const std::function<void()>& body) {
+    writer_.loop("piece", concatenate("vector * ", piece_rows_), end,
                  vectors_per_cube * piece_rows_, [&] {
                    writer_.let("piece_row", "first_row + piece");
                    writer_.least("height", concatenate("rows - piece, ", piece_rows_));
@@ -221,42 +167,90 @@ class Int8Kernel {
                  });
   }
 
-  void write_epilogue() {
-    // Zero scales keep the columns past an edge out of the maxima.
-    const bool has_edge = kernel_.out_columns() % columns_ != 0;
-    Writer::Values channel_scales;
+  std::vector<Extent> piece() const { return {{piece_rows_, "height"}, {columns_, "columns"}}; }
+
+  /// A value for each column of each half of the tile, from `shift` places later in `array`.
+  Writer::Values load_channels(const std::string& name, const Array& array,
+                               const std::string& shift) {
+    // Zeros keep the columns past an edge out of the maxima.
+    const bool is_padded = is_fused() && kernel_.out_columns() % columns_ != 0;
+    Writer::Values values;
     for (Index half = 0; half < kernel_.halves(); ++half) {
-      channel_scales.push_back(writer_.load(
-          parts("channel_scales")[half], w_scales_, channel(half), {{columns_, "columns"}},
-          is_fused() && has_edge ? Padding::zeros : Padding::none));
+      values.push_back(writer_.load(halves(name)[half], array, channel_of(kernel_, half) + shift,
+                                    {{columns_, "columns"}},
+                                    is_padded ? Padding::zeros : Padding::none));
+    }
+    return values;
+  }
+
+  /// One layer of a piece's sums, times the scales of its columns and then of its rows.
+  Value scaled(const std::string& layer, const Value& channel_scales, const Value& token_scales) {
+    const Value sums = writer_.load(
+        "sums", ring_, concatenate("(", ring_row(layer), " + piece) * ", columns_), piece());
+    Value value = writer_.convert("floats", "arith.sitofp", sums, "f32");
+    value = writer_.apply("by_channel", "arith.mulf",
+                          {value, writer_.broadcast(channel_scales, value, 0)});
+    return writer_.apply("values", "arith.mulf",
+                         {value, writer_.broadcast(token_scales, value, 1)});
+  }
+
+  Value zeros() { return writer_.filled("zeros", {{}, {piece_rows_, columns_}, "f32"}, "0.0"); }
+
+  /// The values of a piece before the bias, for each half of the tile.
+  Writer::Values products(const Writer::Values& channel_scales) {
+    const auto token_scales = [&](const std::string& row) {
+      return writer_.load("token_scales", cube_.a_scales(), row, {piece()[0]});
+    };
+    if (kernel_.exchange) {
+      return writer_.loop(
+          "part", "0", concatenate(kernel_.ranks()), 1, {zeros()},
+          [&](const Writer::Values& total) {
+            const Value term =
+                scaled("part", channel_scales[0],
+                       token_scales(concatenate("part * ", kernel_.shape.m, " + piece_row")));
+            return Writer::Values{writer_.apply("total", "arith.addf", {total[0], term})};
+          });
+    }
+    const Value scales = token_scales("piece_row");
+    Writer::Values values;
+    for (Index half = 0; half < kernel_.halves(); ++half) {
+      values.push_back(scaled(concatenate(half), channel_scales[half], scales));
+    }
+    return values;
+  }
+
+  /// `summed_rows` is `rows`, or 0 for an empty group along K, whose results are zero whatever the
+  /// scales are.
+  void write_epilogue(const std::string& summed_rows) {
+    const Writer::Values channel_scales = load_channels("channel_scales", cube_.w_scales(), "");
+    Writer::Values bias;
+    if (bias_) {
+      bias = load_channels("channel_bias", *bias_,
+                           splits_k() ? concatenate(" + part * ", kernel_.shape.n) : "");
     }
     writer_.line(vector_awaits_sums);
-    own_pieces([&] {
-      const std::vector<Extent> piece = {{piece_rows_, "height"}, {columns_, "columns"}};
-      const Value token_scales = writer_.load("token_scales", a_scales_, "piece_row", {piece[0]});
-      Writer::Values values;
-      for (Index half = 0; half < kernel_.halves(); ++half) {
-        const Value sums =
-            writer_.load(parts("sums")[half], ring_,
-                         concatenate("(", ring_row(half), " + piece) * ", columns_), piece);
-        Value value = writer_.convert(parts("floats")[half], "arith.sitofp", sums, "f32");
-        value = writer_.apply(parts("by_channel")[half], "arith.mulf",
-                              {value, writer_.broadcast(channel_scales[half], value, 0)});
-        values.push_back(writer_.apply(parts("values")[half], "arith.mulf",
-                                       {value, writer_.broadcast(token_scales, value, 1)}));
-      }
-      const std::string place = concatenate("piece_row * ", out_.row_length, " + first_column");
-      if (!is_fused()) {
-        return writer_.store(writer_.convert("result", "arith.truncf", values[0], "bf16"), out_,
-                             place, piece);
-      }
-      const Value result = swiglu(values[0], values[1]);
-      writer_.store(result, hidden_, place, piece);
-      writer_.store(
-          writer_.maximum("largest", writer_.apply("magnitudes", "math.absf", {result}), 1),
-          maxima_, concatenate("across * ", maxima_.row_length, " + piece_row"), {piece[0]});
-    });
+    own_pieces(summed_rows, [&] { store(products(channel_scales), bias); });
+    if (splits_k()) own_pieces("rows - " + summed_rows, [&] { store({zeros()}, bias); });
     writer_.line(vector_announces_room);
+  }
+
+  void store(Writer::Values values, const Writer::Values& bias) {
+    for (std::size_t half = 0; half < bias.size(); ++half) {
+      values[half] = writer_.apply("biased", "arith.addf",
+                                   {values[half], writer_.broadcast(bias[half], values[half], 0)});
+    }
+    const std::string row =
+        splits_k() ? concatenate("(part * ", kernel_.shape.m, " + piece_row)") : "piece_row";
+    const std::string place = concatenate(row, " * ", out_.row_length, " + first_column");
+    if (!is_fused()) {
+      return writer_.store(writer_.convert("result", "arith.truncf", values[0], out_.element), out_,
+                           place, piece());
+    }
+    const Value result = swiglu(values[0], values[1]);
+    writer_.store(result, hidden_, place, piece());
+    writer_.store(writer_.maximum("largest", writer_.apply("magnitudes", "math.absf", {result}), 1),
+                  maxima_, concatenate("across * ", maxima_.row_length, " + piece_row"),
+                  {piece()[0]});
   }
 
   Value swiglu(const Value& gate, const Value& up) {
@@ -303,10 +297,12 @@ class Int8Kernel {
 
   KernelSource& kernel_;
   Writer& writer_;
+  Int8Cube cube_;
   Index rows_;
   Index columns_;
   Index piece_rows_;
-  Array a_, a_scales_, w_, w_scales_, out_, out_scales_, hidden_, maxima_, ring_;
+  std::optional<Array> bias_;
+  Array out_, out_scales_, hidden_, maxima_, ring_;
 };
 
 }  // namespace

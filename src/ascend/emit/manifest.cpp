@@ -73,7 +73,23 @@ Argument parse_argument(const ManifestJson& json) {
   return argument;
 }
 
+ExchangePlan parse_exchange(const ManifestJson& json) {
+  require_keys(json, {"ranks", "chunks", "chunk_rows", "depth", "steps"});
+  const auto number = [&](const char* key) {
+    return sizes_within(ManifestJson::array({json.at(key)}), most_argument_bytes,
+                        concatenate("the exchange's '", key, "'"))[0];
+  };
+  return {number("ranks"), number("chunks"), number("chunk_rows"), number("depth"),
+          json.value("steps", std::vector<std::string>())};
+}
+
 }  // namespace
+
+std::size_t Manifest::place_of(const std::string& name) const {
+  const auto found = std::ranges::find(arguments, name, &Argument::name);
+  if (found == arguments.end()) fail(manifest_name, " has no argument '", name, "'");
+  return found - arguments.begin();
+}
 
 Index Argument::element_bytes() const {
   if (type == "int8" || type == "uint8") return 1;
@@ -91,16 +107,26 @@ Index Argument::elements() const {
 }
 
 std::string to_json(const Manifest& manifest) {
-  const ManifestJson head = {{"description", manifest.description},
-                             {"source", manifest.source},
-                             {"entry", manifest.entry},
-                             {"chip", manifest.chip},
-                             {"target", manifest.target},
-                             {"grid", manifest.grid},
-                             {"flags", manifest.flags}};
+  ManifestJson head = {{"description", manifest.description},
+                       {"source", manifest.source},
+                       {"entry", manifest.entry},
+                       {"chip", manifest.chip},
+                       {"target", manifest.target},
+                       {"grid", manifest.grid},
+                       {"flags", manifest.flags}};
+  if (!manifest.notes.empty()) head["notes"] = manifest.notes;
   std::string text = "{\n";
   for (const auto& item : head.items()) {
     text += concatenate("  \"", item.key(), "\": ", item.value().dump(), ",\n");
+  }
+  if (const auto& it = manifest.exchange) {
+    text += concatenate(R"(  "exchange": {"ranks":)", it->ranks, R"(,"chunks":)", it->chunks,
+                        R"(,"chunk_rows":)", it->chunk_rows, R"(,"depth":)", it->depth,
+                        R"(,"steps":[)");
+    for (const std::string& step : it->steps) {
+      text += (text.back() == '[' ? "\n    " : ",\n    ") + ManifestJson(step).dump();
+    }
+    text += "\n  ]},\n";
   }
   text += "  \"arguments\": [";
   for (const Argument& argument : manifest.arguments) {
@@ -108,6 +134,9 @@ std::string to_json(const Manifest& manifest) {
                          {"type", argument.type},
                          {"shape", argument.shape},
                          {"role", role_names.at(static_cast<std::size_t>(argument.role))}};
+    if (argument.scalar) {
+      json = {{"name", argument.name}, {"type", argument.type}, {"value", Index(*argument.scalar)}};
+    }
     if (argument.atol != 0) json["atol"] = argument.atol;
     if (argument.rtol != 0) json["rtol"] = argument.rtol;
     text += (text.back() == '[' ? "\n    " : ",\n    ") + json.dump();
@@ -117,15 +146,17 @@ std::string to_json(const Manifest& manifest) {
 
 Manifest parse_manifest(std::string_view text) try {
   const ManifestJson json = ManifestJson::parse(text);
-  require_keys(json,
-               {"description", "source", "entry", "chip", "target", "grid", "flags", "arguments"});
+  require_keys(json, {"description", "source", "entry", "chip", "target", "grid", "flags",
+                      "arguments", "notes", "exchange"});
   Manifest manifest{.source = plain_name(json.at("source")),
                     .entry = plain_name(json.at("entry")),
                     .description = json.value("description", ""),
                     .chip = json.at("chip"),
                     .target = plain_name(json.at("target")),
                     .flags = json.at("flags"),
-                    .arguments = {}};
+                    .arguments = {},
+                    .notes = json.value("notes", std::vector<std::string>())};
+  if (json.contains("exchange")) manifest.exchange = parse_exchange(json.at("exchange"));
   const std::vector<Index> grid = sizes_within(json.at("grid"), most_blocks, "the grid");
   if (grid.size() != manifest.grid.size()) fail("the grid must have three sizes");
   std::ranges::copy(grid, manifest.grid.begin());

@@ -33,6 +33,18 @@ struct Argument {
   std::string expected_file() const { return name + ".expected.bin"; }
 };
 
+/// An all-to-all, in which a host launches the kernel once for each chunk on each rank.
+struct ExchangePlan {
+  Index ranks = 0;
+  Index chunks = 0;
+  /// Of every chunk but the last.
+  Index chunk_rows = 0;
+  /// The chunks that the ring holds.
+  Index depth = 0;
+  /// What the host does, for a person to read.
+  std::vector<std::string> steps = {};
+};
+
 struct Manifest {
   std::string source = "kernel.mlir";
   std::string entry;
@@ -43,7 +55,12 @@ struct Manifest {
   std::array<int, 3> grid = {1, 1, 1};
   std::vector<std::string> flags;
   std::vector<Argument> arguments;
+  /// What `emit` has to say about the options that it was given.
+  std::vector<std::string> notes = {};
+  std::optional<ExchangePlan> exchange = {};
 
+  /// The place of the argument of that name. Throws Error if there is none.
+  std::size_t place_of(const std::string& name) const;
   int blocks() const { return grid[0] * grid[1] * grid[2]; }
 };
 

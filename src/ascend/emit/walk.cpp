@@ -9,16 +9,38 @@ namespace {
 
 constexpr Index entry_words = 4;
 
+/// A scalar argument, held below `count` so that a wrong one cannot lead outside the arrays.
+void declare_counter(KernelSource& kernel, const std::string& name, Index count) {
+  kernel.declare({.name = name, .type = "int32", .scalar = 0}, "i32");
+  Writer& writer = kernel.writer;
+  const std::string given =
+      writer.define("given_" + name, "arith.index_cast %" + name + " : i32 to index");
+  writer.greatest("own_" + name,
+                  writer.least(name + "_within", concatenate(given, ", ", count - 1)) + ", 0");
+}
+
 }  // namespace
 
 // Entries are (first child, end of children, begin, size): one for each core, whose children are
-// its blocks of rows, whose children are their tiles.
+// its blocks of rows, whose children are their tiles. An all-to-all has a second entry for each
+// core, which is for the last chunk. Its rows are counted from the start of a chunk.
 std::vector<std::int32_t> schedule_table(const KernelSource& kernel) {
   using Entry = std::array<Index, entry_words>;
   std::vector<Entry> cores;
   std::vector<Entry> blocks;
   std::vector<Entry> tiles;
-  for (const auto& dealt : deal_tiles(int(kernel.cores), kernel.shape, kernel.tiling)) {
+  std::vector<Index> heights = {kernel.shape.m};
+  if (const auto& it = kernel.exchange) {
+    heights = {it->chunk_rows, kernel.shape.m - (it->chunks - 1) * it->chunk_rows};
+  }
+  std::vector<std::vector<OutputTile>> shares;
+  for (const Index rows : heights) {
+    MatmulShape shape = kernel.shape;
+    shape.m = rows;
+    std::ranges::move(deal_tiles(int(kernel.cores()), shape, kernel.tiling),
+                      std::back_inserter(shares));
+  }
+  for (const auto& dealt : shares) {
     cores.push_back({std::ssize(blocks)});
     Range current;
     for (const OutputTile& tile : dealt) {
@@ -38,24 +60,33 @@ std::vector<std::int32_t> schedule_table(const KernelSource& kernel) {
       }
     }
   };
-  append(cores, kernel.cores);
-  append(blocks, kernel.cores + std::ssize(blocks));
+  append(cores, std::ssize(cores));
+  append(blocks, std::ssize(cores) + std::ssize(blocks));
   append(tiles, 0);
   return table;
 }
 
 TileWalk::TileWalk(KernelSource& kernel) : kernel_(kernel), writer_(kernel.writer) {
   writer_.define("core", "arith.index_cast %program_x : i32 to index");
-  if (kernel.kind == KernelKind::matmul) {
+  if (kernel.has_experts() || kernel.is(KernelKind::grouped_k)) {
+    group_ends_ = kernel.declare({"group_ends", "int64", {kernel.options.groups}}, "i64");
+  }
+  if (!kernel.has_experts()) {
     const Index entries = std::ssize(schedule_table(kernel)) / entry_words;
     table_ = kernel.declare({"schedule", "int32", {entries, entry_words}}, "i32");
     writer_.comment("An entry of the schedule is (first child, end of children, begin, size).");
     writer_.comment("A core's children are its blocks of rows, and theirs are their tiles.");
-    writer_.read("first_block", table_, "core * 4");
-    writer_.read("end_block", table_, "core * 4 + 1");
+    std::string root = "core";
+    if (const auto& it = kernel.exchange) {
+      declare_counter(kernel, "rank", it->ranks);
+      declare_counter(kernel, "chunk", it->chunks);
+      root = concatenate("(core + ((own_chunk + 1) floordiv ", it->chunks, ") * ", kernel.cores(),
+                         ")");
+    }
+    writer_.read("first_block", table_, root + " * 4");
+    writer_.read("end_block", table_, root + " * 4 + 1");
     return;
   }
-  table_ = kernel.declare({"group_ends", "int64", {kernel.groups}}, "i64");
   writer_.comment("Count the blocks of rows, and take an equal run of ",
                   kernel.whole_rows ? "them." : "their tiles.");
   writer_.let("row", "0");
@@ -64,8 +95,8 @@ TileWalk::TileWalk(KernelSource& kernel) : kernel_(kernel), writer_(kernel.write
   const Index across = kernel.tiles_across();
   const Index unit = kernel.whole_rows ? across : 1;
   const auto cut = [&](const char* core) {
-    return concatenate("((", core, " * ", blocks, " * ", across / unit, ") floordiv ", kernel.cores,
-                       ") * ", unit);
+    return concatenate("((", core, " * ", blocks, " * ", across / unit, ") floordiv ",
+                       kernel.cores(), ") * ", unit);
   };
   writer_.let("run_begin", cut("core"));
   writer_.let("run_end", cut("(core + 1)"));
@@ -74,23 +105,28 @@ TileWalk::TileWalk(KernelSource& kernel) : kernel_(kernel), writer_(kernel.write
 Writer::Values TileWalk::groups(const std::function<void(const std::string&)>& body) {
   const auto visit = [&](const Writer::Values& before) -> Writer::Values {
     writer_.let("group_begin", before[0].name);
-    writer_.read("listed_end", table_, "group");
+    writer_.read("listed_end", group_ends_, "group");
     writer_.least("end_within", concatenate("listed_end, ", kernel_.shape.m));
     writer_.greatest("group_end", "end_within, group_begin");
     writer_.let("blocks", concatenate("(group_end - group_begin) ceildiv ", kernel_.tiling.rows));
     body(before[1].name);
     return {{"group_end"}, {writer_.let("blocks_through", before[1].name + " + blocks")}};
   };
-  return writer_.loop("group", "0", concatenate(kernel_.groups), 1, {{"row"}, {"block_count"}},
-                      visit);
+  return writer_.loop("group", "0", concatenate(kernel_.options.groups), 1,
+                      {{"row"}, {"block_count"}}, visit);
 }
 
 void TileWalk::row_blocks(const std::function<void()>& body) {
-  if (kernel_.kind == KernelKind::matmul) {
+  if (!kernel_.has_experts()) {
     return writer_.loop("block", "first_block", "end_block", 1, [&] {
       writer_.read("first_tile", table_, "block * 4");
       writer_.read("end_tile", table_, "block * 4 + 1");
-      writer_.read("first_row", table_, "block * 4 + 2");
+      const auto& exchange = kernel_.exchange;
+      writer_.read(exchange ? "row_in_chunk" : "first_row", table_, "block * 4 + 2");
+      if (exchange) {
+        writer_.let("first_row",
+                    concatenate("own_chunk * ", exchange->chunk_rows, " + row_in_chunk"));
+      }
       writer_.read("rows", table_, "block * 4 + 3");
       body();
     });
@@ -126,7 +162,7 @@ void TileWalk::row_blocks(const std::function<void()>& body) {
 
 void TileWalk::tiles(const std::function<void()>& body) {
   writer_.loop("tile", "first_tile", "end_tile", 1, [&] {
-    if (kernel_.kind == KernelKind::matmul) {
+    if (!kernel_.has_experts()) {
       writer_.read("first_column", table_, "tile * 4 + 2");
       writer_.read("columns", table_, "tile * 4 + 3");
       return body();
@@ -143,29 +179,74 @@ void TileWalk::tiles(const std::function<void()>& body) {
   });
 }
 
-std::vector<Slice> every_slice(const KernelSource& kernel) {
-  std::vector<Slice> slices;
-  for (const Range piece : pieces_of({0, kernel.shape.k}, kernel.tiling.l1_depth)) {
-    slices.push_back({concatenate(piece.begin), piece.size()});
+Writer::Values TileWalk::parts(
+    const Writer::Values& carried,
+    const std::function<Writer::Values(const Stretch&, const Writer::Values&)>& body) {
+  const Index k = kernel_.shape.k;
+  if (!kernel_.is(KernelKind::grouped_k)) {
+    const Index depth = k / kernel_.ranks();
+    return writer_.loop(
+        "part", "0", concatenate(kernel_.ranks()), 1, carried, [&](const Writer::Values& so_far) {
+          return body({concatenate("(part * ", depth, ")"),
+                       concatenate("(part * ", depth, " + ", depth, ")"), depth, true},
+                      so_far);
+        });
   }
-  return slices;
+  Writer::Values all = carried;
+  all.push_back({writer_.let("column", "0")});
+  all = writer_.loop("part", "0", concatenate(kernel_.options.groups), 1, all,
+                     [&](Writer::Values so_far) {
+                       const std::string begin = so_far.back().name;
+                       so_far.pop_back();
+                       writer_.read("listed_end", group_ends_, "part");
+                       writer_.least("end_within", concatenate("listed_end, ", k));
+                       const std::string end = writer_.greatest("part_end", "end_within, " + begin);
+                       so_far = body({begin, end, k, false}, so_far);
+                       so_far.push_back({end});
+                       return so_far;
+                     });
+  all.pop_back();
+  return all;
 }
 
-Writer::Values along_k(
-    KernelSource& kernel, Writer::Values sums,
-    const std::function<Writer::Values(const Slice&, const Writer::Values&)>& body) {
-  const Index depth = kernel.tiling.l1_depth;
-  const std::vector<Slice> slices = every_slice(kernel);
-  const Index whole = kernel.shape.k / depth;
-  const Index looped = whole < 2 ? 0 : whole;
-  if (looped > 0) {
-    sums = kernel.writer.loop("k", "0", concatenate(looped * depth), depth, sums,
-                              [&](const Writer::Values& so_far) {
-                                return body({"k", depth}, so_far);
-                              });
-  }
-  for (const Slice& slice : std::span(slices).subspan(looped)) sums = body(slice, sums);
-  return sums;
+void TileWalk::parts(const std::function<void(const Stretch&)>& body) {
+  parts({}, [&](const Stretch& part, const Writer::Values& none) {
+    body(part);
+    return none;
+  });
+}
+
+void name_vector_core(Writer& writer) {
+  writer.define("vector_i64", "hivm.hir.get_sub_block_idx -> i64");
+  writer.define("vector", "arith.index_cast %vector_i64 : i64 to index");
+}
+
+Writer::Values along(
+    Writer& writer, const std::string& counter, const Stretch& whole, Index step,
+    const Writer::Values& carried,
+    const std::function<Writer::Values(const Stretch&, const Writer::Values&)>& body) {
+  const Index most = std::min(step, whole.most);
+  return writer.loop(
+      counter, whole.begin, whole.end, step, carried, [&](const Writer::Values& so_far) {
+        const std::string end =
+            writer.least(counter + "_end", concatenate(counter, " + ", step, ", ", whole.end));
+        return body({counter, end, most, whole.is_fixed && whole.most % most == 0}, so_far);
+      });
+}
+
+void along(Writer& writer, const std::string& counter, const Stretch& whole, Index step,
+           const std::function<void(const Stretch&)>& body) {
+  along(writer, counter, whole, step, {}, [&](const Stretch& piece, const Writer::Values& none) {
+    body(piece);
+    return none;
+  });
+}
+
+Extent extent_of(Writer& writer, const Stretch& stretch, Index values) {
+  const Index most = divide_up(stretch.most, values);
+  if (stretch.is_fixed) return {most};
+  return {most, writer.let("along", concatenate("(", stretch.end, " - ", stretch.begin,
+                                                ") ceildiv ", values))};
 }
 
 }  // namespace tilefold::ascend::detail

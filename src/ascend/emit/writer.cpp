@@ -53,9 +53,10 @@ std::string strides(const std::vector<Extent>& extents, Index row_length) {
 
 }  // namespace
 
-std::string Value::type() const {
+std::string Value::type(const char* kind) const {
   if (sizes.empty()) return element;
-  return concatenate("tensor<", listed(sizes, std::identity(), "x"), "x", element, ">");
+  const auto print = [](Index size) { return size == dynamic_size ? "?" : concatenate(size); };
+  return concatenate(kind, "<", listed(sizes, print, "x"), "x", element, ">");
 }
 
 std::string Writer::claim(const std::string& name) {
@@ -107,6 +108,13 @@ std::string Writer::index(const std::string& name, const std::string& expression
   return concatenate('c', expression);
 }
 
+std::string Writer::equal(const std::string& name, const std::string& left,
+                          const std::string& right) {
+  const std::string first = index(name + "_left", left);
+  const std::string second = index(name + "_right", right);
+  return define(name, concatenate("arith.cmpi eq, %", first, ", %", second, " : index"));
+}
+
 std::string Writer::read(const std::string& name, const Array& array,
                          const std::string& expression) {
   const std::string at = index(name + "_at", expression);
@@ -152,6 +160,20 @@ void Writer::loop(const std::string& counter, const std::string& from, const std
   });
 }
 
+void Writer::branch(const std::string& condition, const std::function<void()>& if_true,
+                    const std::function<void()>& if_false) {
+  const auto region = [&](const std::function<void()>& body) {
+    scopes_.emplace_back();
+    body();
+    scopes_.pop_back();
+  };
+  line("scf.if %", condition, " {");
+  region(if_true);
+  line("} else {");
+  region(if_false);
+  line("}");
+}
+
 Writer::Window Writer::window(const std::string& name, const Array& array,
                               const std::string& offset, const std::vector<Extent>& extents) {
   const std::string steps = strides(extents, array.row_length);
@@ -183,12 +205,9 @@ Value Writer::load(const std::string& name, const Array& array, const std::strin
   }
   Window to = buffer;
   if (!is_whole(extents)) {
-    // The compiler takes the size of a transfer from its source, and that of a product from here.
-    std::vector<Extent> claimed = extents;
-    for (Extent& it : claimed) it.used = it.multiplied.empty() ? it.used : it.multiplied;
     to.type = concatenate("memref<", used_sizes(extents), "x", array.element, ", strided<",
                           strides(extents, extents.back().size), ">>");
-    to.name = define(name + "_corner", concatenate("memref.subview %", buffer.name, corner(claimed),
+    to.name = define(name + "_corner", concatenate("memref.subview %", buffer.name, corner(extents),
                                                    " : ", buffer.type, " to ", to.type));
   }
   line("memref.copy %", from.name, ", %", to.name, " : ", from.type, " to ", to.type);

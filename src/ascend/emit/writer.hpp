@@ -1,5 +1,6 @@
 // Writes the MLIR that bishengir-compile takes from Triton: tensors of fixed sizes, of which an
-// edge tile loads and stores a corner. Values are known by their names, without the percent sign.
+// edge tile loads and stores a corner. cube.hpp adds the compiler's own operations. Values are
+// known by their names, without the percent sign.
 #pragma once
 
 #include <functional>
@@ -10,13 +11,17 @@
 
 namespace tilefold::ascend::detail {
 
+/// The size of a dimension that is known only when the kernel runs.
+inline constexpr Index dynamic_size = -1;
+
 /// A tensor, or an index if it has no sizes.
 struct Value {
   std::string name;
   std::vector<Index> sizes = {};
   std::string element = "index";
 
-  std::string type() const;
+  /// `kind` is "tensor" or "memref".
+  std::string type(const char* kind = "tensor") const;
 };
 
 /// A kernel's argument, seen as a matrix.
@@ -30,8 +35,6 @@ struct Array {
 struct Extent {
   Index size;
   std::string used = {};
-  /// For a load that the cube multiplies: how much it is told to multiply, if more than `used`.
-  std::string multiplied = {};
 };
 
 enum class Padding : std::uint8_t { none, zeros };
@@ -41,6 +44,12 @@ enum class Padding : std::uint8_t { none, zeros };
 class Writer {
  public:
   using Values = std::vector<Value>;
+
+  /// A part of an argument.
+  struct Window {
+    std::string name;
+    std::string type;
+  };
 
   template <typename... Parts>
   void line(const Parts&... parts) {
@@ -57,6 +66,10 @@ class Writer {
   /// Of expressions separated by commas.
   std::string least(const std::string& name, const std::string& expressions);
   std::string greatest(const std::string& name, const std::string& expressions);
+  /// A name for the value of an expression, which is `name` only if it needs a new one.
+  std::string index(const std::string& name, const std::string& expression);
+  /// Whether two expressions are equal, as an i1.
+  std::string equal(const std::string& name, const std::string& left, const std::string& right);
   /// An integer from global memory, as an index.
   std::string read(const std::string& name, const Array& array, const std::string& expression);
 
@@ -66,7 +79,13 @@ class Writer {
   void loop(const std::string& counter, const std::string& from, const std::string& to, Index step,
             const std::function<void()>& body);
 
+  /// `condition` is the name of an i1.
+  void branch(const std::string& condition, const std::function<void()>& if_true,
+              const std::function<void()>& if_false);
+
   /// A vector or a matrix that starts at the element `offset`, an expression.
+  Window window(const std::string& name, const Array& array, const std::string& offset,
+                const std::vector<Extent>& extents);
   Value load(const std::string& name, const Array& array, const std::string& offset,
              const std::vector<Extent>& extents, Padding padding = Padding::none);
   void store(const Value& value, const Array& array, const std::string& offset,
@@ -90,17 +109,8 @@ class Writer {
   std::string text() const;
 
  private:
-  struct Window {
-    std::string name;
-    std::string type;
-  };
-
   std::string claim(const std::string& name);
   std::string affine(const char* operation, const std::string& expressions) const;
-  /// A name for the value of an expression, which is `name` only if it needs a new one.
-  std::string index(const std::string& name, const std::string& expression);
-  Window window(const std::string& name, const Array& array, const std::string& offset,
-                const std::vector<Extent>& extents);
 
   std::string body_;
   std::vector<std::string> constants_;

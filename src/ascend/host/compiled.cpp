@@ -53,9 +53,10 @@ Lowered lower(const std::filesystem::path& folder, const Manifest& manifest) {
 }
 
 HostKernel::HostKernel(const Manifest& manifest, const Lowered& lowered) : manifest_(manifest) {
-  if (!manifest.target.starts_with("Ascend910B") && !manifest.target.starts_with("Ascend910_93")) {
+  if (is_linked() && !manifest.target.starts_with("Ascend910B") &&
+      !manifest.target.starts_with("Ascend910_93")) {
     fail("the kernel compiles for ", manifest.target,
-         ", but only those for the 910B and the A3 can run on the host");
+         ", but only those for the 910B, the A3 and the 950 can run on the host");
   }
   if (lowered.text.find("_infer_sync_block_lock_num") != std::string::npos) {
     fail("the kernel takes locks in global memory, which the runner does not know");
@@ -71,8 +72,10 @@ HostKernel::HostKernel(const Manifest& manifest, const Lowered& lowered) : manif
                 "--reconcile-unrealized-casts", "-o", "llvm.mlir"});
   workshop.run({"mlir-translate-19", "llvm.mlir", "--allow-unregistered-dialect",
                 "--mlir-to-llvmir", "-o", "kernel.ll"});
-  workshop.run({"llvm-link-19", "--only-needed", "kernel.ll", library / "meta_op.aic.bc",
-                library / "meta_op.aiv.bc", "-o", "linked.bc"});
+  std::vector<std::string> link = {"llvm-link-19", "--only-needed", "-o", "linked.bc", "kernel.ll"};
+  if (is_linked())
+    link.insert(link.end(), {library / "meta_op.aic.bc", library / "meta_op.aiv.bc"});
+  workshop.run(link);
   workshop.run(
       {"opt-19", "--mtriple=unknown", "--passes=sroa", "-S", "linked.bc", "-o", "linked.ll"});
   tilefold::detail::write_file(workshop / "host.ll",

@@ -20,13 +20,16 @@ struct Lowered {
 /// Throws Error with the compiler's message for any failure but the lack of its closed last stage.
 Lowered lower(const std::filesystem::path& folder, const Manifest& manifest);
 
-/// A kernel for the 910B or the A3, linked with the device library and loaded.
+/// A kernel that is loaded. One for the 910B or the A3 is linked with the vendor's device library.
+/// One for the 950 calls library.cpp instead, since no open LLVM reads that library's bitcode.
 class HostKernel {
  public:
   using Entry = void (*)();
 
   HostKernel(const Manifest& manifest, const Lowered& lowered);
 
+  /// Whether it runs with the vendor's library.
+  bool is_linked() const { return !manifest_.target.starts_with("Ascend950"); }
   const Manifest& manifest() const { return manifest_; }
   /// Null if no core of that kind takes part.
   Entry entry(CoreKind kind) const { return entries_.at(static_cast<std::size_t>(kind)); }

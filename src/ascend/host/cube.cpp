@@ -132,12 +132,16 @@ struct Product {
     const Index down = divide_up(m, fractal);
     const Index across = divide_up(n, fractal);
     const Index steps = divide_up(k * element.bytes, block_bytes);
-    const auto left =
-        unpack<Value>(memories.read(Memory::l0a, a, ((down - 1) * a_steps + steps) * fractal_bytes),
-                      m, a_steps, 1);
-    const auto right =
-        unpack<Value>(memories.read(Memory::l0b, b, steps * across * fractal_bytes), n, 1, across);
+    const std::byte* l0a =
+        memories.read(Memory::l0a, a, ((down - 1) * a_steps + steps) * fractal_bytes);
+    const std::byte* l0b = memories.read(Memory::l0b, b, steps * across * fractal_bytes);
     std::byte* sums = memories.write(Memory::l0c, c, down * across * fractal * fractal * sum_bytes);
+    if (!memories.multiplies()) {
+      if (!accumulate) std::memset(sums, 0, down * across * fractal * fractal * sum_bytes);
+      return;
+    }
+    const auto left = unpack<Value>(l0a, m, a_steps, 1);
+    const auto right = unpack<Value>(l0b, n, 1, across);
     const Index padded = round_up(k, block_bytes);
     for (Index row = 0; row < m; ++row) {
       for (Index column = 0; column < n; ++column) {

@@ -47,6 +47,9 @@ struct Work {
   /// Of a multiplication.
   double multiply_adds = 0;
   Format format = Format::int8;
+  /// Of a set or a wait, which only a function of the 950's library issues as Work.
+  Pipe peer = Pipe::scalar;
+  int event = 0;
 };
 
 inline constexpr Index repeat_bytes = 8 * block_bytes;
@@ -66,6 +69,10 @@ using Mnemonic = std::span<const std::string>;
 Decoder transfer_decoder(Mnemonic name);
 Decoder cube_decoder(Mnemonic name);
 Decoder vector_decoder(Mnemonic name);
+
+/// The instructions of one call to the 950's device library. Empty for an unknown function.
+using LibraryCall = std::function<std::vector<Work>(const Word* arguments)>;
+LibraryCall library_call(std::string_view name);
 
 inline Word aligned(Word address, Index unit = block_bytes) {
   if (address % unit != 0) fail("the address ", Index(address), " is not a multiple of ", unit);

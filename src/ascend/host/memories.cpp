@@ -1,6 +1,7 @@
 #include "ascend/host/memories.hpp"
 
 #include <cstring>
+#include <utility>
 
 namespace tilefold::ascend::detail {
 namespace {
@@ -30,12 +31,13 @@ const char* advice_on_overflow(Memory memory) {
 }  // namespace
 
 Memories::Memories(Recording& recording, std::span<const Argument> arguments,
-                   std::vector<std::string>& contents, std::uint64_t seed)
+                   std::vector<std::string>& contents, std::uint64_t seed, bool multiplies)
     : recording_(recording),
       noise_(seed),
       contents_(contents),
       arguments_(arguments.size()),
-      local_(recording.cores()) {
+      local_(recording.cores()),
+      multiplies_(multiplies) {
   contents.resize(arguments.size());
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const Argument& it = arguments[i];
@@ -76,6 +78,14 @@ int Memories::local_allocation(Memory memory) {
                                     .is_whole_memory = true});
   contents_.push_back(noise_of(capacity, noise_));
   return allocation;
+}
+
+std::byte* Memories::write_to_vector_core(int which, Word address, Index bytes) {
+  if (!recording_.chip.l0c_to_ub) fail("FIXPIPE cannot write to UB on ", recording_.chip.name);
+  const int cube = std::exchange(core_, recording_.vector_core(recording_.cluster(core_), which));
+  std::byte* place = write(Memory::ub, address, bytes);
+  core_ = cube;
+  return place;
 }
 
 bool Memories::is_input(Word address) const {

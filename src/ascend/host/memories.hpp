@@ -17,7 +17,7 @@ class Memories {
   /// Adds the allocations to `recording`. `contents` has the bytes of each argument. An output or
   /// a workspace without any starts as noise, as every core's memories do.
   Memories(Recording& recording, std::span<const Argument> arguments,
-           std::vector<std::string>& contents, std::uint64_t seed);
+           std::vector<std::string>& contents, std::uint64_t seed, bool multiplies);
 
   /// Whose memories the accesses that follow mean.
   void begin(int core);
@@ -27,9 +27,13 @@ class Memories {
   std::byte* write(Memory memory, Word address, Index bytes) {
     return touch(memory, address, bytes, true);
   }
+  /// For FIXPIPE: in UB of one of this cube core's vector cores.
+  std::byte* write_to_vector_core(int which, Word address, Index bytes);
   /// Gives `instruction` what was touched since `begin`, as its operands.
   void end(Instruction& instruction);
 
+  /// If not, an MMAD touches its operands but adds nothing.
+  bool multiplies() const { return multiplies_; }
   bool is_input(Word address) const;
 
  private:
@@ -53,6 +57,7 @@ class Memories {
   std::size_t arguments_;
   /// For each core and memory, the allocation, once it has been touched.
   std::vector<std::array<int, 8>> local_;
+  bool multiplies_;
   int core_ = 0;
   std::vector<Run> runs_;
 };

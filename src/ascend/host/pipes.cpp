@@ -23,6 +23,7 @@ void Pipes::issue(const Instruction& instruction, std::function<void(Memories&)>
   const std::size_t place = core.code.size();
   note(instruction);
   core.queues.at(static_cast<int>(instruction.pipe)).push_back({place, std::move(effect)});
+  if (instruction.op == Op::compute) core.vector_work += instruction.work;
   if (instruction.unit_flag) core.unit_flagged.push_back(place);
 }
 
@@ -64,6 +65,7 @@ bool Pipes::advance(int number, Pipe pipe) {
     if (it.unit_flag && core.unit_flagged.front() != queue.front().place) break;
     if (!synchronize(it)) break;
     if (it.unit_flag) core.unit_flagged.pop_front();
+    if (it.op == Op::compute) core.vector_work -= it.work;
     if (it.is_work()) {
       try {
         memories_.begin(number);
@@ -84,6 +86,8 @@ bool Pipes::advance(int number, Pipe pipe) {
 // The pipes are ranked at random, and the highest that can move does. So some pipes race as far
 // ahead as they may while others lag, which is what brings out a missing flag.
 bool Pipes::run(const std::function<bool(int core)>& resume) {
+  // A queued vector function holds all its steps, so a core may not run ahead of them without end.
+  constexpr double most_vector_work = 1 << 20;
   constexpr std::uint64_t longest_ranking = 4096;
   std::vector<int> ranking(cores_.size() * pipe_count);
   std::iota(ranking.begin(), ranking.end(), 0);
@@ -93,7 +97,7 @@ bool Pipes::run(const std::function<bool(int core)>& resume) {
     if (!core.queues[lane % pipe_count].empty()) {
       return advance(number, static_cast<Pipe>(lane % pipe_count));
     }
-    if (lane % pipe_count != 0 || core.ended) return false;
+    if (lane % pipe_count != 0 || core.ended || core.vector_work > most_vector_work) return false;
     core.ended = !resume(number);
     return true;
   };

@@ -37,6 +37,8 @@ class Pipes {
     std::deque<std::size_t> unit_flagged;
     /// Sets not yet consumed: by the core and pipe that set, the pipe that waits, and the event.
     std::map<std::tuple<int, Pipe, Pipe, int>, int> flags;
+    /// The `work` that is queued on V.
+    double vector_work = 0;
     bool ended = false;
   };
 

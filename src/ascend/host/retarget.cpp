@@ -52,14 +52,18 @@ class KernelRewriter {
       replace_all(lowered, concatenate("#hivm.address_space<", space_names[space], ">"),
                   concatenate(space));
     }
+    // The host never computes with 8-bit floats, and a manifest has them as bytes.
+    for (const char* type : {"f8E4M3FN", "f8E5M2"}) replace_all(lowered, type, "i8");
     std::istringstream lines(lowered);
     for (std::string line; std::getline(lines, line);) {
       ++number_;
       line.erase(0, line.find_first_not_of(' '));
       if (line.starts_with("module")) {
         write("module {");
-      } else if (line.starts_with("func.func") && has(line, "hacc.entry")) {
-        write_entry(line);
+      } else if (line.starts_with("func.func")) {
+        write_header(line);
+      } else if (in_vector_function_) {
+        write_vector_operation(line);
       } else if (has(line, "hivm.hir.")) {
         write_operation(line);
       } else if (!line.starts_with("annotation.mark")) {
@@ -143,10 +147,23 @@ class KernelRewriter {
     write(name, " = memref.cast ", view, " : ", plain, " to ", type);
   }
 
-  void write_scalar(const std::string& name, const std::string& type, Word bits) {
-    const Index width = bits_in(type);
-    const Word kept = width < 64 ? bits & ((Word{1} << width) - 1) : bits;
-    write(name, " = arith.constant 0x", std::hex, kept, " : ", type);
+  /// `name`, a scalar of `type` from the low bits of the word `bits`.
+  void write_scalar(const std::string& name, const std::string& type, std::string bits) {
+    const std::string integer = concatenate("i", bits_in(type));
+    if (integer != "i64") bits = define(concatenate("arith.trunci ", bits, " : i64 to ", integer));
+    write(name, type == "index" ? " = arith.index_cast " : " = arith.bitcast ", bits, " : ",
+          integer, " to ", type);
+  }
+
+  /// The reverse, for an operand of an intrinsic.
+  std::string as_word(std::string value, const std::string& type) {
+    if (type == "i64") return value;
+    if (type.starts_with("!llvm.ptr"))
+      return define(concatenate("llvm.ptrtoint ", value, " : ", type, " to i64"));
+    const std::string integer = concatenate("i", bits_in(type));
+    if (type != integer)
+      value = define(concatenate("arith.bitcast ", value, " : ", type, " to ", integer));
+    return define(concatenate("arith.extui ", value, " : ", integer, " to i64"));
   }
 
   void write_argument(const std::string& name, const std::string& type, std::size_t place) {
@@ -161,7 +178,7 @@ class KernelRewriter {
            " of ", argument.type, ", and the kernel takes ", is_array ? "an array" : "a scalar",
            " of ", element, " there");
     }
-    if (!is_array) return write_scalar(name, type, argument.scalar.value_or(0));
+    if (!is_array) return write_scalar(name, type, define(hook("argument", {word(place)})));
     const auto dynamic = std::ranges::count(shaped, '?');
     if (dynamic > 1 || (dynamic == 1 && std::ranges::count(shaped, 'x') > 1)) {
       unknown("an argument of the shape " + shaped);
@@ -169,6 +186,35 @@ class KernelRewriter {
     const std::string size =
         dynamic == 0 ? "" : define(concatenate("arith.constant ", argument.elements(), " : index"));
     write_view(name, word((place + 1) << argument_shift), size, type);
+  }
+
+  void write_header(const std::string& line) {
+    in_vector_function_ = has(line, "hivm.vector_function");
+    if (has(line, "hacc.entry")) return write_entry(line);
+    // Only the 950's compiler knows the attributes that it gives.
+    const std::string plain = line.substr(0, line.find(" attributes {"));
+    if (!has(line, "hivm_regbaseintrins.")) return write(line);
+    write(plain, line.ends_with('{') ? " {" : " attributes {llvm.emit_c_interface}");
+  }
+
+  void write_vector_operation(std::string line) {
+    static const std::regex register_type(R"(vector<\w+>)");
+    static const std::regex intrinsic(
+        R"re((?:(%\w+) = )?"hivm_regbaseintrins.intr.hivm.([\w.]+)"(\([^)]*\)).* : (\(.*\)) -> (.*))re");
+    if (has(line, "dense<")) unknown("a constant vector");
+    line = std::regex_replace(line, register_type, "i64");
+    std::smatch m;
+    if (!std::regex_match(line, m, intrinsic)) {
+      if (line == "return") write(hook(concatenate(register_prefix, "return"), {}));
+      return write(line);
+    }
+    std::vector<std::string> operands = items_of(m.str(3), 0);
+    const std::vector<std::string> types = items_of(m.str(4), 0);
+    for (std::size_t i = 0; i < operands.size(); ++i)
+      operands[i] = as_word(operands[i], types.at(i));
+    if (m[1].matched && m[5] != "i64") unknown("the intrinsic " + m.str(2));
+    write(m[1].matched ? m.str(1) + " = " : "",
+          hook(concatenate(register_prefix, m.str(2)), operands));
   }
 
   void write_entry(const std::string& header) {
@@ -199,7 +245,7 @@ class KernelRewriter {
       const std::string type = parameter.substr(colon + 2, parameter.find(" {") - colon - 2);
       if (!is_implicit(parameter)) {
         place < listed ? write_argument(name, type, place)
-                       : write_scalar(name, type, manifest_.grid.at(place - listed));
+                       : write_scalar(name, type, word(manifest_.grid.at(place - listed)));
         ++place;
       } else if (type.starts_with("memref")) {
         write_view(name, word(has(parameter, "<workspace>") ? (listed + 1) << argument_shift : 0),
@@ -220,6 +266,9 @@ class KernelRewriter {
     std::smatch m;
     if (std::regex_match(line, m, buffer)) return write_view(m[1], m[2], m[3], m[4]);
     if (line.starts_with("hivm.hir.set_ffts_base_addr")) return;
+    // A 950's kernel sets these so that conversions follow their own flags, as they do here.
+    if (line.starts_with("hivm.hir.set_ctrl") && (has(line, "ctrl[48]") || has(line, "ctrl[60]")))
+      return;
     mark();
     if (std::regex_match(line, m, flag)) {
       write(hook(m[1], {pipe(m[2]), pipe(m[3]), m[5].matched ? m.str(5) : word(m.str(4))}));
@@ -248,6 +297,7 @@ class KernelRewriter {
   std::map<std::string, std::string> declarations_;
   int number_ = 0;
   int values_ = 0;
+  bool in_vector_function_ = false;
 };
 
 /// The type at the start of a parameter, without its attributes.

@@ -19,6 +19,12 @@ inline constexpr const char* lowered_name = "lowered.mlir";
 
 /// Argument i lies at `(i + 1) << argument_shift`, and the compiler's workspace follows the last.
 inline constexpr int argument_shift = 40;
+/// A 950's vector intrinsics reach the hook under this prefix, with a number for each register.
+/// The end of a function of them does too, as "return".
+inline constexpr std::string_view register_prefix = "register.";
+/// The functions of a device library that is not linked reach it under this one, with a pointer to
+/// each memref's descriptor.
+inline constexpr std::string_view library_prefix = "_mlir_ciface_";
 /// LLVM's numbers for the address spaces.
 inline constexpr int global_space = 1;
 inline constexpr int ub_space = 6;
@@ -33,7 +39,8 @@ struct HostModule {
   std::array<std::string, 2> entries;
 };
 
-/// Binds the manifest's arguments. Throws Error if they do not fit, or for an unknown operation.
+/// Binds the manifest's arguments. A scalar's value comes from the hook, as "argument".
+/// Throws Error if they do not fit, or for an unknown operation.
 HostModule retarget_kernel(const std::string& lowered, const Manifest& manifest);
 
 /// Takes the LLVM IR of a HostModule linked with the device library.

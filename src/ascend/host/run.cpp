@@ -5,12 +5,14 @@
 #include <ucontext.h>
 
 #include <cmath>
+#include <cstring>
 #include <mutex>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
 #include "ascend/host/pipes.hpp"
+#include "ascend/host/vector_function.hpp"
 
 namespace tilefold::ascend::detail {
 namespace {
@@ -38,6 +40,7 @@ struct ScalarUnit {
   std::unique_ptr<std::array<char, stack_bytes>> stack;
   bool ended = false;
   Registers registers;
+  VectorFunction function;
   Line line = {lowered_name, 1};
   Word block = 0;
   /// A wait belongs to a barrier if the core has just set that flag for its own kind.
@@ -50,9 +53,10 @@ class Launch {
          HostRun& result)
       : kernel_(kernel),
         options_(options),
+        arguments_(arguments),
         result_(result),
         recording_(result.program.internals()),
-        memories_(recording_, arguments, result.contents, options.seed),
+        memories_(recording_, arguments, result.contents, options.seed, options.multiplies),
         pipes_(recording_, memories_, options.seed),
         units_(recording_.cores()),
         is_mixed_(kernel.entry(CoreKind::cube) != nullptr),
@@ -168,6 +172,7 @@ class Launch {
       return [this, source](X) { return unit().registers.*source; };
     };
     if (is("line")) return [this](X x) { return Word(unit().line.number = int(x[0])); };
+    if (is("argument")) return [this](X x) { return arguments_[x[0]].scalar.value_or(0); };
     if (is("scalar"))
       return [this](X x) { return scalar_access(x[0], x[1], Index(x[2]), x[3] != 0); };
     if (is("set_flag", "SET.FLAG.IMM", "SET.FLAG.REG")) {
@@ -232,8 +237,49 @@ class Launch {
     return {};
   }
 
+  /// `id` is the place of its name.
+  void issue(Work work, int id) {
+    if (work.op == Op::set || work.op == Op::wait) {
+      synchronize(work.op, work.pipe, work.event, work.peer);
+      return;
+    }
+    Instruction instruction{work.op, work.pipe, core_, unit().line, id};
+    instruction.unit_flag = work.unit_flag;
+    instruction.atomic = work.atomic;
+    instruction.work = work.amount;
+    result_.multiply_adds += work.multiply_adds;
+    if (work.op == Op::mmad) result_.format = work.format;
+    pipes_.issue(instruction, std::move(work.effect));
+  }
+
+  Handler library_handler(const std::string& name) {
+    const LibraryCall call = library_call(name);
+    if (!call) fail("the runner does not know this function of the 950's library");
+    return [this, call, id = name_work(name)](const Word* x) {
+      for (Work& work : call(x)) issue(std::move(work), id);
+      return Word{0};
+    };
+  }
+
+  Handler register_handler(const std::string& name) {
+    if (name == "return") {
+      return [this, id = name_work("vector function")](const Word*) {
+        issue(unit().function.finish(), id);
+        give_way();
+        return Word{0};
+      };
+    }
+    const VectorFunction::Intrinsic intrinsic = VectorFunction::intrinsic(name);
+    if (intrinsic == nullptr) fail("the runner does not know this intrinsic");
+    return [this, intrinsic](const Word* x) { return intrinsic(unit().function, x); };
+  }
+
   Handler handler_for(const std::string& name) {
     if (Handler handler = scalar_handler(name)) return handler;
+    if (name.starts_with(library_prefix))
+      return library_handler(name.substr(library_prefix.size()));
+    if (name.starts_with(register_prefix))
+      return register_handler(name.substr(register_prefix.size()));
     std::vector<std::string> parts;
     std::istringstream text(name);
     for (std::string part; std::getline(text, part, '.');) parts.push_back(part);
@@ -241,14 +287,7 @@ class Launch {
       const Decoder decode = find(parts);
       if (!decode) continue;
       return [this, decode, id = name_work(name)](const Word* x) {
-        Work work = decode(x, unit().registers);
-        Instruction instruction{work.op, work.pipe, core_, unit().line, id};
-        instruction.unit_flag = work.unit_flag;
-        instruction.atomic = work.atomic;
-        instruction.work = work.amount;
-        result_.multiply_adds += work.multiply_adds;
-        if (work.op == Op::mmad) result_.format = work.format;
-        pipes_.issue(instruction, std::move(work.effect));
+        issue(decode(x, unit().registers), id);
         return Word{0};
       };
     }
@@ -257,6 +296,7 @@ class Launch {
 
   const HostKernel& kernel_;
   const RunOptions& options_;
+  std::span<const Argument> arguments_;
   HostRun& result_;
   Recording& recording_;
   Memories memories_;
@@ -283,7 +323,7 @@ void compare(Agreement& agreement, const Argument& argument, std::string_view ac
     return element.load(reinterpret_cast<const std::byte*>(&bytes.at(i * element.bytes)));
   };
   const bool is_exact = argument.atol == 0 && argument.rtol == 0;
-  for (Index i = 0; i < argument.elements(); ++i, ++agreement.values) {
+  for (Index i = 0; i < std::ssize(actual) / element.bytes; ++i, ++agreement.values) {
     const double got = element.decode(bits(actual, i));
     const double wanted = element.decode(bits(expected, i));
     if (bits(actual, i) == bits(expected, i) || (std::isnan(got) && std::isnan(wanted))) continue;
@@ -299,6 +339,11 @@ void compare(Agreement& agreement, const Argument& argument, std::string_view ac
 HostRun run_on_host(const HostKernel& kernel, const Chip& chip, std::vector<std::string> inputs,
                     const RunOptions& options) {
   std::vector<Argument> arguments = kernel.manifest().arguments;
+  for (std::size_t i = 0; i < std::min(inputs.size(), arguments.size()); ++i) {
+    if (std::optional<Word>& bits = arguments[i].scalar; bits && !inputs[i].empty()) {
+      std::memcpy(&bits.emplace(0), inputs[i].data(), std::min(inputs[i].size(), sizeof(Word)));
+    }
+  }
   arguments.push_back(
       {"the compiler's workspace", "int8", {kernel.workspace_bytes()}, Role::scratch});
   HostRun result{Program(chip), std::move(inputs)};

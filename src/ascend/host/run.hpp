@@ -12,6 +12,9 @@ struct RunOptions {
   std::uint64_t seed = 0;
   /// Picks sets and waits to leave out, to see whether they are needed.
   std::function<bool(const Instruction&, CoreKind)> omit = {};
+  /// If false, every product counts as zero. That is for timing a kernel without data, which may be
+  /// far too large to multiply here.
+  bool multiplies = true;
 };
 
 struct HostRun {
@@ -25,9 +28,9 @@ struct HostRun {
   Format format = Format::float16;
 };
 
-/// `inputs` has the bytes of each argument. An input without any is zeros, and any other argument
-/// noise. Throws Error, naming the line, for an instruction that is unknown, misaligned or out of
-/// bounds.
+/// `inputs` has the bytes of each argument. An input without any is zeros, a scalar has the
+/// manifest's value, and any other argument is noise. Throws Error, naming the line, for an
+/// instruction that is unknown, misaligned or out of bounds.
 HostRun run_on_host(const HostKernel& kernel, const Chip& chip, std::vector<std::string> inputs,
                     const RunOptions& options = {});
 

@@ -56,6 +56,30 @@ Decoder lanewise(Element to, Element from, Second second, const LaneFunction& fu
   };
 }
 
+/// Unlike the others, VCOPY keeps its repeats when the mask is a count. That is then the length of
+/// each repeat, which may be any number of blocks.
+Decoder copying(Element element) {
+  const Decoder masked = lanewise(element, element, Second::none, [](Word a, Word) { return a; });
+  return [=](const Word* x, Registers& registers) {
+    if (field(registers.control, count_mode_bit, 1) == 0) return masked(x, registers);
+    const Operands it(x, registers, element, element, Second::none);
+    const Index rows = field(it.configuration, 56, 8);
+    return vector_work(rows * it.repeats.count(), [=](Memories& memories) {
+      for (Index row = 0; row < rows; ++row) {
+        const auto in_row = [row](Operand operand) {
+          operand.address += row * operand.repeat_stride * block_bytes;
+          operand.repeat_stride = operand.block_stride * repeat_bytes / block_bytes;
+          return operand;
+        };
+        for (Index r = 0; r < it.repeats.count(); ++r) {
+          const LaneMask mask = it.repeats.active(r);
+          in_row(it.result).store(memories, r, mask, in_row(it.left).load(memories, r, mask));
+        }
+      }
+    });
+  };
+}
+
 /// A bit for every lane, masked or not, and the repeats' bits in a row.
 Decoder comparison(Element element, Second second, const LaneFunction& function) {
   return [=](const Word* x, Registers& registers) {
@@ -186,7 +210,6 @@ const std::map<std::string, Arithmetic>& arithmetic() {
       {"VSHL", {scalar, nullptr, [](Index a, Index b) { return Word(a) << (b & 63); }}},
       {"VSHR", {scalar, nullptr, [](Index a, Index b) { return Word(a >> (b & 63)); }}},
       {"VNOT", {none, nullptr, [](Index a, Index) { return Word(~a); }}},
-      {"VCOPY", {none, nullptr, [](Index a, Index) { return Word(a); }}},
       {"VRELU",
        {none, [](double a, double) { return a < 0 ? 0 : a; },
         [](Index a, Index) { return Word(a < 0 ? 0 : a); }}},
@@ -227,6 +250,7 @@ Decoder vector_decoder(Mnemonic name) {
   }
   const auto element = Element::named(name[1]);
   if (element && name[0] == "VSEL") return selection(*element);
+  if (element && name[0] == "VCOPY") return copying(*element);
   if (element && name[0] == "MOVEV") return filling(*element);
   // VADDS is VADD with a scalar.
   const bool with_scalar = !arithmetic().contains(name[0]) && name[0].ends_with('S');

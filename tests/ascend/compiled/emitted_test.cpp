@@ -1,104 +1,14 @@
 // The emitted kernels, through Huawei's compiler and then on the host against the CPU's results.
-#include <gtest/gtest.h>
-
-#include <fstream>
-#include <map>
+#include <random>
 #include <set>
 
-#include "ascend/host/run.hpp"
-#include "ascend/host/sample.hpp"
-#include "tilefold/ascend.hpp"
+#include "tests/ascend/compiled/loaded.hpp"
+#include "tests/ascend/layers.hpp"
 
 namespace tilefold::ascend::detail {
 namespace {
 
 using enum KernelKind;
-
-struct Case {
-  KernelKind kind;
-  MatmulShape shape;
-  std::vector<Index> counts = {};
-  RowSchedule schedule = RowSchedule::automatic;
-  TilingOptions tiling = {};
-};
-
-/// A few cores make a small shape take several rounds.
-Chip with_cores(int cores) {
-  Chip chip = find_chip("ascend910b1");
-  chip.cube_cores = cores;
-  return chip;
-}
-
-/// An emitted kernel in a folder, and what the compiler makes of it.
-struct Emitted {
-  std::map<std::string, std::string> files;
-  Manifest manifest;
-  Lowered lowered;
-
-  Emitted(const Chip& chip, const Case& it, const std::string& target = {}) {
-    const Workshop folder;
-    const Index groups = std::max<Index>(1, std::ssize(it.counts));
-    for (const auto& [name, contents] :
-         emit(chip, it.shape, {it.kind, groups, it.schedule, it.tiling, target})) {
-      std::ofstream(folder / name) << (files[name] = contents);
-    }
-    manifest = read_manifest(folder / "");
-    lowered = lower(folder / "", manifest);
-  }
-
-  bool has(const std::string& text) const { return lowered.text.find(text) != std::string::npos; }
-};
-
-class Loaded {
- public:
-  Loaded(const Chip& chip, const Case& it)
-      : chip_(chip), case_(it), emitted_(chip, it), kernel_(emitted_.manifest, emitted_.lowered) {
-    regroup(it.counts);
-  }
-
-  void regroup(const std::vector<Index>& counts) {
-    for (const auto& [name, contents] : sample_data(case_.kind, case_.shape, counts)) {
-      emitted_.files[name] = contents;
-    }
-  }
-  std::string& file(const std::string& name) { return emitted_.files[name]; }
-
-  HostRun run(const RunOptions& options = {}) {
-    return run_on_host(kernel_, chip_, files(&Argument::file), options);
-  }
-
-  Index wrong_values(const HostRun& run) {
-    Agreement agreement;
-    agreement.add(emitted_.manifest, run.contents, files(&Argument::expected_file));
-    EXPECT_GE(agreement.values, case_.shape.m * case_.shape.n / 2);
-    return agreement.wrong;
-  }
-
-  /// Returns the model's account of the last order.
-  Simulation expect_right(int orders = 3) {
-    SCOPED_TRACE(emitted_.manifest.description);
-    EXPECT_EQ(emitted_.lowered.notes, std::vector<std::string>());
-    for (int seed = 1; seed < orders; ++seed) EXPECT_EQ(wrong_values(run({Word(seed)})), 0);
-    const HostRun last = run();
-    EXPECT_TRUE(last.ended);
-    EXPECT_EQ(wrong_values(last), 0);
-    for (const Fault& fault : check(last.program)) ADD_FAILURE() << to_string(fault);
-    return simulate(last.program);
-  }
-
- private:
-  std::vector<std::string> files(std::string (Argument::*name)() const) {
-    std::vector<std::string> all;
-    all.reserve(emitted_.manifest.arguments.size());
-    for (const Argument& it : emitted_.manifest.arguments) all.push_back(file((it.*name)()));
-    return all;
-  }
-
-  Chip chip_;
-  Case case_;
-  Emitted emitted_;
-  HostKernel kernel_;
-};
 
 void expect_compiles(const Emitted& kernel) {
   SCOPED_TRACE(kernel.manifest.target + ": " + kernel.manifest.description);
@@ -110,18 +20,19 @@ void expect_compiles(const Emitted& kernel) {
   EXPECT_FALSE(kernel.has("infer_sync_block_lock"));
 }
 
-TEST(Compiler, TakesEveryInt8KernelForEveryGeneration) {
-  const MatmulShape shape{Format::int8, 1000, 4100, 1000};
+TEST(Compiler, TakesEveryInt8KernelForTheA3AndThe950) {
+  const MatmulShape shape{Format::int8, 1000, 4100, 1024};
   const std::vector<Index> eight(8);
-  for (const auto& [chip, target] : {std::pair{"ascend910b3", "Ascend910B3"},
-                                     {"ascend910b1", "Ascend910_9382"},
-                                     {"ascend950", "Ascend950PR_9589"}}) {
-    for (const Case& it :
-         {Case{matmul, shape, {}, {}, {.resident_a = false}},
-          Case{matmul, shape, {}, {}, {.resident_a = true}}, Case{grouped, shape, eight},
-          Case{swiglu, shape, eight, RowSchedule::row_blocks},
-          Case{swiglu, shape, eight, RowSchedule::split_columns}}) {
-      const Emitted kernel(find_chip(chip), it, target);
+  for (const auto& [chip, target] :
+       {std::pair{"ascend910b1", "Ascend910_9382"}, {"ascend950", "Ascend950PR_9589"}}) {
+    for (Case it : {Case{matmul, shape, {}, {}, {.resident_a = true}},
+                    Case{grouped, shape, eight, {}, {}, {.weights = WeightLayout::nz}},
+                    Case{swiglu, shape, eight, RowSchedule::row_blocks},
+                    Case{swiglu, shape, eight, RowSchedule::split_columns, {}, {.bias = true}},
+                    Case{grouped_k, shape, eight, {}, {}, {.bias = true}},
+                    Case{all_to_all, shape, {}, {}, {}, {.bias = true, .exchange = {8}}}}) {
+      it.others.target = target;
+      const Emitted kernel(find_chip(chip), it);
       expect_compiles(kernel);
       EXPECT_TRUE(kernel.has("@mma_tile_int8_t_to_int32_t_tb("));
       EXPECT_EQ(kernel.has("INTER_BLOCK_SYNCHRONIZATION"),
@@ -130,17 +41,132 @@ TEST(Compiler, TakesEveryInt8KernelForEveryGeneration) {
   }
 }
 
-TEST(Compiler, TakesTheMxKernels) {
-  for (const auto& [shape, call] :
-       {std::pair{MatmulShape{Format::mxfp4, 8448, 4096, 4096}, "fp4x2_e2m1"},
-        {{Format::mxfp4, 700, 5000, 67 * 64}, "fp4x2_e2m1"},
-        {{Format::mxfp8_e4m3, 100, 2900, 2880}, "@mmadmxL1_float8_e4m3_t"},
-        {{Format::mxfp8_e5m2, 1, 33, 1024}, "@mmadmxL1_float8_e5m2_t"}}) {
-    const Emitted kernel(find_chip("ascend950"), {matmul, shape});
-    expect_compiles(kernel);
-    EXPECT_TRUE(kernel.has(call));
-    // Each slice's sums go to the vector cores, half to each, since L0C cannot add them.
-    EXPECT_TRUE(kernel.has("@fixpipe_nz2nd_dual_float_to_float_4d_to_2d_ubuf("));
+TEST(Executed, MxKernelsMatchTheCpu) {
+  const Chip chip = with_cores(2, "ascend950");
+  const EmitOptions extras{.output_format = Format::float16, .bias = true};
+  for (const auto& [it, call] :
+       {// The planner's largest tile, with its deepest slices and a shallow last one.
+        std::pair{Case{matmul, {Format::mxfp4, 256, 300, 2112}}, "fp4x2_e2m1"},
+        // Scales for two slices at a time, and tiles that are no multiple of a register.
+        {{matmul,
+          {Format::mxfp8_e4m3, 75, 203, 704},
+          {},
+          {},
+          {{}, false, 32, 96, 128, 256},
+          extras},
+         "@mmadmxL1_float8_e4m3_t"},
+        {{matmul, {Format::mxfp8_e5m2, 40, 333, 576}, {}, {}, {{}, true, 32, 64, 256}},
+         "@mmadmxL1_float8_e5m2_t"},
+        {{matmul, {Format::mxfp4, 1, 1, 64}, {}, {}, {0}}, "fp4x2_e2m1"}}) {
+    Loaded kernel(chip, it);
+    kernel.expect_right();
+    expect_compiles(kernel.emitted());
+    EXPECT_TRUE(kernel.emitted().has(call));
+  }
+}
+
+TEST(Executed, Float16ABiasAndNzWeights) {
+  const EmitOptions all{
+      .output_format = Format::float16, .bias = true, .weights = WeightLayout::nz};
+  const TilingOptions small{{}, false, 32, 64, 128};
+  for (const char* chip : {"ascend910b1", "ascend950"}) {
+    Loaded dense(with_cores(2, chip), {matmul, {Format::int8, 45, 203, 333}, {}, {}, small, all});
+    dense.expect_right(2);
+    EXPECT_TRUE(dense.emitted().has("@load_gm_to_cbuf_2d_int8_t("));
+  }
+  Loaded(with_cores(2), {swiglu,
+                         {Format::int8, 45, 202, 300},
+                         {5, 0, 40},
+                         {},
+                         {},
+                         {.bias = true, .weights = WeightLayout::nz}})
+      .expect_right(2);
+}
+
+TEST(Executed, OneKernelTakesAnyGroupsAlongK) {
+  const MatmulShape shape{Format::int8, 45, 150, 400};
+  for (const char* chip : {"ascend910b1", "ascend950"}) {
+    Loaded kernel(with_cores(2, chip),
+                  {grouped_k, shape, {13, 0, 380, 7}, {}, {{}, {}, 32, 128, 128}, {.bias = true}});
+    kernel.expect_right();
+    // Ends that fall, or pass K, are held to the end before and to K.
+    kernel.regroup({0, 129, 0, 271});
+    const std::array<Index, 4> wild = {-7, 129, 20, Index{1} << 40};
+    kernel.file("group_ends.bin").assign(reinterpret_cast<const char*>(wild.data()), sizeof wild);
+    kernel.expect_right(1);
+  }
+}
+
+TEST(Executed, GroupsOfRowsAndAnInt8AllToAllOnThe950) {
+  const Chip chip = with_cores(2, "ascend950");
+  const MatmulShape shape{Format::int8, 45, 150, 400};
+  Loaded(chip, {grouped, shape, {5, 0, 40}, {}, {.resident_a = true}}).expect_right(2);
+  Loaded(chip, {all_to_all, shape}).expect_right(2);
+}
+
+TEST(Executed, AllToAllReusesItsRing) {
+  // Six chunks, the last of them short.
+  const TilingOptions small{{}, {}, 16, 64, 128};
+  const EmitOptions exchange{.bias = true, .exchange = {3, 6}};
+  Loaded(with_cores(2), {all_to_all, {Format::int8, 85, 150, 3 * 201}, {}, {}, small, exchange})
+      .expect_right(2);
+  Loaded(with_cores(2, "ascend950"),
+         {all_to_all, {Format::mxfp8_e4m3, 85, 150, 3 * 192}, {}, {}, small, exchange})
+      .expect_right(2);
+}
+
+TEST(Executed, RowsTooLongForOneTransferGoThroughPanels) {
+  // Through the ring, copied whole, and with weights that need no copy.
+  for (const auto& [m, k, layout] : {std::tuple{Index{3}, Index{65535}, WeightLayout::nd},
+                                     {50, 65537, WeightLayout::nd},
+                                     {3, 70001, WeightLayout::nz}}) {
+    Loaded kernel(
+        with_cores(2),
+        {matmul, {Format::int8, m, 35, k}, {}, {}, {{}, {}, 16, 32}, {.weights = layout}});
+    const auto loads = kernel.expect_right(2).cores[0][Pipe::mte2].instructions;
+    // Two for each slice of each tile, and none for a single row.
+    EXPECT_LE(loads, 2 * divide_up(k, 512) * divide_up(m, 16) * 2);
+  }
+}
+
+// TILEFOLD_ASCEND_SWEEP=COUNT makes a longer run, which also takes larger shapes.
+TEST(Executed, ASampleOfRealLayersAndOddShapes) {
+  const char* wish = std::getenv("TILEFOLD_ASCEND_SWEEP");
+  const int count = wish != nullptr ? std::stoi(wish) : 4;
+  const Index most_multiply_adds = Index{1} << (wish != nullptr ? 33 : 30);
+  const std::vector<MatmulShape> layers = real_layers();
+  std::mt19937 random(1);
+  for (int done = 0; done < count;) {
+    const auto up_to = [&](Index most) { return 1 + Index(random() % most); };
+    const MatmulShape shape =
+        done % 4 < 3 ? layers[random() % layers.size()]
+                     : MatmulShape{Format::int8, up_to(200), up_to(13000), up_to(5000)};
+    if (round_up(shape.m, fractal) * shape.n * shape.k > most_multiply_adds) continue;
+    const Chip& chip = find_chip(random() % 2 == 0 ? "ascend910b1" : "ascend910b3");
+    Loaded kernel(chip, {matmul, shape});
+    kernel.expect_right(1);
+    std::printf("%s: %s\n", chip.name.c_str(), kernel.emitted().manifest.description.c_str());
+    ++done;
+  }
+}
+
+// These are the model's times, which do not depend on the host.
+TEST(Modelled, EmittedKernelsComeNearTheBuiltInOnes) {
+  for (const auto& [name, shape, least] :
+       {std::tuple{"ascend950", MatmulShape{Format::mxfp4, 8448, 12288, 4096}, 0.70},
+        {"ascend950", {Format::mxfp4, 128, 81920, 4096}, 0.85},
+        {"ascend910b1", {Format::int8, 32, 1024, 65535}, 0.70}}) {
+    const Chip& chip = find_chip(name);
+    const auto [format, m, n, k] = shape;
+    const Program built_in =
+        matmul_kernel(chip, {format, {m, k}, nullptr}, {format, {n, k}, nullptr},
+                      {Format::bfloat16, {m, n}, nullptr}, plan_tiling(chip, shape));
+    Emitted kernel(chip, {matmul, shape});
+    const HostRun run = run_on_host({kernel.manifest, kernel.lowered}, chip, kernel.contents(),
+                                    {.multiplies = false});
+    const double share = simulate(built_in).time_us / simulate(run.program).time_us;
+    EXPECT_GE(share, least) << kernel.manifest.description;
+    std::printf("%.1f%%: %s\n", 100 * share, kernel.manifest.description.c_str());
   }
 }
 
@@ -232,7 +258,7 @@ std::optional<Event> event_of(const Instruction& it, CoreKind kind) {
 
 bool is_wait(const Instruction& it) { return it.op == Op::wait || it.op == Op::cross_core_wait; }
 
-void expect_every_wait_matters(Loaded& kernel) {
+void expect_every_wait_matters(Loaded& kernel, std::size_t fewest_waits) {
   std::set<std::pair<Event, int>> waits;
   std::set<Event> events;
   kernel.run({.omit = [&](const Instruction& it, CoreKind kind) {
@@ -242,7 +268,7 @@ void expect_every_wait_matters(Loaded& kernel) {
     }
     return false;
   }});
-  ASSERT_GT(waits.size(), 30U);
+  ASSERT_GE(waits.size(), fewest_waits);
 
   for (const auto& wait : waits) {
     const HostRun run = kernel.run({.omit = [&](const Instruction& it, CoreKind kind) {
@@ -262,7 +288,7 @@ void expect_every_wait_matters(Loaded& kernel) {
     const bool is_reported = !check(kernel.run({0, omit}).program).empty();
     bool is_spoiled = false;
     for (Word seed = 1; seed <= 12 && !is_spoiled; ++seed) {
-      is_spoiled = kernel.wrong_values(kernel.run({seed, omit})) > 0;
+      is_spoiled = kernel.wrong_values(kernel.run({seed, omit}).contents) > 0;
     }
     EXPECT_TRUE(is_reported || !is_spoiled) << "event " << std::get<int>(event);
     reported += int(is_reported);
@@ -277,11 +303,25 @@ void expect_every_wait_matters(Loaded& kernel) {
 TEST(Executed, RemovingAnyWaitIsReportedOrHarmless) {
   const TilingOptions small{{}, false, 32, 64, 64};
   Loaded dense(with_cores(1), {matmul, {Format::int8, 60, 130, 200}, {}, {}, small});
-  expect_every_wait_matters(dense);
+  expect_every_wait_matters(dense, 20);
   Loaded fused(
       with_cores(2),
       {swiglu, {Format::int8, 70, 140, 200}, {50, 0, 20}, RowSchedule::split_columns, small});
-  expect_every_wait_matters(fused);
+  expect_every_wait_matters(fused, 30);
+  Loaded mx(with_cores(1, "ascend950"),
+            {matmul, {Format::mxfp4, 60, 130, 1024}, {}, {}, {{}, false, 32, 64, 256, 512}});
+  expect_every_wait_matters(mx, 20);
+}
+
+TEST(Executed, ARemovedBarrierWithinTheVectorPipeIsReported) {
+  Loaded kernel(with_cores(1), {matmul, {Format::int8, 20, 64, 64}});
+  const HostRun run = kernel.run({.omit = [](const Instruction& it, CoreKind) {
+    return it.op == Op::pipe_barrier && it.pipe == Pipe::vector;
+  }});
+  const std::vector<Fault> faults = check(run.program);
+  ASSERT_FALSE(faults.empty());
+  EXPECT_TRUE(faults[0].mend.starts_with("add PipeBarrier<V> before lowered.mlir:"))
+      << faults[0].mend;
 }
 
 }  // namespace

@@ -291,11 +291,29 @@ def test_a_manifest_that_does_not_fit_its_kernel_is_refused(tmp_path):
         ('"output"', '"input"', "writes 'out', which is an input"),
         ('"float32"', '"int32"', "'x' as an array of int32, and the kernel takes an array of f32"),
         ('"entry": "mine"', '"entry": "yours"', "no entry function 'yours'"),
-        ('"Ascend910B1"', '"Ascend950PR_9589"', "only those for the 910B and the A3"),
+        ('"Ascend910B1"', '"Ascend950PR_9589"', "the runner does not know this intrinsic"),
         ('"Ascend910B1"', '"Pentium"', "bishengir-compile refuses the kernel"),
     ]:
         path.write_text(good.replace(old, new, 1))
         assert reason in refusal("simulate", "--compiled", tmp_path)
+
+
+def test_a_broadcast_of_halves(tmp_path):
+    x = normal(200, dtype=np.float16)
+    body = """%out = linalg.broadcast ins(%x : tensor<200xf16>) outs(%empty : tensor<7x200xf16>)
+        dimensions = [0]"""
+    passes(tmp_path, body, np.repeat(x[:, None], 7, 1), x=x)
+
+
+def test_an_all_to_all_is_driven_on_every_rank(tmp_path):
+    shape = ("--m", 40, "--n", 70, "--k", 128, "--tile", "16,64", "--chunks", 3)
+    kernel = ("--chip", "ascend950", "--kernel", "all-to-all", "--ranks", 2)
+    result("emit", *kernel, *shape, "--data", "--output", tmp_path)
+    report = result("simulate", "--compiled", tmp_path, "--check", "--verify", "--orders", 1)
+    assert (report["launches"], report["vendor_library"], report["faults"]) == (6, False, [])
+    assert (report["verification"]["values"], report["verification"]["wrong"]) == (2 * 40 * 70, 0)
+    edit(tmp_path / "manifest.json", '"chunk_rows":16', '"chunk_rows":32')
+    assert "the exchange does not agree" in refusal("simulate", "--compiled", tmp_path)
 
 
 def test_an_emitted_folder_gives_a_timeline_and_its_results(tmp_path):
@@ -312,6 +330,9 @@ def test_an_emitted_folder_gives_a_timeline_and_its_results(tmp_path):
         return np.fromfile(tmp_path / f"kernel/{name}.bin", dtype)
 
     a, w = (stored(name, np.int8).reshape(-1, 200).astype(np.int32) for name in "aw")
+    # The workspaces are kept too: each core's first tile is in its ring.
+    ring = np.fromfile(tmp_path / "saved/ring.bin", np.int32).reshape(20, 2, 48, -1)
+    assert any(np.array_equal(stage[:16, :32], a[:16] @ w[:32].T) for stage in ring[0])
     out = (a @ w.T).astype(np.float32) * stored("w_scales", np.float32)
     out *= stored("a_scales", np.float32)[:, None]
     assert (tmp_path / "saved/out.bin").read_bytes() == out.astype(ml_dtypes.bfloat16).tobytes()
