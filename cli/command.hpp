@@ -24,6 +24,7 @@ namespace tilefold::cli {
 struct Common {
   bool json = false;   ///< Print one JSON document to stdout, and nothing else.
   bool quiet = false;  ///< Show no progress.
+  int threads = 0;     ///< As given, or 0.
 };
 
 /// What a subcommand accepts.
@@ -68,6 +69,8 @@ struct Arguments {
   }
 
   std::vector<Option> options;
+  /// If set, it receives all the words from the first one that is none of the options.
+  std::vector<std::string>* rest = nullptr;
   /// Text for the end of --help, such as examples.
   std::string footer;
 };

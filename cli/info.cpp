@@ -7,6 +7,7 @@
 #include "cli/names.hpp"
 #include "cli/output.hpp"
 #include "cli/settings.hpp"
+#include "integrations/llama.cpp/weight_types.hpp"
 
 namespace tilefold::cli {
 namespace {
@@ -128,7 +129,14 @@ class Report {
       print_field("stacks", joined(checkpoint_.stacks()) + " (the first is shown: see --stack)");
     }
     print_layers(findings_, checkpoint_.container() == "gguf");
-    print_field("can run", verdict());
+    const double share = plugin_share();
+    if (share > 0)
+      print_field("llama.cpp",
+                  "the plug-in has the types of " + percent(share) + " of the matrices");
+    const bool only_there = share > 0 && runnable() == 0;
+    print_field("can run", only_there
+                               ? "in llama.cpp, with 'tilefold llama', but not with 'tilefold run'"
+                               : verdict());
     if (!with_tensors) return;
     for (const TensorInfo& tensor : tensors_) {
       print_field("tensor", tensor.name + ' ' + tensor.dtype + ' ' + detail::to_text(tensor.shape));
@@ -144,6 +152,7 @@ class Report {
                      {"bytes_by_type", bytes_by_type_},
                      {"stacks", checkpoint_.stacks()},
                      {"can_run", !findings_.empty() && runnable() == std::ssize(findings_)},
+                     {"llama_cpp_share", plugin_share()},
                      {"files", Json::array()},
                      {"layers", Json::array()}};
     for (const auto& file : checkpoint_.files()) document["files"].push_back(file.string());
@@ -162,6 +171,22 @@ class Report {
  private:
   std::int64_t runnable() const {
     return std::ranges::count_if(findings_, [](const Finding& f) { return f.info.has_value(); });
+  }
+
+  /// Of a GGUF file's matrices, by their bytes.
+  double plugin_share() const {
+    if (checkpoint_.container() != "gguf") return 0;
+    double ours = 0, all = 0;
+    for (const TensorInfo& tensor : tensors_) {
+      if (tensor.shape.size() < 2) continue;
+      const auto is_its = [&](const ggml::WeightType& type) {
+        const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+        return std::ranges::equal(type.name, tensor.dtype, {}, lower, lower);
+      };
+      all += double(tensor.size_bytes);
+      if (std::ranges::any_of(ggml::weight_types, is_its)) ours += double(tensor.size_bytes);
+    }
+    return all > 0 ? ours / all : 0;
   }
 
   std::string verdict() const {

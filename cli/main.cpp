@@ -81,7 +81,7 @@ class Invocation {
     Arguments arguments;
     command_->declare(arguments);
     arguments
-        .option("--threads", threads_,
+        .option("--threads", common_.threads,
                 "Threads to use (default: TILEFOLD_THREADS, or the usable cores)")
         .at_least(1);
     arguments.option("--isa", isa_, "Instruction set (default: TILEFOLD_ISA, or the fastest)")
@@ -90,12 +90,15 @@ class Invocation {
     arguments.option("-q,--quiet", common_.quiet, "Show no progress");
     for (const Arguments::Option& option : arguments.options) add(*app_, option);
     app_->footer(arguments.footer);
+    rest_ = arguments.rest;
+    app_->prefix_command(rest_ != nullptr);
   }
 
   bool chosen() const { return app_->parsed(); }
 
   int run() {
-    if (threads_ != 0) set_threads(threads_);
+    if (rest_ != nullptr) *rest_ = app_->remaining();
+    if (common_.threads != 0) set_threads(common_.threads);
     if (!isa_.empty()) set_isa(parse_isa(isa_));
     return command_->run(common_);
   }
@@ -104,7 +107,7 @@ class Invocation {
   CLI::App* app_;
   std::unique_ptr<Command> command_;
   Common common_;
-  int threads_ = 0;
+  std::vector<std::string>* rest_ = nullptr;
   std::string isa_;
 };
 

@@ -1,4 +1,4 @@
-# What `cmake --install` installs: the headers, the command, and the package that
+# What `cmake --install` installs: the headers, the command, the plug-in, and the package that
 # find_package(tilefold) finds, with tilefold::tilefold and a target for each part that was built.
 
 include(CMakePackageConfigHelpers)
@@ -29,6 +29,15 @@ if(TARGET tilefold_cli)
     set_target_properties(tilefold_cli PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries})
   endif()
   install(TARGETS tilefold_cli)
+endif()
+if(TARGET ggml-tilefold)
+  # The command looks for them there, from its own folder.
+  cmake_path(SET plugin_folder NORMALIZE ${CMAKE_INSTALL_BINDIR}/../lib)
+  if(BUILD_SHARED_LIBS)
+    file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+    set_target_properties(ggml-tilefold PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries})
+  endif()
+  install(TARGETS ggml-tilefold tilefold-preload LIBRARY DESTINATION ${plugin_folder})
 endif()
 
 set(destination ${CMAKE_INSTALL_LIBDIR}/cmake/tilefold)

@@ -49,3 +49,10 @@ if(TARGET tilefold_cli)
   file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tilefold ${package}/bin/tilefold SYMBOLIC)
   install(TARGETS tilefold_cli RUNTIME DESTINATION tilefold/bin COMPONENT python EXCLUDE_FROM_ALL)
 endif()
+
+if(TARGET ggml-tilefold)
+  add_dependencies(tilefold_python ggml-tilefold)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib ${package}/lib SYMBOLIC)
+  install(TARGETS ggml-tilefold tilefold-preload
+          LIBRARY DESTINATION tilefold/lib COMPONENT python EXCLUDE_FROM_ALL)
+endif()

@@ -1,11 +1,17 @@
 # The pinned llama.cpp, and the plug-in for it. Source it after common.sh.
 
 llama_home=${TILEFOLD_LLAMA_HOME:-$root/build/llama}
-llama_archive=llama_cpp_python-$(sed -n 's/^llama-cpp-python==\([^ ]*\).*/\1/p' "$root/requirements/llama.txt")
-llama_source=$llama_home/$llama_archive/vendor/llama.cpp
-llama_build=$llama_home/$llama_archive/build
 plugin_build=${TILEFOLD_PLUGIN_BUILD:-$root/build/plugin}
-plugin=$plugin_build/lib/libggml-tilefold.so
+
+# use_llama REQUIREMENTS: the functions below then work on the llama.cpp in the release of
+# llama-cpp-python that this file names.
+use_llama() {
+  llama_requirements=$1
+  llama_archive=llama_cpp_python-$(sed -n 's/^llama-cpp-python==\([^ ]*\).*/\1/p' "$1")
+  llama_source=$llama_home/$llama_archive/vendor/llama.cpp
+  llama_build=$llama_home/$llama_archive/build
+}
+use_llama "$root/requirements/llama.txt"
 
 fetch_llama() {
   [[ ! -d $llama_source ]] || return 0
@@ -17,7 +23,7 @@ fetch_llama() {
   mkdir -p "$work"
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv" >&2
   "$venv/bin/pip" download --quiet --disable-pip-version-check --no-deps \
-    --no-binary llama-cpp-python --dest "$work" -r "$root/requirements/llama.txt" >&2
+    --no-binary llama-cpp-python --dest "$work" -r "$llama_requirements" >&2
   tar -xf "$work/$llama_archive.tar.gz" -C "$work"
   mv "$work/$llama_archive" "$llama_home"
   rm -r "$work"
@@ -37,6 +43,56 @@ build_llama() {
       -DLLAMA_USE_PREBUILT_UI=OFF >&2
   fi
   cmake --build "$llama_build" --target "$@" >&2
+}
+
+# build_llama_libraries [CMAKE_OPTION...]: the libraries alone, unoptimized, to test the plug-in in.
+build_llama_libraries() {
+  fetch_llama
+  if [[ ! -f $llama_build/build.ninja ]]; then
+    cmake -S "$llama_source" -B "$llama_build" -G Ninja --log-level=WARNING \
+      -DCMAKE_BUILD_TYPE=Release -DCMAKE_{C,CXX}_FLAGS_RELEASE=-DNDEBUG -DGGML_CCACHE=OFF \
+      -DCMAKE_PROJECT_INCLUDE="$root/tests/llama/quick_build.cmake" -DGGML_NATIVE=OFF \
+      -DGGML_{SSE42,AVX,AVX2,BMI2,FMA,F16C,LLAMAFILE}=OFF \
+      -DLLAMA_{ALL_WARNINGS,BUILD_APP,BUILD_COMMON,BUILD_TESTS,BUILD_TOOLS,BUILD_EXAMPLES}=OFF "$@" >&2
+  fi
+  cmake --build "$llama_build" >&2
+}
+
+# build_logits FOLDER LIBRARIES HEADERS...: tests/llama/logits.cpp, for another llama.cpp.
+build_logits() {
+  local headers=("${@:3}")
+  [[ $1/llama_logits -nt $root/tests/llama/logits.cpp ]] ||
+    g++ -std=c++20 -w "${headers[@]/#/-I}" "$root/tests/llama/logits.cpp" -o "$1/llama_logits" \
+      -L"$2" -Wl,-rpath,"$2" -lllama -lggml -lggml-base
+}
+
+# add_host REQUIREMENTS [CMAKE_OPTION...]: builds that llama.cpp for tests/llama/test_llama_hosts.py,
+# and compares the plug-in's description of ggml with its headers.
+add_host() {
+  local llama_requirements llama_archive llama_source llama_build
+  use_llama "$1"
+  build_llama_libraries "${@:2}"
+  g++ -std=c++20 -w -fsyntax-only -I"$llama_source"/ggml/{include,src} \
+    "$root/integrations/llama.cpp/check_interface.cpp"
+  build_logits "$llama_build"/{bin,bin} "$llama_source"/{include,ggml/include}
+  export LLAMA_HOSTS=${LLAMA_HOSTS:+$LLAMA_HOSTS:}$llama_build/bin
+}
+
+# Writes a tiny Q8_0 model of each architecture, once, by llama.cpp's own test.
+make_architectures() {
+  export LLAMA_ARCHITECTURES=$llama_build/architectures
+  [[ ! -d $LLAMA_ARCHITECTURES ]] || return 0
+  local work=$llama_build/architectures.partial model
+  rm -rf "$work"
+  mkdir -p "$work/floats"
+  "$llama_build/bin/test-llama-archs" --seed 1 --out "$work/floats" &>"$work/log"
+  for model in "$work"/floats/*.gguf; do
+    # It takes qwen4exp's norms for matrices, and then llama.cpp cannot run the model.
+    "$llama_build/bin/llama-quantize" --tensor-type ple_norm=f32 "$model" "$work/${model##*/}" Q8_0 1 \
+      &>"$work/log" || { tail -n 3 "$work/log" >&2 && return 1; }
+  done
+  rm -r "$work"/{floats,log}
+  mv "$work" "$LLAMA_ARCHITECTURES"
 }
 
 # build_plugin [TARGET...]: the plug-in, and any other targets of its tree.

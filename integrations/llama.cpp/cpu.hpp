@@ -1,44 +1,43 @@
-// A private instance of ggml's CPU back end. It computes the nodes that have no Op, and its threads
-// are the ones that Tilefold runs on.
+// One of the host's CPU back ends, as it was before the plug-in came. It computes the nodes that
+// have no Op, and its threads are the ones that Tilefold runs on.
 #pragma once
 
-#include <memory>
-
-#include "ggml-cpp.h"
 #include "host.hpp"
 #include "tilefold/runtime.hpp"
 
 namespace tilefold::ggml {
 
-ggml_backend_dev_t cpu_device();
-
-class Cpu final : private Executor {
+class Cpu final : public Executor {
  public:
-  Cpu();
+  explicit Cpu(ggml_backend& backend);
+  Cpu(const Cpu&) = delete;
+  Cpu& operator=(const Cpu&) = delete;
 
-  void set_threads(int count) { threads_ = count; }
-  void set_abort_callback(ggml_abort_callback callback, void* data);
+  bool wants_reference() const { return settings_->use_ref; }
 
   /// For Tilefold's operators.
   Context context();
 
-  /// Unless it is `parallel`, the graph runs on the calling thread alone.
-  ggml_status compute(ggml_cgraph& graph, bool parallel);
+  /// Exactly as without the plug-in.
+  ggml_status compute_whole(ggml_cgraph& graph) { return compute_(backend_, &graph); }
 
- private:
-  int workers() const override { return threads_; }
+  /// One of many parts of a graph. Unless it is `parallel`, it runs on the calling thread alone.
+  ggml_status compute_part(ggml_cgraph& graph, bool parallel);
+
+  int workers() const override { return settings_->n_threads; }
   void run(int count, const std::function<void(int)>& task) override;
 
-  /// Whether ggml and Tilefold use one OpenMP runtime, and so one team of threads.
-  bool shares_openmp_;
-  int threads_ = GGML_DEFAULT_N_THREADS;
+ private:
+  ggml_backend* backend_;
+  ggml_backend_cpu_context* settings_;
+  ggml_status (*compute_)(ggml_backend*, ggml_cgraph*);
+
+  /// For a host that has given the back end none: ggml would start new threads for each part.
+  Threadpool pool_ = {nullptr, nullptr};
   int pool_size_ = 0;
-  ggml_backend_set_n_threads_t set_n_threads_;
-  std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool_t)> pool_;
-  ggml_backend_ptr backend_;
 
   /// A graph of one node, in which ggml's workers run `count_` tasks.
-  ggml_context_ptr tasks_memory_;
+  Arena tasks_memory_ = make_arena(4096);
   ggml_cgraph* tasks_;
   const std::function<void(int)>* task_ = nullptr;
   int count_ = 0;

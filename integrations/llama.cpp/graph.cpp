@@ -14,6 +14,17 @@ const ggml_tensor& owner_of(const ggml_tensor& tensor) {
   return *(tensor.view_src == nullptr ? &tensor : tensor.view_src);
 }
 
+bool is_readable(const ggml_tensor& tensor) {
+  ggml_backend_buffer* buffer = owner_of(tensor).buffer;
+  return buffer == nullptr || ggml_backend_buffer_is_host(buffer);
+}
+
+bool is_plain(const ggml_tensor& node) {
+  return is_described(node) && std::ranges::all_of(node.src, [](const ggml_tensor* source) {
+           return source == nullptr || is_readable(*source);
+         });
+}
+
 int Cursor::next() const {
   int index = end_;
   while (index < graph_->n_nodes && !computes(*graph_->nodes[index])) ++index;
@@ -24,7 +35,7 @@ const ggml_tensor* Cursor::peek(ggml_op op) const {
   const int index = next();
   if (index == graph_->n_nodes) return nullptr;
   const ggml_tensor* node = graph_->nodes[index];
-  return node->op == op && node->type == GGML_TYPE_F32 ? node : nullptr;
+  return node->op == op && node->type == GGML_TYPE_F32 && is_plain(*node) ? node : nullptr;
 }
 
 const ggml_tensor* Cursor::take(ggml_op op) {

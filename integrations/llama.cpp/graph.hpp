@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "host.hpp"
+#include "ggml.hpp"
 #include "tilefold/epilogue.hpp"
 #include "tilefold/tensor.hpp"
 
@@ -18,12 +18,19 @@ bool computes(const ggml_tensor& node);
 /// The tensor whose memory this is: itself, unless it is a view.
 const ggml_tensor& owner_of(const ggml_tensor& tensor);
 
+/// Whether its bytes are in the CPU's memory, as its type and strides say. A GPU's are not, nor are
+/// those that another back end has repacked.
+bool is_readable(const ggml_tensor& tensor);
+
+/// Whether we know all that the node means, and can read all its sources.
+bool is_plain(const ggml_tensor& node);
+
 /// Walks over consecutive nodes that compute something, to recognize a pattern.
 class Cursor {
  public:
   Cursor(const ggml_cgraph& graph, int first) : graph_(&graph), first_(first), end_(first) {}
 
-  /// The next node, if it has this op and is float32.
+  /// The next node, if it has this op and is plain and float32.
   const ggml_tensor* peek(ggml_op op) const;
 
   /// The same, and moves past it.

@@ -1,65 +1,71 @@
 #include "host.hpp"
 
-#include <cstdlib>
-#include <string_view>
+#include <dlfcn.h>
 
-#include "built_for.hpp"
-#include "weights.hpp"
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
 
 namespace tilefold::ggml {
 namespace {
 
-bool is_set(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+template <typename Function>
+void bind(Function*& pointer, const char* name, void* address) {
+  if (address == nullptr) {
+    throw std::runtime_error(std::string("this program's ggml lacks ") + name +
+                             ". Use an unmodified llama.cpp, built with -DBUILD_SHARED_LIBS=ON");
+  }
+  pointer = reinterpret_cast<Function*>(address);
 }
 
-std::string describe_type(const char* name, std::int64_t values, std::int64_t bytes) {
-  return std::string(name == nullptr ? "unknown" : name) + " (" + std::to_string(values) +
-         " values in " + std::to_string(bytes) + " bytes)";
+void check_version(bool too_old, bool too_new) {
+  const std::string found = std::string("this program has ggml ") + ggml_version();
+  if (too_old) throw std::runtime_error(found + ", which is too old. Update llama.cpp");
+  if (too_new) throw std::runtime_error(found + ", which is too new. Update Tilefold");
 }
 
 }  // namespace
 
-void log(ggml_log_level level, const std::string& text) {
-  ggml_log_internal(level, "tilefold: %s\n", text.c_str());
+void bind_host(const void* caller) {
+  Dl_info place{};
+  dladdr(caller, &place);
+  // The handle is never closed. It is null, which is RTLD_DEFAULT, if the caller is no library.
+  void* library = dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+
+  bind(ggml_version, "ggml_version", dlsym(library, "ggml_version"));
+  char* rest = nullptr;
+  long version = 100 * std::strtol(ggml_version(), &rest, 10);
+  if (*rest == '.') version += std::strtol(rest + 1, nullptr, 10);
+  check_version(version < oldest_version, newest_version < version);
+
+#define TILEFOLD_BIND(result, name, ...) bind(name, #name, dlsym(library, #name));
+  TILEFOLD_GGML_FUNCTIONS(TILEFOLD_BIND)
+#undef TILEFOLD_BIND
+
+  if (cpu_device() == nullptr)
+    throw std::runtime_error("ggml has no CPU back end yet. Call ggml_backend_load_all first");
+  ggml_backend_reg* cpu = ggml_backend_dev_backend_reg(cpu_device());
+  check_version(cpu->api_version < oldest_api, newest_api < cpu->api_version);
+#define TILEFOLD_BIND(result, name, ...) \
+  bind(name, #name, ggml_backend_reg_get_proc_address(cpu, #name));
+  TILEFOLD_GGML_CPU_FUNCTIONS(TILEFOLD_BIND)
+#undef TILEFOLD_BIND
 }
 
-std::string host_mismatch() {
-  std::string mismatch;
-  const auto differs = [&](const std::string& what, const std::string& theirs,
-                           const std::string& ours) {
-    if (theirs == ours) return false;
-    mismatch =
-        "this program's " + what + " is " + theirs + ", but the plug-in was built for " + ours;
-    return true;
-  };
-  if (differs("ggml", ggml_version(), TILEFOLD_GGML_VERSION)) return mismatch;
-  // The host's table may be shorter than ours, so we stop at the last op that we interpret.
-  constexpr const char* ops[] = {TILEFOLD_GGML_OPS};
-  for (int op = 0; op <= GGML_OP_GLU; ++op) {
-    if (differs("op " + std::to_string(op), ggml_op_name(ggml_op(op)), ops[op])) return mismatch;
-  }
-  for (const auto& [type, name, format] : weight_types()) {
-    if (differs("type " + std::to_string(type),
-                describe_type(ggml_type_name(type), ggml_blck_size(type),
-                              std::int64_t(ggml_type_size(type))),
-                describe_type(name, traits(format).block_values, traits(format).block_elements))) {
-      return mismatch;
-    }
-  }
-  return mismatch;
+ggml_backend_device* cpu_device() { return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU); }
+
+Arena make_arena(std::size_t bytes) {
+  Arena arena(ggml_init({bytes, nullptr, false}), ggml_free);
+  if (!arena) throw std::bad_alloc();
+  return arena;
 }
 
-bool gpu_has_priority() {
-  return !is_set("TILEFOLD_WITH_GPU") &&
-         (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_GPU) != nullptr ||
-          ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_IGPU) != nullptr);
+Threadpool make_threadpool(int threads) {
+  ggml_threadpool_params parameters{};
+  ggml_threadpool_params_init(&parameters, threads);
+  return {ggml_threadpool_new(&parameters), ggml_threadpool_free};
 }
 
-bool under_test() {
-  static const bool value = is_set("TILEFOLD_TEST_BACKEND_OPS");
-  return value;
-}
+void tell(const char* text) noexcept { std::fprintf(stderr, "tilefold: %s\n", text); }
 
 }  // namespace tilefold::ggml

@@ -1,16 +1,33 @@
-// What the plug-in knows of the program that loaded it.
+// The program that loaded the plug-in: finding its ggml, and speaking to its user.
 #pragma once
 
 #include <exception>
+#include <memory>
 #include <string>
 
-#include "ggml-backend-impl.h"
-#include "ggml-impl.h"
+#include "ggml.hpp"
 
 namespace tilefold::ggml {
 
-/// Writes one line to the host's log.
-void log(ggml_log_level level, const std::string& text);
+/// Fills the pointers of ggml.hpp from the library that holds the address `caller`, which need not
+/// be in the global scope. Throws, with advice for the user, if ggml.hpp does not describe it.
+void bind_host(const void* caller);
+
+/// Checks the structures of ggml.hpp against the host's, and our results against ggml's on a tiny
+/// graph. Throws likewise.
+void prove_host();
+
+ggml_backend_device* cpu_device();
+
+/// Memory for tensors and graphs of our own.
+using Arena = std::unique_ptr<ggml_context, void (*)(ggml_context*)>;
+Arena make_arena(std::size_t bytes);
+
+using Threadpool = std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)>;
+Threadpool make_threadpool(int threads);
+
+/// Writes one line to stderr. The host's log will not do, since llama-cli hides its warnings.
+void tell(const char* text) noexcept;
 
 /// No exception may reach ggml, which is C.
 template <typename Result, typename Work>
@@ -18,19 +35,9 @@ Result guarded(Result failure, const Work& work) noexcept {
   try {
     return work();
   } catch (const std::exception& error) {
-    ggml_log_internal(GGML_LOG_LEVEL_ERROR, "tilefold: %s\n", error.what());
+    tell(error.what());
     return failure;
   }
 }
-
-/// How the host's ggml differs from the headers that we were built with, or nothing if it does not.
-std::string host_mismatch();
-
-/// Whether the host has a GPU, and TILEFOLD_WITH_GPU does not ask for us all the same.
-bool gpu_has_priority();
-
-/// Whether TILEFOLD_TEST_BACKEND_OPS is set. ggml's test-backend-ops keeps weights in ordinary
-/// memory, so we then pack them at each call, and refuse what we would pass on to ggml.
-bool under_test();
 
 }  // namespace tilefold::ggml

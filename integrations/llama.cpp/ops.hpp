@@ -3,6 +3,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 
 #include "graph.hpp"
 #include "key_selection.hpp"
@@ -13,6 +15,8 @@ namespace tilefold::ggml {
 /// What an Op may use while it runs. The vectors are scratch space that keeps its capacity.
 struct Resources {
   Context context;
+  /// Expert layers, by their down projection.
+  std::map<const void*, std::shared_ptr<struct KeptLayer>> layers;
   std::vector<float> rows;
   std::vector<float> weights;
   std::vector<std::int32_t> ids;
@@ -24,9 +28,9 @@ struct Match {
   /// May be called many times, with other values in the tensors. It reports failure by throwing.
   std::function<void(Resources&)> run;
   /// For a match that leaves nodes unwritten: the tensor that it reads while it writes its last
-  /// node. ggml is told to keep the two apart.
+  /// node. If ggml has given the two the same memory, the match reads a copy.
   const ggml_tensor* input = nullptr;
-  /// Any other tensors that it reads meanwhile, and that ggml must keep apart likewise.
+  /// Any other tensors that it reads meanwhile, and that are treated likewise.
   std::vector<const ggml_tensor*> kept = {};
 };
 
@@ -41,22 +45,33 @@ struct Op {
   std::optional<Match> (*match)(Cursor& cursor);
 };
 
-extern const Op expert_layer, indexed_product, gated_product, batched_product, products,
-    float_product, flash_attention, plain_attention, mean_pooling, cached_delta_rule, delta_rule,
-    scan, convolution, gated_norm;
+extern const Op expert_layer, expert_slots, indexed_product, gated_product, batched_product,
+    products, float_product, flash_attention, plain_attention, mean_pooling, cached_delta_rule,
+    delta_rule, scan, convolution, gated_norm;
 
 /// The first row that matches wins. A node that none matches goes to ggml's CPU back end.
 inline constexpr const Op* all_ops[] = {
-    &expert_layer,  &indexed_product,   &gated_product,   &batched_product,
-    &products,      &flash_attention,   &plain_attention, &mean_pooling,
-    &float_product, &cached_delta_rule, &delta_rule,      &scan,
-    &convolution,   &gated_norm,
+    &expert_layer,
+    &expert_slots,
+    &indexed_product,
+    &gated_product,
+    &batched_product,
+    &products,
+    &flash_attention,
+    &plain_attention,
+    &mean_pooling,
+    &float_product,
+    &cached_delta_rule,
+    &delta_rule,
+    &scan,
+    &convolution,
+    &gated_norm,
 };
 
 /// Makes neighbours of the nodes that the Ops of a recurrent layer take together.
 void gather_recurrent_layers(ggml_cgraph& graph);
 
-/// Whether a node multiplies float rows by one packed matrix.
+/// Whether a node multiplies float rows by one matrix of weights.
 bool is_dense_product(const ggml_tensor& node);
 
 }  // namespace tilefold::ggml

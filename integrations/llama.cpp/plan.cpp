@@ -1,9 +1,6 @@
 #include "plan.hpp"
 
 #include <algorithm>
-#include <stdexcept>
-
-#include "weights.hpp"
 
 namespace tilefold::ggml {
 namespace {
@@ -36,22 +33,28 @@ std::int64_t work_of(const ggml_tensor& node) {
 bool overlap(const ggml_tensor& a, const ggml_tensor& b) {
   const auto* first = static_cast<const char*>(a.data);
   const auto* second = static_cast<const char*>(b.data);
-  return first != nullptr && second != nullptr && first < second + ggml_nbytes(&b) &&
-         second < first + ggml_nbytes(&a);
+  return first < second + ggml_nbytes(&b) && second < first + ggml_nbytes(&a);
+}
+
+bool may_begin(const Op& op, const ggml_tensor& node) {
+  return op.op == node.op && node.type == GGML_TYPE_F32 && is_plain(node) && op.takes(node);
 }
 
 std::optional<Piece> match_at(const ggml_cgraph& graph, int index) {
   const ggml_tensor& node = *graph.nodes[index];
   for (const Op* op : all_ops) {
-    if (op->op != node.op || !op->takes(node)) continue;
+    if (!may_begin(*op, node)) continue;
     Cursor cursor(graph, index);
     std::optional<Match> match = op->match(cursor);
     if (!match) continue;
-    const auto is_overwritten = [&](const ggml_tensor* read) {
-      return read != nullptr && overlap(*read, *graph.nodes[cursor.end() - 1]);
+    Piece piece = {index, cursor.end(), op, std::move(*match)};
+    const auto note = [&](const ggml_tensor* input) {
+      if (input != nullptr && overlap(*input, *graph.nodes[piece.end - 1]))
+        piece.overwritten.push_back(const_cast<ggml_tensor*>(input));
     };
-    if (is_overwritten(match->input) || std::ranges::any_of(match->kept, is_overwritten)) continue;
-    return Piece{index, cursor.end(), op, std::move(*match)};
+    note(piece.match.input);
+    std::ranges::for_each(piece.match.kept, note);
+    return piece;
   }
   return std::nullopt;
 }
@@ -63,7 +66,7 @@ void gather_products(ggml_cgraph& graph, int& index) {
   const int end = std::min(graph.n_nodes, index + 64);
   for (int later = index + 1; later < end; ++later) {
     const ggml_tensor& node = *graph.nodes[later];
-    if (computes(node) && node.view_src == &owner_of(*x)) return;
+    if (!ggml_op_is_empty(node.op) && node.view_src == &owner_of(*x)) return;
     if (node.src[1] == x && is_dense_product(node))
       std::rotate(graph.nodes + ++index, graph.nodes + later, graph.nodes + later + 1);
   }
@@ -72,29 +75,14 @@ void gather_products(ggml_cgraph& graph, int& index) {
 }  // namespace
 
 bool has_op(const ggml_tensor& node) {
-  return std::ranges::any_of(all_ops,
-                             [&](const Op* op) { return op->op == node.op && op->takes(node); });
+  return std::ranges::any_of(all_ops, [&](const Op* op) { return may_begin(*op, node); });
 }
 
-bool touches_packed(const ggml_tensor& node) {
-  return is_opaque(node) || std::ranges::any_of(node.src, [](const ggml_tensor* source) {
-           return source != nullptr && is_opaque(*source);
-         });
-}
-
-void prepare(ggml_cgraph& graph, const ggml_backend_graph_optimize_params& allocator) {
+void prepare(ggml_cgraph& graph) {
   for (int index = 0; index < graph.n_nodes; ++index) {
     if (is_dense_product(*graph.nodes[index])) gather_products(graph, index);
   }
   gather_recurrent_layers(graph);
-  for (const Piece& piece : plan(graph)) {
-    const auto keep = [&](const ggml_tensor* tensor) {
-      allocator.add_alloc_dep(allocator.user_data, const_cast<ggml_tensor*>(tensor),
-                              graph.nodes[piece.end - 1]);
-    };
-    if (piece.match.input != nullptr) keep(piece.match.input);
-    std::ranges::for_each(piece.match.kept, keep);
-  }
 }
 
 std::vector<Piece> plan(const ggml_cgraph& graph) {
@@ -108,8 +96,6 @@ std::vector<Piece> plan(const ggml_cgraph& graph) {
       pieces.push_back(std::move(*piece));
       continue;
     }
-    if (touches_packed(node))
-      throw std::runtime_error(std::string("cannot compute ") + node.name + " on packed weights");
     if (pieces.empty() || pieces.back().op != nullptr) {
       pieces.push_back({index, index});
       work = 0;

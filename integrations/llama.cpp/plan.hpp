@@ -11,6 +11,9 @@ struct Piece {
   /// Null for a run of ggml's.
   const Op* op = nullptr;
   Match match = {};
+  /// The inputs of the match that share memory with its result. ggml takes them to be dead by the
+  /// time of the last node.
+  std::vector<ggml_tensor*> overwritten = {};
   /// For a run of ggml's: whether it has enough work to repay waking the other threads.
   bool parallel = false;
 };
@@ -18,12 +21,9 @@ struct Piece {
 /// Whether some Op can begin with this node.
 bool has_op(const ggml_tensor& node);
 
-/// Whether ggml could not read or write one of the node's tensors.
-bool touches_packed(const ggml_tensor& node);
-
-/// Before the graph has memory: makes neighbours of the matmuls that share an input, and keeps the
-/// inputs of fused calls apart from their outputs.
-void prepare(ggml_cgraph& graph, const ggml_backend_graph_optimize_params& allocator);
+/// Before the graph has memory: makes neighbours of the matmuls that share an input. The order must
+/// not depend on the batch, or ggml would lay out the graph's memory anew for each.
+void prepare(ggml_cgraph& graph);
 
 std::vector<Piece> plan(const ggml_cgraph& graph);
 

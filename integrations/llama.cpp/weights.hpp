@@ -1,57 +1,30 @@
-// The buffer type for a model's weights. It packs those that we can multiply as they arrive, and
-// keeps any other tensor, such as a LoRA adapter's, as ordinary memory.
+// Weights stay wherever llama.cpp put them, and Tilefold reads them there.
 #pragma once
 
-#include <array>
-#include <memory>
-#include <mutex>
 #include <optional>
-#include <span>
 
-#include "host.hpp"
+#include "ggml.hpp"
 #include "tilefold/tilefold.hpp"
 
 namespace tilefold::ggml {
 
-struct WeightType {
-  ggml_type type;
-  const char* name;
-  Format format;
-};
+/// Nothing if Tilefold lacks the type, or if the host means another by that number. The type must
+/// be that of one of the host's tensors.
+std::optional<Format> format_of(ggml_type type);
 
-std::span<const WeightType> weight_types();
+/// Whether the tensor is, or is a view of, one that the host has loaded as a model's.
+bool is_of_model(const ggml_tensor& tensor);
 
-/// An expert layer, with the tensors other than `down` that it was made of.
-struct Layer {
-  std::array<const ggml_tensor*, 5> tensors;
-  Experts experts;
-};
+/// Whether Tilefold can multiply by a tensor of this type, shape and strides.
+bool can_borrow(const ggml_tensor& tensor);
 
-/// What `extra` points to in a packed tensor.
-struct Weight {
-  PackedWeights packed;
-  /// For a down projection: its layer, which is kept because it holds copies of the biases.
-  std::shared_ptr<const Layer> layer = {};
-};
-
-ggml_backend_buffer_type_t weights_buffer_type(ggml_backend_dev_t device);
-
-bool can_pack(const ggml_tensor& tensor);
-
-/// Whether the tensor's memory is in one of our buffers.
-bool in_our_buffer(const ggml_tensor& tensor);
-
-/// Whether the tensor is packed, or is a view of one that is. Its `data` then cannot be read.
-bool is_opaque(const ggml_tensor& tensor);
-
-/// Whether `weight_of` has an answer.
+/// The same, unless it is computed or is a part of a cache.
 bool is_weight(const ggml_tensor& tensor);
-std::shared_ptr<Weight> weight_of(const ggml_tensor& tensor);
 
-/// Whether any tensor in the process is packed.
-bool any_weights();
+/// Whether `join` takes a gate and an up of these types.
+bool can_join(const ggml_tensor& gate, const ggml_tensor& up);
 
-/// Logs one line for the tensors that were loaded since the last call, if there are any.
-void report_weights();
+/// It reads none of the tensor's data.
+PackedWeights weight_of(const ggml_tensor& tensor, Gated gated = Gated::none);
 
 }  // namespace tilefold::ggml

@@ -22,6 +22,7 @@ from tilefold._checkpoint import (
     quantize_checkpoint,
 )
 from tilefold._experts import Experts, route
+from tilefold._llama import accelerate_llama_cpp
 from tilefold._matmul import Problem, grouped_matmul, grouped_matmul_k, matmul, matmul_list
 from tilefold._native import (
     Error,
@@ -51,6 +52,7 @@ __all__ = [
     "Router",
     "TensorInfo",
     "__version__",
+    "accelerate_llama_cpp",
     "attention",
     "borrow",
     "causal_convolution",

@@ -12,6 +12,7 @@ import random_models
 
 LLAMA_BIN = Path(os.environ["LLAMA_BIN"])
 BUILD = Path(os.environ["TILEFOLD_PLUGIN_BUILD"])
+PLUGIN = BUILD / "lib/libggml-tilefold.so"
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Run:
 
     @property
     def messages(self):
-        return re.findall(r"^\.*tilefold: (.*)", self.log, re.MULTILINE)
+        return re.findall(r"^tilefold: (.*)", self.log, re.MULTILINE)
 
     @property
     def calls(self):
@@ -46,26 +47,35 @@ class Llama:
     def write_lora(self, model, kind):
         return random_models.write_lora(model, self.folder / "lora.gguf", LLAMA_BIN, kind)
 
-    def run(self, path, plugin=True, impostor=None, environment=(), fails=False, **settings):
-        """The settings are those of logits.cpp."""
-        out = self.folder / "logits"
-        out.unlink(missing_ok=True)
-        variables = os.environ | dict(environment)
-        variables.pop("GGML_BACKEND_PATH", None)
-        if plugin:
-            variables["GGML_BACKEND_PATH"] = str(BUILD / "lib/libggml-tilefold.so")
+    def start(self, runs, plugin=True, impostor=None, devices=None, host=None, environment=()):
+        """One process for a list of settings, of which the later ones change the first."""
+        variables = os.environ | {"GGML_BACKEND_PATH": str(PLUGIN)} | dict(environment)
+        if not plugin:
+            del variables["GGML_BACKEND_PATH"]
         if impostor:
-            variables["IMPOSTOR"] = impostor
-            variables["LD_PRELOAD"] = str(BUILD / "lib/libllama_impostor.so")
-        settings = {"model": path, "out": out, "sequences": 1, "prompt": 40, "steps": 8} | settings
-        done = subprocess.run(
-            [BUILD / "bin/llama_logits", *(f"{key}={value}" for key, value in settings.items())],
-            env=variables,
-            capture_output=True,
-            text=True,
-            errors="replace",
+            variables["IMPOSTOR"], variables["IMPOSTOR_PLUGIN"] = impostor, str(PLUGIN)
+            variables["GGML_BACKEND_PATH"] = str(BUILD / "lib/libllama_impostor.so")
+        command = [Path(host or BUILD / "bin") / "llama_logits"]
+        if devices:
+            variables["MOCK_DEVICES"] = devices
+            command.append(f"backend={BUILD}/lib/libllama_mock_devices.so")
+        for settings in runs:
+            settings["out"].unlink(missing_ok=True)
+            command += [*(f"{key}={value}" for key, value in settings.items()), "then"]
+        return subprocess.run(
+            command[:-1], env=variables, capture_output=True, text=True, errors="replace"
         )
-        assert (done.returncode != 0) == fails, done.stderr[-3000:]
+
+    def run(self, path, fails=False, **options):
+        """The options are those of `start`, and the settings of logits.cpp."""
+        ways = ("plugin", "impostor", "devices", "host", "environment")
+        way = {key: options.pop(key) for key in ways if key in options}
+        out = self.folder / "logits"
+        settings = {"model": path, "out": out, "sequences": 1, "prompt": 40, "steps": 8} | options
+        # ggml's kernels for the weights that it repacks for AMX crash if GCC 12 compiled them.
+        settings.setdefault("repack", int(way.get("plugin", True)))
+        done = self.start([settings], **way)
+        assert (done.returncode != 0) == fails, done.stderr[-1000:]
         if fails:
             return Run(done.returncode, done.stderr, None)
         shape = (settings["sequences"], settings["prompt"] + settings["steps"], -1)

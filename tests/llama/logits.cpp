@@ -1,10 +1,7 @@
 // llama_logits KEY=VALUE...: runs fixed tokens through a model with llama.cpp's library, and writes
 // the float32 logits of [sequences, tokens, vocabulary] to `out`. The host's whole log goes to
-// stderr.
-#include <sys/resource.h>
-#include <unistd.h>
-
-#include <array>
+// stderr. After the word `then`, more settings change the first ones for another run. It is built
+// for each version of llama.cpp that is tested.
 #include <cstdio>
 #include <fstream>
 #include <map>
@@ -12,35 +9,45 @@
 #include <string>
 #include <vector>
 
-#include "ggml-backend-impl.h"
 #include "llama-cpp.h"
 
 namespace {
 
+// clang-format off
 std::map<std::string, std::string> settings = {
-    {"model", ""},         {"out", ""},      {"lora", ""},
-    {"save", ""},        // Where to write the model again, from its tensors in memory.
-    {"prompt", "40"},    // Tokens in the first call.
-    {"steps", "8"},      // Tokens after it, one to a call.
-    {"sequences", "1"},  // Each has other tokens.
-    {"unified", "0"},    // Whether they share one cache.
-    {"ring", "0"},       // Whether a sliding window's cache is no larger than it needs to be.
-    {"stranger", "0"},   // The tokens of a sequence that comes first, and leaves after the prompt.
-    {"restore", "0"},    // Whether the cache is then saved, used for other tokens, and restored.
-    {"ubatch", "512"},     {"threads", "2"}, {"mmap", "1"},
+    {"model", ""},
+    {"out", ""},
+    {"lora", ""},
+    {"save", ""},           // Where to write the model again, from its tensors in memory.
+    {"prompt", "40"},       // Tokens in the first call.
+    {"steps", "8"},         // Tokens after it, one to a call.
+    {"outputs", "1"},       // Whether the prompt gives logits. If not, they are written as zeros.
+    {"sequences", "1"},     // Each has other tokens.
+    {"unified", "0"},       // Whether they share one cache.
+    {"ring", "0"},          // Whether a sliding window's cache is no larger than it needs to be.
+    {"stranger", "0"},      // The tokens of a sequence that comes first, and leaves after the prompt.
+    {"restore", "0"},       // Whether the cache is then saved, used for other tokens, and restored.
+    {"shift", "0"},         // Tokens that are then cut from the context, if the model allows it.
+    {"ubatch", "512"},
+    {"threads", "2"},
+    {"mmap", "1"},
+    {"repack", "1"},
     {"flash", "-1"},        // Flash attention: automatic, off or on.
     {"cache", "1"},         // Its ggml_type.
     {"value_cache", "-1"},  // That of the values, if it is another.
     {"draft", "0"},         // Wrong tokens that follow each step's own, and are then taken back.
-    {"fork", "0"},     // Whether each later sequence becomes a copy of the first after the prompt.
-    {"pooling", "0"},  // A llama_pooling_type. With one, `out` gets each sequence's embedding.
-    {"watch", "0"},    // Whether a callback looks at every node.
-    {"abort", "0"},    // Whether the abort callback says so.
-    {"gpu", "0"},      // Whether to register a GPU that can do nothing.
-    {"spare_mib", "0"},    // The address space that loading may take, if it is limited.
-    {"reserve_mib", "0"},  // A buffer for weights to allocate first, which is never touched.
-    {"repeats", "1"},      // Of loading, running and freeing.
+    {"fork", "0"},          // Whether each later sequence becomes a copy of the first after the prompt.
+    {"pooling", "0"},       // A llama_pooling_type. With one, `out` gets each sequence's embedding.
+    {"watch", "0"},         // Whether a callback looks at every node.
+    {"abort", "0"},         // Whether the abort callback says so.
+    {"backend", ""},        // A library to load before the others.
+    {"search", "1"},        // Whether to look for back ends, as in GGML_BACKEND_PATH.
+    {"gpu_layers", "0"},    // With 0, no GPU is used at all.
+    {"cpu_moe", "0"},       // Whether the experts stay on the CPU.
+    {"expert_cache", "0"},  // Bytes of them that a GPU caches. The CPU computes half of the misses.
+    {"repeats", "1"},       // Of loading, running and freeing.
 };
+// clang-format on
 
 int number(const char* key) { return std::stoi(settings.at(key)); }
 
@@ -48,33 +55,47 @@ void require(bool condition, const char* failure) {
   if (!condition) throw std::runtime_error(failure);
 }
 
-long address_space() {
-  long pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
+void print_memory(const std::string& kind) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(kind)) std::fprintf(stderr, "%s\n", line.c_str());
+  }
 }
 
-void register_gpu() {
-  static ggml_backend_device device{};
-  device.iface.get_name = device.iface.get_description = [](ggml_backend_dev_t) { return "GPU"; };
-  device.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
-  ggml_backend_device_register(&device);
+void set_mmap(auto& parameters, bool on) {
+  if constexpr (requires { parameters.use_mmap; }) {
+    parameters.use_mmap = on;
+  } else {
+    using Mode = decltype(parameters.load_mode);
+    parameters.load_mode = on ? Mode::LLAMA_LOAD_MODE_MMAP : Mode::LLAMA_LOAD_MODE_NONE;
+  }
+}
+
+void set_expert_cache(auto& parameters, int bytes) {
+  if constexpr (requires { parameters.moe_cache_cpu_share; }) {
+    parameters.moe_cache_size = bytes;
+    parameters.moe_cache_cpu_share = 0.5F;
+  } else {
+    require(false, "this llama.cpp has no expert cache");
+  }
+}
+
+void set_snapshots(auto& parameters, int count) {
+  if constexpr (requires { parameters.n_rs_seq; }) parameters.n_rs_seq = count;
 }
 
 llama_model_ptr load() {
-  ggml_backend_dev_t no_devices = nullptr;
+  static ggml_backend_dev_t no_devices = nullptr;
+  static const llama_model_tensor_buft_override experts[] = {
+      {"_exps\\.", ggml_backend_cpu_buffer_type()}, {}};
   llama_model_params parameters = llama_model_default_params();
-  parameters.devices = &no_devices;
-  // ggml's AMX kernels for repacked weights crash on some processors.
-  parameters.use_extra_bufts = false;
-  parameters.load_mode = number("mmap") != 0 ? LLAMA_LOAD_MODE_MMAP : LLAMA_LOAD_MODE_NONE;
-  rlimit original{};
-  getrlimit(RLIMIT_AS, &original);
-  rlimit limit = original;
-  if (number("spare_mib") > 0) limit.rlim_cur = address_space() + (long{number("spare_mib")} << 20);
-  setrlimit(RLIMIT_AS, &limit);
+  parameters.n_gpu_layers = number("gpu_layers");
+  if (parameters.n_gpu_layers == 0) parameters.devices = &no_devices;
+  if (number("cpu_moe") != 0) parameters.tensor_buft_overrides = experts;
+  parameters.use_extra_bufts = number("repack") != 0;
+  parameters.progress_callback = [](float, void*) { return true; };
+  set_mmap(parameters, number("mmap") != 0);
   llama_model_ptr model(llama_model_load_from_file(settings["model"].c_str(), parameters));
-  setrlimit(RLIMIT_AS, &original);
   require(model != nullptr, "the model did not load");
   return model;
 }
@@ -90,29 +111,62 @@ llama_context_ptr make_context(llama_model* model) {
   parameters.flash_attn_type = llama_flash_attn_type(number("flash"));
   parameters.type_k = parameters.type_v = ggml_type(number("cache"));
   if (number("value_cache") >= 0) parameters.type_v = ggml_type(number("value_cache"));
-  parameters.n_rs_seq = number("draft");
+  if (number("draft") > 0) set_snapshots(parameters, number("draft"));
   parameters.pooling_type = static_cast<enum llama_pooling_type>(number("pooling"));
   parameters.embeddings = number("pooling") != 0;
   if (number("watch") != 0) parameters.cb_eval = [](ggml_tensor*, bool, void*) { return true; };
   if (number("abort") != 0) parameters.abort_callback = [](void*) { return true; };
+  if (number("expert_cache") > 0) set_expert_cache(parameters, number("expert_cache"));
   llama_context_ptr context(llama_init_from_model(model, parameters));
   require(context != nullptr, "there is no context");
   return context;
 }
 
-/// Some models have a position on each of several axes.
-std::array<llama_pos, 4> positions_of(llama_pos position) {
-  return {position, position, position, 0};
-}
+class Batch {
+ public:
+  explicit Batch(int capacity) : batch_(llama_batch_init(capacity, 0, 1)) {}
+  Batch(const Batch&) = delete;
+  Batch& operator=(const Batch&) = delete;
+  ~Batch() { llama_batch_free(batch_); }
+
+  void add(llama_seq_id sequence, llama_pos position, llama_token token, bool output) {
+    const int index = batch_.n_tokens++;
+    batch_.token[index] = token;
+    batch_.pos[index] = position;
+    batch_.n_seq_id[index] = 1;
+    batch_.seq_id[index][0] = sequence;
+    batch_.logits[index] = output ? 1 : 0;
+  }
+
+  void encode(llama_context* context) {
+    require(llama_encode(context, batch_) == 0, "encoding failed");
+  }
+
+  void decode(llama_context* context) {
+    const int status = llama_decode(context, batch_);
+    require(status == 0, status == 2 ? "decoding was aborted" : "decoding failed");
+  }
+
+ private:
+  llama_batch batch_;
+};
 
 void add_other_tokens(llama_context* context, llama_seq_id sequence, int count) {
-  const llama_batch_ext_ptr batch(llama_batch_ext_init(context));
-  for (llama_pos position = 0; position < count; ++position) {
-    const int index = llama_batch_ext_add_token(batch.get(), sequence, 5);
-    require(llama_batch_ext_set_pos(batch.get(), index, positions_of(position).data()),
-            "the batch is too large");
-  }
-  require(llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch.get()) == 0, "decoding failed");
+  Batch batch(count);
+  for (llama_pos position = 0; position < count; ++position)
+    batch.add(sequence, position, 5, false);
+  batch.decode(context);
+}
+
+/// Returns how far the later tokens have moved.
+int shift_context(llama_context* context) {
+  llama_memory_t memory = llama_get_memory(context);
+  const int count = number("shift");
+  if (count == 0 || !llama_memory_can_shift(memory) ||
+      !llama_memory_seq_rm(memory, 0, 2, 2 + count))
+    return 0;
+  llama_memory_seq_add(memory, 0, 2 + count, -1, -count);
+  return count;
 }
 
 /// What a busy server does to its cache between a request's prompt and its answer.
@@ -133,39 +187,41 @@ void disturb_cache(llama_context* context) {
           "nothing was restored");
 }
 
-/// Appends the results of `count` tokens of each sequence.
-void decode(llama_context* context, int first, int count, int drafted,
+/// Appends the results of `count` tokens of each sequence. Their positions lie `moved` further
+/// back.
+void decode(llama_context* context, int first, int count, int moved,
             std::vector<std::vector<float>>& results) {
   const llama_model* model = llama_get_model(context);
   const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
-  const llama_batch_ext_ptr batch(llama_batch_ext_init(context));
+  const int sequences = number("sequences");
+  const int length = count + (first == 0 ? 0 : number("draft"));
+  const bool outputs = first > 0 || number("outputs") != 0;
+  Batch batch(length * sequences);
   // The last sequence comes first, so that the first one's place in the batch depends on the
   // others.
-  std::vector<int> starts(results.size());
-  for (int sequence = number("sequences"); sequence-- > 0;) {
-    for (llama_pos position = first; position < first + count + drafted; ++position) {
-      const int token =
-          position < first + count ? (position * 37 + sequence * 101) % vocabulary : 7;
-      const int index = llama_batch_ext_add_token(batch.get(), sequence, token);
-      require(llama_batch_ext_set_pos(batch.get(), index, positions_of(position).data()) &&
-                  llama_batch_ext_set_output_logits(batch.get(), index, true),
-              "the batch is too large");
-      if (position == first) starts[sequence] = index;
+  for (int sequence = sequences; sequence-- > 0;) {
+    for (int i = first; i < first + length; ++i) {
+      const int token = i < first + count ? (i * 37 + sequence * 101) % vocabulary : 7;
+      batch.add(sequence, i - moved, token, outputs);
     }
   }
-  const int status = llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch.get());
-  require(status == 0, status == 2 ? "decoding was aborted" : "decoding failed");
+  if (first == 0 && llama_model_has_encoder(model)) batch.encode(context);
+  batch.decode(context);
+
   const bool pools = number("pooling") != 0;
-  for (int sequence = 0; sequence < number("sequences"); ++sequence) {
+  const std::vector<float> zeros(pools ? llama_model_n_embd(model) : vocabulary);
+  for (int sequence = 0; sequence < sequences; ++sequence) {
     for (int i = 0; i < count; ++i) {
-      const float* row = pools ? llama_get_embeddings_seq(context, sequence)
-                               : llama_get_logits_ith(context, starts[sequence] + i);
-      results[sequence].insert(results[sequence].end(), row,
-                               row + (pools ? llama_model_n_embd(model) : vocabulary));
+      const float* row =
+          !outputs ? zeros.data()
+          : pools  ? llama_get_embeddings_seq(context, sequence)
+                   : llama_get_logits_ith(context, (sequences - 1 - sequence) * length + i);
+      require(row != nullptr, "there are no logits");
+      results[sequence].insert(results[sequence].end(), row, row + zeros.size());
     }
-    require(
-        drafted == 0 || llama_memory_seq_rm(llama_get_memory(context), sequence, first + count, -1),
-        "the draft was not taken back");
+    require(length == count ||
+                llama_memory_seq_rm(llama_get_memory(context), sequence, first + count - moved, -1),
+            "the draft was not taken back");
   }
 }
 
@@ -184,10 +240,15 @@ void run() {
   std::vector<std::vector<float>> logits(number("sequences"));
   if (number("stranger") > 0)
     add_other_tokens(context.get(), number("sequences"), number("stranger"));
-  for (int first = 0, count = number("prompt"); first < tokens; first += count, count = 1) {
-    if (first == number("prompt")) disturb_cache(context.get());
-    decode(context.get(), first, count, first == 0 ? 0 : number("draft"), logits);
+  for (int first = 0, count = number("prompt"), moved = 0; first < tokens;
+       first += count, count = 1) {
+    if (first == number("prompt")) {
+      disturb_cache(context.get());
+      moved = shift_context(context.get());
+    }
+    decode(context.get(), first, count, moved, logits);
   }
+  print_memory("RssAnon");
   std::ofstream out(settings["out"], std::ios::binary);
   for (const std::vector<float>& rows : logits)
     out.write(reinterpret_cast<const char*>(rows.data()),
@@ -197,24 +258,25 @@ void run() {
 }  // namespace
 
 int main(int count, char** arguments) try {
+  std::vector<std::map<std::string, std::string>> runs = {settings};
   for (int i = 1; i < count; ++i) {
     const std::string argument = arguments[i];
     const std::size_t split = argument.find('=');
-    settings.at(argument.substr(0, split)) = argument.substr(split + 1);
+    if (argument == "then") {
+      runs.push_back(runs[0]);
+    } else {
+      runs.back().at(argument.substr(0, split)) = argument.substr(split + 1);
+    }
   }
-  if (number("gpu") != 0) register_gpu();
-  ggml_backend_load_all();
+  if (!runs[0]["backend"].empty()) ggml_backend_load(runs[0]["backend"].c_str());
+  if (runs[0]["search"] != "0") ggml_backend_load_all();
   llama_backend_init();
-  if (number("reserve_mib") > 0) {
-    ggml_backend_buffer_type_t type =
-        ggml_backend_dev_buffer_type(ggml_backend_dev_by_name("Tilefold"));
-    require(
-        ggml_backend_buft_alloc_buffer(type, std::size_t(number("reserve_mib")) << 20) != nullptr,
-        "there is no buffer");
-  }
-  for (int repeat = 0; repeat < number("repeats"); ++repeat) {
-    run();
-    std::fprintf(stderr, "address space: %ld KiB\n", address_space() >> 10);
+  for (const auto& each : runs) {
+    settings = each;
+    for (int repeat = 0; repeat < number("repeats"); ++repeat) {
+      run();
+      print_memory("VmSize");
+    }
   }
   return 0;
 } catch (const std::exception& error) {

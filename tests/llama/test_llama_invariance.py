@@ -50,9 +50,9 @@ def test_a_sliding_window_that_wraps_around_its_cache(llama):
         assert np.array_equal(llama.run(path, ring=1, **length | way).logits[0], whole), way
 
 
-def assert_same_every_way(llama, path, ways=FEW_WAYS, **settings):
+def assert_same_every_way(llama, path, ways=FEW_WAYS, limit=0.05, **settings):
     alone = llama.run(path, **settings)
-    assert_close(alone.logits, llama.run(path, plugin=False, **settings).logits)
+    assert_close(alone.logits, llama.run(path, plugin=False, **settings).logits, limit)
     for way in ways:
         assert np.array_equal(llama.run(path, **settings | way).logits[0], alone.logits[0]), way
     return alone
@@ -64,7 +64,8 @@ def assert_same_every_way(llama, path, ways=FEW_WAYS, **settings):
 )
 def test_every_type_of_cache(llama, keys, values):
     types = {"cache": GGMLQuantizationType[keys], "value_cache": GGMLQuantizationType[values]}
-    run = assert_same_every_way(llama, llama.write(GPT_OSS), flash=1, **types)
+    # A slight difference in a key or a value may move its 4-bit code by a whole step.
+    run = assert_same_every_way(llama, llama.write(GPT_OSS), limit=0.1, flash=1, **types)
     assert run.calls["attention"] == 18
 
 

@@ -1,9 +1,11 @@
 """Whole models give the same logits with the plug-in as without it, and run on its fused paths."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from conftest import LLAMA_BIN
 from tiny import DEEPSEEK, GPT_OSS, LLAMA, NVFP4, QWEN3_MOE, assert_close, errors
 
 GRAPHS = 9  # The prompt, and eight steps.
@@ -46,11 +48,10 @@ def test_logits(llama, model, calls):
     assert typical[0] < 1.5 * typical[1]
 
 
-def test_one_line_names_the_tensors_and_the_graph_is_one_split(llama):
+def test_one_line_says_what_it_does_and_the_graph_is_one_split(llama):
     run = llama.run(llama.write(QWEN3_MOE))
-    assert run.messages[0].startswith(
-        "took 2 attn_k, 2 attn_output, 2 attn_q, 2 attn_v, 2 ffn_down_exps, 2 ffn_gate_exps, "
-        "2 ffn_up_exps, 1 output (10 q4_K, 2 q5_K, 3 q6_K)"
+    assert re.fullmatch(
+        r"multiplies 100% of the weights, with \w+; the same bits in any batch", run.messages[0]
     )
     assert len(run.messages) == 2
     assert "Flash Attention enabled" in run.log
@@ -65,20 +66,40 @@ def test_a_callback_on_every_node(llama, model):
     assert_close(watched.logits, llama.run(llama.write(model)).logits)
 
 
-def test_other_types_stay_with_ggml(llama):
-    mixed = llama.write(
-        replace(QWEN3_MOE, types={"*": "Q4_K", "ffn_up_exps": "Q3_K", "attn_k": "F16"})
-    )
-    ours = llama.run(mixed)
-    assert matmuls(ours) == {"indexed matmul": 4, "matmul": 5}
-    assert_close(ours.logits, llama.run(mixed, plugin=False).logits)
-
-
-def test_a_model_without_our_types_is_untouched(llama):
-    path = llama.write(replace(LLAMA, types={"*": "F16"}))
+@pytest.mark.parametrize("kind", ["F32", "F16", "BF16"])
+def test_float_weights(llama, kind):
+    # Narrower float matrices count as routers.
+    path = llama.write(replace(DEEPSEEK, types={"*": kind}, intermediate=544, vocabulary=600))
     ours = llama.run(path)
-    assert not ours.messages
-    assert np.array_equal(ours.logits, llama.run(path, plugin=False).logits)
+    calls = {"expert layer": 2, "gated matmul": 3, "matmul": 1}
+    assert matmuls(ours) == calls
+    assert_close(ours.logits, llama.run(path, plugin=False).logits)
+    assert np.array_equal(llama.run(path, ubatch=3, threads=1).logits, ours.logits)
+
+
+def weight_types_of_ggml():
+    """All that the pinned ggml can write and read, but for those that only activations have."""
+    header = (LLAMA_BIN / "../../vendor/llama.cpp/ggml/include/ggml.h").read_text()
+    names = re.findall(r"^ +GGML_TYPE_(\w+) += \d+", header, re.MULTILINE)
+    assert {"F32", "IQ2_XXS", "F8_E4M3"} < set(names)
+    return [name for name in names if not re.fullmatch(r"I\d+|F64|Q8_1|Q8_K|COUNT", name)]
+
+
+@pytest.mark.parametrize("kind", weight_types_of_ggml())
+def test_every_type_of_weights_that_ggml_has(llama, kind):
+    path = llama.write(replace(QWEN3_MOE, types={"*": kind}, layers=1, distinct_rows=32))
+    ours = llama.run(path)
+    assert ours.messages[0].startswith("multiplies 100%")
+    assert matmuls(ours)["expert layer"] == 1
+    assert_close(ours.logits, llama.run(path, plugin=False).logits)
+    assert np.array_equal(llama.run(path, ubatch=3, threads=1).logits, ours.logits)
+
+
+def test_a_float_gate_beside_a_quantized_up(llama):
+    mixed = llama.write(replace(QWEN3_MOE, types={"*": "Q4_K", "ffn_gate_exps": "F16"}))
+    ours = llama.run(mixed)
+    assert matmuls(ours) == {"indexed matmul": 6, "matmul": 5}
+    assert_close(ours.logits, llama.run(mixed, plugin=False).logits)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +108,8 @@ def test_a_model_without_our_types_is_untouched(llama):
 def test_lora(llama, model, kind):
     path, lora = llama.write(model), llama.write_lora(model, kind)
     ours = llama.run(path, lora=lora)
-    assert matmuls(ours)["indexed matmul"] == 6
+    # Each projection, and the two factors of its adapter.
+    assert matmuls(ours)["indexed matmul"] == 3 * 6
     assert_close(ours.logits, llama.run(path, plugin=False, lora=lora).logits)
     assert np.median(errors(ours.logits, llama.run(path).logits)) > 0.3
 

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import gguf
 import numpy as np
@@ -10,11 +9,12 @@ import pytest
 from tiny import GPT_OSS, LLAMA, QWEN3_MOE, assert_close
 
 # About 28 MiB, nearly all of it experts.
-LARGE = replace(QWEN3_MOE, types={"*": "Q8_0"}, experts=64)
+LARGE = replace(QWEN3_MOE, types={"*": "Q4_0"}, experts=128)
 
 
 def assert_declined(llama, run, cause):
     assert len(run.messages) == 1
+    assert run.messages[0].startswith("not in use: ")
     assert cause in run.messages[0]
     assert np.array_equal(run.logits, llama.run(llama.write(LLAMA), plugin=False).logits)
 
@@ -22,62 +22,74 @@ def assert_declined(llama, run, cause):
 @pytest.mark.parametrize(
     ("difference", "cause"),
     [
-        ("version", "this program's ggml is 0.9.11"),
-        ("ops", "is MUL_MAT, but the plug-in was built for MUL_MAT_ID"),
-        ("types", "type 13 is q6_K"),
+        ("old", "ggml 0.9.11, which is too old. Update llama.cpp"),
+        ("new", "ggml 2.0.0, which is too new. Update Tilefold"),
+        ("ops", "has other ops"),
+        ("parameters", "has other ops"),
+        ("tensors", "has other tensors"),
+        ("graphs", "has other graphs"),
+        ("devices", "has other devices"),
+        ("back ends", "has other back ends"),
+        ("results", "has other results"),
     ],
 )
 def test_another_ggml_is_declined(llama, difference, cause):
-    assert_declined(llama, llama.run(llama.write(LLAMA), impostor=difference), cause)
+    assert_declined(llama, llama.run(llama.write(LLAMA), impostor=difference, repack=0), cause)
 
 
-def test_a_bad_setting_is_declined(llama):
-    run = llama.run(llama.write(LLAMA), environment={"TILEFOLD_ISA": "avx3"})
+@pytest.mark.parametrize("variable", ["TILEFOLD_ISA", "TILEFOLD_LLAMA"])
+def test_a_bad_setting_is_declined(llama, variable):
+    run = llama.run(llama.write(LLAMA), environment={variable: "avx3"}, repack=0)
     assert_declined(llama, run, "avx3")
 
 
-def test_with_a_gpu_it_waits_to_be_asked(llama):
-    assert_declined(llama, llama.run(llama.write(LLAMA), gpu=1), "TILEFOLD_WITH_GPU=1")
-    assert llama.run(llama.write(LLAMA), gpu=1, environment={"TILEFOLD_WITH_GPU": "1"}).calls
+def test_one_variable_silences_it_or_switches_it_off(llama):
+    path = llama.write(LLAMA)
+    quiet, off = (
+        llama.run(path, environment={"TILEFOLD_LLAMA": m}, repack=0) for m in ("quiet", "off")
+    )
+    assert [line[:4] for line in quiet.messages] == ["ran "]
+    assert not off.messages
+    assert np.array_equal(off.logits, llama.run(path, plugin=False).logits)
 
 
-def test_on_a_host_with_other_threads_it_uses_those(llama):
-    settings = {"threads": 3, "prompt": 300}
-    foreign = llama.run(llama.write(GPT_OSS), impostor="threads", **settings)
-    native = llama.run(llama.write(GPT_OSS), **settings)
-    assert foreign.messages[-1].endswith("on ggml's threads")
-    assert native.messages[-1].endswith("on OpenMP's threads")
-    assert np.array_equal(foreign.logits, native.logits)
+def test_a_type_that_the_host_defines_otherwise_stays_with_ggml(llama):
+    run = llama.run(llama.write(LLAMA), impostor="types", repack=0)
+    assert re.search(
+        r"multiplies 89% .*; 11% stay with ggml, for their type q6_K; .*may vary.* MUL_MAT$",
+        run.messages[0],
+    )
+    assert_close(run.logits, llama.run(llama.write(LLAMA), plugin=False).logits)
+
+
+def test_what_another_back_end_has_repacked_is_not_read(llama):
+    """The routers are floats, and the rest is quantized."""
+    run = llama.run(llama.write(QWEN3_MOE), impostor="repacked")
+    assert re.match("multiplies 0% .*; 100% stay with ggml, which repacked them", run.messages[0])
+    assert not [name for name in run.calls if "matmul" in name or "expert" in name]
 
 
 def test_the_host_can_abort(llama):
     assert "decoding was aborted" in llama.run(llama.write(LLAMA), abort=1, fails=True).log
 
 
-def test_too_little_memory_fails_the_load(llama):
-    run = llama.run(llama.write(LARGE), mmap=0, spare_mib=16, fails=True)
-    assert run.status == 1
-    assert run.messages[0].startswith("there is no memory for")
-    assert "the model did not load" in run.log
+@pytest.mark.parametrize("settings", [{}, {"repack": 0}, {"cpu_moe": 1}], ids=str)
+def test_the_weights_stay_in_the_mapped_file(llama, settings):
+    def private_bytes(run):
+        return int(re.search(r"RssAnon:\s+(\d+) kB", run.log)[1]) << 10
+
+    path = llama.write(LARGE)
+    ours, stock = llama.run(path, **settings), llama.run(path, plugin=False)
+    assert ours.calls["expert layer"] == 18
+    assert set(re.findall(r"(\w+) model buffer size", ours.log)) == {"CPU_Mapped"}
+    assert private_bytes(ours) - private_bytes(stock) < path.stat().st_size / 4
 
 
-def test_more_than_is_available_is_refused_though_the_kernel_would_promise_it(llama):
-    sizes = dict(re.findall(r"(\w+): +(\d+) kB", Path("/proc/meminfo").read_text()))
-    everything = (int(sizes["MemTotal"]) + int(sizes["SwapTotal"])) // 1024
-    run = llama.run(llama.write(LLAMA), reserve_mib=everything - 1, fails=True)
-    assert run.messages == [f"there is no memory for {everything - 1} MiB of weights"]
-
-
-def test_a_host_may_send_its_tensors_in_pieces(llama):
-    pieces, whole = (llama.run(llama.write(GPT_OSS), impostor=way) for way in ("pieces", "whole"))
-    assert pieces.messages == whole.messages
-    assert np.array_equal(pieces.logits, whole.logits)
-
-
-def test_weights_without_the_memory_to_pack_them_stay_with_ggml(llama):
-    run = llama.run(llama.write(LARGE), mmap=0, spare_mib=44, environment={"TILEFOLD_THREADS": "1"})
-    assert any("could not be packed, and stay with ggml" in line for line in run.messages)
-    assert_close(run.logits, llama.run(llama.write(LARGE), plugin=False).logits)
+@pytest.mark.parametrize("model", [GPT_OSS, LLAMA], ids=["gpt-oss", "llama"])
+def test_a_batch_without_outputs_reallocates_nothing(llama, model):
+    path, strict = llama.write(model), {"GGML_SCHED_DEBUG_REALLOC": "2"}
+    run = llama.run(path, outputs=0, ubatch=16, environment=strict)
+    assert np.array_equal(run.logits[:, 40:], llama.run(path).logits[:, 40:])
 
 
 @pytest.mark.parametrize("mmap", [0, 1])
@@ -85,19 +97,17 @@ def test_loading_and_freeing_repeatedly_leaks_nothing(llama, mmap):
     # Left to itself, glibc moves large blocks to its heap, where one small block can pin them.
     fixed = {"MALLOC_MMAP_THRESHOLD_": "65536"}
     run = llama.run(llama.write(LARGE), repeats=6, mmap=mmap, steps=1, environment=fixed)
-    assert sum(line.startswith("took ") for line in run.messages) == 6
-    sizes = [int(size) for size in re.findall(r"address space: (\d+) KiB", run.log)]
+    assert sum(line.startswith("ran ") for line in run.messages) == 6
+    sizes = [int(size) for size in re.findall(r"VmSize:\s+(\d+) kB", run.log)]
     assert sizes[-1] - sizes[2] < 4096
     assert np.array_equal(run.logits, llama.run(llama.write(LARGE), steps=1).logits)
 
 
-def test_packed_weights_are_read_back_from_the_mapped_file_or_not_at_all(llama, tmp_path):
+@pytest.mark.parametrize("mmap", [0, 1])
+def test_weights_can_be_read_back(llama, tmp_path, mmap):
     def tensors(path):
         return {tensor.name: tensor.data.tobytes() for tensor in gguf.GGUFReader(path).tensors}
 
     path = llama.write(LLAMA)
-    assert llama.run(path, save=tmp_path / "saved.gguf").calls
+    assert llama.run(path, save=tmp_path / "saved.gguf", mmap=mmap).calls
     assert tensors(tmp_path / "saved.gguf") == tensors(path)
-    quiet = {"GGML_NO_BACKTRACE": "1"}
-    run = llama.run(path, save=tmp_path / "saved.gguf", mmap=0, environment=quiet, fails=True)
-    assert "only if the model is loaded by mmap" in run.log

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import socket
 import subprocess
 import time
@@ -65,13 +64,19 @@ class Server:
 def serve(llama, model, *flags):
     with socket.create_server(("127.0.0.1", 0)) as free:
         server = Server(free.getsockname()[1], llama.folder / "server.log")
-    # A native build loads the plug-in only once it reads a tensor override.
-    command = [LLAMA_BIN / "llama-server", "-ot", "none=CPU", "-m", model, "-v", *flags]
+    command = [
+        BUILD / "bin/tilefold",
+        "llama",
+        LLAMA_BIN / "llama-server",
+        "-m",
+        model,
+        "-v",
+        *flags,
+    ]
     command += ["--host", "127.0.0.1", "--port", str(server.port)]
-    variables = os.environ | {"GGML_BACKEND_PATH": str(BUILD / "lib/libggml-tilefold.so")}
     with (
         server.log.open("w") as log,
-        subprocess.Popen(command, env=variables, stdout=log, stderr=log) as process,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
     ):
         try:
             while True:

@@ -3,7 +3,7 @@
 import numpy as np
 from random_models import Model
 
-EXPERTS = {"experts": 8, "top_k": 3}
+EXPERTS = {"experts": 8, "top_k": 3, "fixed_routing": True}
 MXFP4_EXPERTS = {f"ffn_{name}_exps": "MXFP4" for name in ("gate", "up", "down")}
 
 GPT_OSS = Model("gpt-oss", {"*": "Q8_0"} | MXFP4_EXPERTS, hidden=96, intermediate=160, **EXPERTS)
@@ -31,8 +31,7 @@ def errors(got, want):
     return np.linalg.norm(got - want, axis=-1) / np.linalg.norm(want, axis=-1)
 
 
-def assert_close(got, want):
-    """Rounding flips a few tokens' choice of experts, so most must be close, and none far off."""
+def assert_close(got, want, limit=0.05):
+    """Every token is within what rounding activations to 8 bits, in two ways, can explain."""
     found = errors(got, want)
-    assert np.quantile(found, 0.7) < 0.05
-    assert found.max() < 0.6
+    assert found.max() < limit

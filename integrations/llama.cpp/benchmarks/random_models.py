@@ -17,8 +17,6 @@ from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 Setting = int | float | list[int]
-# More rows than this are drawn from so many different ones, since quantizing is slow.
-DISTINCT_ROWS = 2048
 FLOAT_MATRICES = ("ffn_gate_inp", "ssm_conv1d", "ssm_a", "ssm_d", "ssm_norm")
 
 
@@ -41,6 +39,10 @@ class Model:
     global_scales: bool = False
     # Whether it has a tokenizer, of bytes, as llama-server needs.
     has_tokenizer: bool = False
+    # Whether the token alone chooses its experts, so that no rounding can change the choice.
+    fixed_routing: bool = False
+    # More rows than this are drawn from so many different ones, since quantizing is slow.
+    distinct_rows: int = 2048
 
     def settings(self) -> dict[str, Setting]:
         settings: dict[str, Setting] = {
@@ -195,14 +197,50 @@ GPT_OSS_20B_WIDTHS = Model(
 )
 
 
+def random_grid_blocks(rows: NDArray[np.float32], kind: str) -> NDArray[np.uint8]:
+    """Random blocks whose values are as large as the rows'. ggml's quantizer is slow to start."""
+    number = gguf.GGMLQuantizationType[kind]
+    values, size = gguf.GGML_QUANT_SIZES[number]
+    wanted = np.linalg.norm(rows.reshape(-1, values), axis=1)
+    random = np.random.default_rng(rows.view(np.uint32).ravel()[:4])
+    words = random.integers(1 << 16, size=(len(wanted), size // 2), dtype=np.uint16)
+
+    def set_scales(scales: NDArray[Any]) -> None:
+        bits = scales.astype(np.float16).view(np.uint16)
+        if kind != "IQ1_M":
+            words[:, 0] = bits
+            return
+        for i in range(4):  # The top four bits of each of the last four words hold the scale.
+            words[:, i - 4] = words[:, i - 4] & 0xFFF | bits >> 4 * i << 12
+
+    set_scales(np.ones_like(wanted))
+    set_scales(wanted / np.linalg.norm(gguf.dequantize(words.view(np.uint8), number), axis=1))
+    return words.view(np.uint8).reshape(len(rows), -1)
+
+
 def quantize(rows: NDArray[np.float32], kind: str, llama_bin: Path) -> NDArray[np.uint8]:
     """By ggml itself, since the gguf package cannot write the K types."""
+    if kind.startswith(("IQ1", "IQ2")):
+        return random_grid_blocks(rows, kind)
     ggml = ctypes.CDLL(str(llama_bin / "libggml-base.so"))
     number = gguf.GGMLQuantizationType[kind]
     blocks = np.empty(gguf.quant_shape_to_byte_shape(rows.shape, number), np.uint8)
     sizes = [ctypes.c_int64(size) for size in (0, *rows.shape)]
     ggml.ggml_quantize_chunk(int(number), rows.ctypes, blocks.ctypes, *sizes, None)
     return blocks
+
+
+def fix_routing(name: str, rows: NDArray[np.float32]) -> None:
+    """Routers read only every 16th channel, which keeps the embedding's values in every layer."""
+    chosen = slice(5, None, 16)
+    if "ffn_gate_inp.weight" in name:
+        kept = 4 * rows[:, chosen]
+        rows[:] = 0
+        rows[:, chosen] = kept
+    elif "ffn_gate_inp.bias" in name:
+        rows[:] = 1
+    elif ("attn_output" in name or "ffn_down" in name) and not name.endswith("lora_a"):
+        (rows.T if name.endswith("bias") else rows)[chosen] = 0
 
 
 def finish(writer: gguf.GGUFWriter) -> None:
@@ -240,7 +278,7 @@ def write(
         add(f"{model.architecture}.{key}", value)
     for name, shape, kind in model.tensors():
         count = int(np.prod(shape[:-1]))
-        rows = random.standard_normal((min(count, DISTINCT_ROWS), shape[-1]), np.float32)
+        rows = random.standard_normal((min(count, model.distinct_rows), shape[-1]), np.float32)
         if "norm" in name:
             rows /= 8
             rows += 1
@@ -250,6 +288,8 @@ def write(
             rows[:] = -np.abs(rows) / 8
         elif name != "token_embd.weight":
             rows /= np.float32(shape[-1] ** 0.5)
+        if model.fixed_routing:
+            fix_routing(name, rows)
         number = gguf.GGMLQuantizationType[kind]
         if model.global_scales and kind == "NVFP4" and name != "token_embd.weight":
             # They differ widely, so that one in the wrong place shows.
@@ -257,8 +297,11 @@ def write(
             scales = (2 ** random.uniform(-7, -5, shape[:-2] or 1)).astype(np.float32)
             writer.add_tensor(name.removesuffix("weight") + "scale", scales)
         blocks = quantize(rows, kind, llama_bin)
-        if count > DISTINCT_ROWS:
-            blocks = blocks[random.integers(DISTINCT_ROWS, size=count)]
+        if count > model.distinct_rows:
+            drawn = random.integers(model.distinct_rows, size=count)
+            if model.fixed_routing:
+                drawn = drawn // 16 * 16 + np.arange(count) % 16
+            blocks = blocks[drawn]
         blocks = blocks.reshape(*shape[:-1], -1)
         if as_floats:
             writer.add_tensor(name, gguf.dequantize(blocks, number))
@@ -281,6 +324,8 @@ def write_lora(model: Model, path: Path, llama_bin: Path, kind: str) -> Path:
     ):
         for suffix, shape in (("a", (*stack, 32, k)), ("b", (*stack, n, 32))):
             rows = random.standard_normal(shape, np.float32).reshape(-1, shape[-1])
+            if model.fixed_routing:
+                fix_routing(f"{name}.lora_{suffix}", rows)
             blocks = quantize(rows / np.float32(shape[-1] ** 0.5), kind, llama_bin)
             writer.add_tensor(
                 f"{name}.lora_{suffix}",

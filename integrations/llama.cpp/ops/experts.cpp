@@ -1,10 +1,19 @@
-// MUL_MAT_ID on packed weights, alone or as a whole expert layer.
+// MUL_MAT_ID on weights, alone or as a whole expert layer.
 #include <algorithm>
+#include <bit>
 
 #include "ops.hpp"
 #include "weights.hpp"
 
 namespace tilefold::ggml {
+
+/// Graphs are planned anew whenever the batch changes, and a layer's biases take megabytes.
+struct KeptLayer {
+  /// Everything but the biases that the layer was made from.
+  std::vector<std::int64_t> description;
+  Experts experts;
+};
+
 namespace {
 
 bool is_indexed_product(const ggml_tensor& node) {
@@ -15,7 +24,7 @@ bool is_indexed_product(const ggml_tensor& node) {
 
 std::optional<Match> match_indexed(Cursor& cursor) {
   const ggml_tensor* node = cursor.take(GGML_OP_MUL_MAT_ID);
-  return Match{[=, w = weight_of(*node->src[0])->packed](Resources& resources) {
+  return Match{[=, w = weight_of(*node->src[0])](Resources& resources) {
     gather(*node->src[2], resources.ids);
     indexed_matmul(float_rows(*node->src[1], resources.rows), w, resources.ids, result_rows(*node),
                    {}, resources.context);
@@ -31,11 +40,12 @@ struct Projection {
   const ggml_tensor* result;
 };
 
-/// Whether a bias can be copied once and for all.
+/// Whether a bias keeps its values from one run of a graph to the next, so that it can be copied.
 bool is_constant(const ggml_tensor& bias) {
-  return bias.type == GGML_TYPE_F32 && ggml_is_contiguous(&bias) && bias.data != nullptr &&
-         ggml_backend_buffer_is_host(bias.buffer) &&
-         (bias.buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS || under_test());
+  return bias.type == GGML_TYPE_F32 && ggml_is_contiguous(&bias) && bias.op == GGML_OP_NONE &&
+         bias.flags == 0 &&
+         (bias.buffer == nullptr ||
+          ggml_backend_buffer_get_usage(bias.buffer) != GGML_BACKEND_BUFFER_USAGE_COMPUTE);
 }
 
 std::optional<Projection> take_projection(Cursor& cursor) {
@@ -87,50 +97,80 @@ const ggml_tensor* take_sum(Cursor& cursor, const ggml_tensor& slots) {
   return total;
 }
 
-/// `up` is absent if `gate` holds both.
-Experts make_experts(const Projection& gate, const std::optional<Projection>& up,
-                     const Projection& down, const Activation& activation) {
-  const auto packed = [](const Projection& projection) { return weight_of(*projection.w)->packed; };
-  const std::int64_t count = down.w->ne[2];
-  const std::int64_t width = 2 * down.w->ne[0];
-  ExpertsOptions options = {activation};
-  std::vector<float> bias;
-  const auto place = [&](const ggml_tensor* part, std::int64_t column) {
-    if (part == nullptr) return;
-    bias.resize(count * width);
-    for (std::int64_t expert = 0; expert < count; ++expert) {
-      std::copy_n(static_cast<const float*>(part->data) + expert * part->ne[0], part->ne[0],
-                  bias.data() + expert * width + column);
+struct Layer {
+  Projection gate;
+  /// Absent if `gate` holds both.
+  std::optional<Projection> up;
+  Projection down;
+  Activation activation;
+
+  const ggml_tensor* up_bias() const { return up ? up->bias : nullptr; }
+
+  std::vector<std::int64_t> description() const {
+    std::vector<std::int64_t> numbers = {std::int64_t(activation.kind)};
+    for (const float number : {activation.alpha, activation.limit, activation.shift})
+      numbers.push_back(std::bit_cast<std::int32_t>(number));
+    for (const ggml_tensor* t :
+         {gate.w, up ? up->w : nullptr, down.w, gate.bias, up_bias(), down.bias}) {
+      numbers.push_back(t == nullptr ? 0 : reinterpret_cast<std::intptr_t>(t->data));
+      if (t == nullptr) continue;
+      numbers.push_back(t->type);
+      numbers.insert(numbers.end(), t->ne, std::end(t->ne));
+      numbers.insert(numbers.end(), t->nb, std::end(t->nb));
     }
-    options.gate_up_bias = View(bias.data(), {count, width});
-  };
-  place(gate.bias, 0);
-  if (up) place(up->bias, width / 2);
-  if (down.bias != nullptr)
-    options.down_bias = View(Format::float32, {count, down.w->ne[1]}, down.bias->data);
-  return {up ? join(packed(gate), packed(*up)) : packed(gate), packed(down), options};
-}
-
-std::shared_ptr<const Layer> layer_of(const Projection& gate, const std::optional<Projection>& up,
-                                      const Projection& down, const Activation& activation) {
-  const std::array tensors = {gate.w, gate.bias, up ? up->w : nullptr, up ? up->bias : nullptr,
-                              down.bias};
-  const auto fields = [](const Activation& a) {
-    return std::tuple(a.kind, a.alpha, a.limit, a.shift);
-  };
-  const std::shared_ptr<Weight> weight = weight_of(*down.w);
-  // Contexts on several threads may share a model.
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  if (!weight->layer || weight->layer->tensors != tensors ||
-      fields(weight->layer->experts.options().activation) != fields(activation)) {
-    weight->layer =
-        std::make_shared<Layer>(Layer{tensors, make_experts(gate, up, down, activation)});
+    return numbers;
   }
-  return weight->layer;
-}
 
-std::optional<Match> match_layer(Cursor& cursor) {
+  Experts make_experts() const {
+    const std::int64_t count = down.w->ne[2];
+    const std::int64_t width = 2 * down.w->ne[0];
+    ExpertsOptions options = {activation};
+    std::vector<float> bias;
+    const auto place = [&](const ggml_tensor* part, std::int64_t column) {
+      if (part == nullptr) return;
+      bias.resize(count * width);
+      for (std::int64_t expert = 0; expert < count; ++expert) {
+        std::copy_n(static_cast<const float*>(part->data) + expert * part->ne[0], part->ne[0],
+                    bias.data() + expert * width + column);
+      }
+      options.gate_up_bias = View(bias.data(), {count, width});
+    };
+    place(gate.bias, 0);
+    place(up_bias(), width / 2);
+    if (down.bias != nullptr)
+      options.down_bias = View(Format::float32, {count, down.w->ne[1]}, down.bias->data);
+    return {up ? join(weight_of(*gate.w), weight_of(*up->w)) : weight_of(*gate.w, Gated::halves),
+            weight_of(*down.w), options};
+  }
+
+  /// Whether the copies of the biases still equal the host's. A host that frees a model may load
+  /// another at the same addresses.
+  bool has_biases_of(const Experts& experts) const {
+    const ExpertsOptions copies = experts.options();
+    const auto equals = [](const ggml_tensor* part, const std::optional<View>& copy,
+                           std::int64_t column) {
+      for (std::int64_t expert = 0; part != nullptr && expert < part->ne[1]; ++expert) {
+        if (std::memcmp(static_cast<const char*>(part->data) + expert * part->nb[1],
+                        copy->rows(expert, 1).columns(column, part->ne[0]).data, part->nb[1]) != 0)
+          return false;
+      }
+      return true;
+    };
+    return equals(gate.bias, copies.gate_up_bias, 0) &&
+           equals(up_bias(), copies.gate_up_bias, down.w->ne[0]) &&
+           equals(down.bias, copies.down_bias, 0);
+  }
+
+  std::shared_ptr<KeptLayer> find_or_make(Resources& resources) const {
+    std::shared_ptr<KeptLayer>& kept = resources.layers[down.w->data];
+    if (!kept || kept->description != description() || !has_biases_of(kept->experts))
+      kept = std::make_shared<KeptLayer>(KeptLayer{description(), make_experts()});
+    return kept;
+  }
+};
+
+/// Takes the nodes up to the down projection.
+std::optional<Layer> take_layer(Cursor& cursor) {
   std::optional<Projection> gate = take_projection(cursor);
   if (!gate || gate->x->ne[1] != 1) return std::nullopt;
   const ggml_tensor* x = gate->x;
@@ -138,8 +178,7 @@ std::optional<Match> match_layer(Cursor& cursor) {
   std::optional<Projection> up;
   if (cursor.peek(GGML_OP_MUL_MAT_ID) != nullptr) {
     up = take_projection(cursor);
-    if (!up || up->x != x || up->ids != ids || !ggml_are_same_shape(up->w, gate->w))
-      return std::nullopt;
+    if (!up || up->x != x || up->ids != ids || !can_join(*gate->w, *up->w)) return std::nullopt;
   }
 
   const ggml_tensor* glu = cursor.take(GGML_OP_GLU);
@@ -156,9 +195,16 @@ std::optional<Match> match_layer(Cursor& cursor) {
       down->w->ne[2] != gate->w->ne[2]) {
     return std::nullopt;
   }
+  return Layer{*gate, up, *down, *activation};
+}
 
+std::optional<Match> match_layer(Cursor& cursor) {
+  const std::optional<Layer> layer = take_layer(cursor);
+  if (!layer) return std::nullopt;
+  const ggml_tensor* x = layer->gate.x;
+  const ggml_tensor* ids = layer->gate.ids;
   const ggml_tensor* weighted = cursor.take(GGML_OP_MUL);
-  if (weighted == nullptr || weighted->src[0] != down->result) return std::nullopt;
+  if (weighted == nullptr || weighted->src[0] != layer->down.result) return std::nullopt;
   const ggml_tensor* weights = weighted->src[1];
   if (weights->type != GGML_TYPE_F32 || weights->ne[0] != 1 || weights->ne[1] != ids->ne[0] ||
       weights->ne[2] != ids->ne[1] || cursor.took(owner_of(*weights))) {
@@ -167,18 +213,40 @@ std::optional<Match> match_layer(Cursor& cursor) {
   const ggml_tensor* total = take_sum(cursor, *weighted);
   if (total == nullptr || !cursor.only_last_is_needed()) return std::nullopt;
 
-  return Match{[=, layer = layer_of(*gate, up, *down, *activation)](Resources& resources) {
+  return Match{[=, kept = std::shared_ptr<KeptLayer>()](Resources& resources) mutable {
+                 if (!kept) kept = layer->find_or_make(resources);
                  gather(*ids, resources.ids);
                  gather(*weights, resources.weights);
-                 layer->experts(float_rows(*x, resources.rows),
-                                {resources.ids, resources.weights, ids->ne[0]}, result_rows(*total),
-                                resources.context);
+                 kept->experts(float_rows(*x, resources.rows),
+                               {resources.ids, resources.weights, ids->ne[0]}, result_rows(*total),
+                               resources.context);
                },
                x};
 }
 
+/// The same without the weighted sum, which llama.cpp gives to the GPU if there is one.
+std::optional<Match> match_slots(Cursor& cursor) {
+  const std::optional<Layer> layer = take_layer(cursor);
+  if (!layer || !cursor.only_last_is_needed()) return std::nullopt;
+  return Match{[=, kept = std::shared_ptr<KeptLayer>()](Resources& resources) mutable {
+    if (!kept) kept = layer->find_or_make(resources);
+    const Experts& experts = kept->experts;
+    const ExpertsOptions options = experts.options();
+    gather(*layer->gate.ids, resources.ids);
+    const Shape shape = {std::ssize(resources.ids), experts.intermediate_size()};
+    resources.weights.resize(shape.rows * shape.columns);
+    const MutableView between(resources.weights.data(), shape);
+    indexed_matmul(float_rows(*layer->gate.x, resources.rows), experts.gate_up(), resources.ids,
+                   between, {.bias = options.gate_up_bias, .activation = options.activation},
+                   resources.context);
+    indexed_matmul(between, experts.down(), resources.ids, result_rows(*layer->down.result),
+                   {.bias = options.down_bias}, resources.context);
+  }};
+}
+
 }  // namespace
 
+const Op expert_slots = {"expert slots", GGML_OP_MUL_MAT_ID, is_indexed_product, match_slots};
 const Op indexed_product = {"indexed matmul", GGML_OP_MUL_MAT_ID, is_indexed_product,
                             match_indexed};
 const Op expert_layer = {"expert layer", GGML_OP_MUL_MAT_ID, is_indexed_product, match_layer};

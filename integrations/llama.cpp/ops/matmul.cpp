@@ -1,13 +1,19 @@
-// MUL_MAT on packed weights.
+// MUL_MAT on weights.
 #include "ops.hpp"
 #include "weights.hpp"
 
 namespace tilefold::ggml {
 namespace {
 
+/// Small float matrices, such as a router's, are left to `float_product`, which rounds no input.
+bool is_small_float(const ggml_tensor& w) { return is_float(*format_of(w.type)) && w.ne[1] <= 512; }
+
 bool is_product(const ggml_tensor& node) {
   return node.op == GGML_OP_MUL_MAT && node.type == GGML_TYPE_F32 && is_weight(*node.src[0]) &&
-         has_float_rows(*node.src[1]) && ggml_is_contiguous(&node);
+         !is_small_float(*node.src[0]) && has_float_rows(*node.src[1]) &&
+         ggml_is_contiguous(&node) &&
+         // A hint says that ggml has a faster way than a product.
+         ggml_get_op_params_i32(&node, 1) == GGML_HINT_NONE;
 }
 
 bool is_batched_product(const ggml_tensor& node) {
@@ -23,7 +29,7 @@ std::optional<Match> match_products(Cursor& cursor) {
        node != nullptr && is_dense_product(*node) && node->src[1] == x;
        node = cursor.peek(GGML_OP_MUL_MAT)) {
     nodes.push_back(cursor.take(GGML_OP_MUL_MAT));
-    problems.push_back({{}, weight_of(*node->src[0])->packed, {}});
+    problems.push_back({{}, weight_of(*node->src[0]), {}});
   }
   return Match{[=](Resources& resources) mutable {
     const View a = float_rows(*x, resources.rows);
@@ -46,10 +52,10 @@ std::optional<Match> match_gated(Cursor& cursor) {
   const ggml_tensor* x = first->src[1];
   const std::optional<Activation> activation = activation_of(*glu);
   if (std::minmax(gate, up) != std::minmax(first, second) || second->src[1] != x || !activation ||
-      !cursor.only_last_is_needed()) {
+      !can_join(*first->src[0], *second->src[0]) || !cursor.only_last_is_needed()) {
     return std::nullopt;
   }
-  const PackedWeights w = join(weight_of(*gate->src[0])->packed, weight_of(*up->src[0])->packed);
+  const PackedWeights w = join(weight_of(*gate->src[0]), weight_of(*up->src[0]));
   return Match{[=](Resources& resources) {
                  matmul(float_rows(*x, resources.rows), w, result_rows(*glu),
                         {.activation = *activation}, resources.context);
@@ -69,7 +75,7 @@ std::optional<Match> match_batched(Cursor& cursor) {
       pairs.push_back(node->ne[1]);
     }
   }
-  return Match{[=, w = weight_of(*node->src[0])->packed](Resources& resources) {
+  return Match{[=, w = weight_of(*node->src[0])](Resources& resources) {
     grouped_matmul(float_rows(*node->src[1], resources.rows), w, Groups::pairs(pairs),
                    result_rows(*node), {}, resources.context);
   }};

@@ -54,7 +54,7 @@ void choose_target(StateRoute& route, Cursor& cursor, const ggml_tensor& node,
   const std::size_t results = ggml_nelements(&values) * sizeof(float);
   const std::int64_t size = route.shape.matrices * route.shape.rows * route.shape.columns;
   route.target = {&node, results, size * sizeof(float)};
-  route.slots = std::min<std::int64_t>(ggml_get_op_params_i32(&node, 0), values.ne[2]);
+  route.slots = std::min<std::int64_t>(state_slots(node), values.ne[2]);
   route.slot_stride = route.sequences * route.target.stride;
 
   Cursor further = cursor;
@@ -128,7 +128,7 @@ std::optional<Match> match_delta_rule(Cursor& cursor) {
   const ggml_tensor* values = node->src[2];
   route.shape = {values->ne[1], values->ne[0], values->ne[0]};
   route.sequences = values->ne[3];
-  route.source = {node->src[5], 0, node->src[5]->nb[3]};
+  route.source = {node->src[5], 0, ggml_nbytes(node->src[5]) / route.sequences};
   if (is_cached && (gather == nullptr || !read_in_place(route, *gather, *node->src[5]) ||
                     !cursor.is_unread_later(*gather))) {
     return std::nullopt;

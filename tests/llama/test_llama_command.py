@@ -1,0 +1,104 @@
+"""`tilefold llama`, `tilefold gain` and the call for llama-cpp-python."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from conftest import BUILD, LLAMA_BIN, PLUGIN
+from tiny import LLAMA
+
+TILEFOLD = BUILD / "bin/tilefold"
+
+
+def run(*words, **variables):
+    return subprocess.run(
+        words, env=os.environ | variables, capture_output=True, text=True, errors="replace"
+    )
+
+
+def logits(llama):
+    """Like llama.cpp's own programs in a native build, it does not look for plug-ins."""
+    return BUILD / "bin/llama_logits", f"model={llama.write(LLAMA)}", "search=0", "repack=0"
+
+
+def test_a_program_that_ignores_the_variable_gets_the_plugin(llama):
+    assert "tilefold:" not in run(*logits(llama), GGML_BACKEND_PATH=str(PLUGIN)).stderr
+    done = run(TILEFOLD, "llama", *logits(llama))
+    assert done.returncode == 0
+    assert done.stderr.count("tilefold: multiplies 100%") == 1
+
+
+def test_so_does_a_child_that_is_given_another_back_end_as_in_ollama(llama):
+    script = 'GGML_BACKEND_PATH=/no/such/gpu.so "$@" search=1'
+    done = run(TILEFOLD, "llama", "sh", "-c", script, "sh", *logits(llama))
+    assert "tilefold: multiplies 100%" in done.stderr
+
+
+def test_from_a_folder_with_a_space(llama, tmp_path):
+    for name in "bin/tilefold", "lib/libggml-tilefold.so", "lib/libtilefold-preload.so":
+        (tmp_path / "my tools" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(BUILD / name, tmp_path / "my tools" / name)
+    done = run(tmp_path / "my tools/bin/tilefold", "llama", *logits(llama))
+    assert f"loaded Tilefold backend from {tmp_path}/my tools/lib/" in done.stderr
+
+
+def test_arguments_and_status_pass_through():
+    words = ["--help", "-q", "a,b", "", "--", "run", "--json", "-m=x y", "[1]"]
+    done = run(TILEFOLD, "llama", "sh", "-c", 'printf "%s\\n" "$@"; exit 7', "sh", *words)
+    assert (done.returncode, done.stdout.splitlines(), done.stderr) == (7, words, "")
+
+
+def test_a_program_without_shared_libraries_is_named(tmp_path):
+    done = run(
+        TILEFOLD, "llama", shutil.copy(shutil.which("sh"), tmp_path / "llama-cli"), "-c", ":"
+    )
+    assert "not in use in llama-cli" in done.stderr
+    assert "BUILD_SHARED_LIBS" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["llama"], "give a program"),
+        (["llama", "-m", "model.gguf"], "give a program"),
+        (["llama", "llama-none"], "cannot run 'llama-none'"),
+        (["gain", "model.gguf", "--program", "/none/llama-cli"], "cannot run '/none/llama-bench'"),
+        (["gain", "none.gguf", "--program", LLAMA_BIN], "none.gguf"),
+    ],
+)
+def test_refusals(words, cause):
+    done = run(TILEFOLD, *words)
+    assert done.returncode == 2
+    assert cause in done.stderr
+
+
+def test_gain(llama):
+    sizes = "--prompt", "16", "--decode", "2", "--rounds", "2", "--threads", "1"
+    model = llama.write(replace(LLAMA, has_tokenizer=True))
+    done = run(TILEFOLD, "gain", model, "--json", "--program", LLAMA_BIN, *sizes, "-ctk", "bf16")
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert report["plugin"].startswith("multiplies 100%")
+    assert report["same_bits"]["with"] is True
+    for phase, tokens in ("prompt", 16), ("decode", 2):
+        assert report[phase]["tokens"] == tokens
+        assert min(report[phase]["with"], report[phase]["without"]) > 0
+
+
+def test_the_python_call_in_a_host_that_opens_ggml_locally(tmp_path):
+    """This stands in for llama-cpp-python, which scripts/check-llama-hosts tries."""
+    (tmp_path / "llama_cpp").mkdir()
+    (tmp_path / "llama_cpp/llama_cpp.py").write_text(
+        f"import ctypes\n_lib = ctypes.CDLL('{LLAMA_BIN}/libllama.so', ctypes.RTLD_LOCAL)\n"
+        "llama_backend_init = _lib.llama_backend_init\n"
+    )
+    call = sys.executable, "-c", "import tilefold; tilefold.accelerate_llama_cpp()"
+    path = f"{tmp_path}:{BUILD}/python"
+    done = run(*call, PYTHONPATH=path)
+    assert done.returncode == 0
+    assert "loaded Tilefold backend" in done.stderr
+    assert "did not take" in run(*call, PYTHONPATH=path, TILEFOLD_LLAMA="maybe").stderr
