@@ -2,6 +2,7 @@
 // in a batch.
 #include "ops.hpp"
 #include "tilefold/float_linear.hpp"
+#include "weights.hpp"
 
 namespace tilefold::ggml {
 namespace {
@@ -9,9 +10,9 @@ namespace {
 bool is_float_product(const ggml_tensor& node) {
   const ggml_tensor& weights = *node.src[0];
   // A hint says that ggml has a faster way than a product.
-  return float_format_of(weights) && weights.op == GGML_OP_NONE && weights.ne[0] > 0 &&
-         has_float_rows(*node.src[1]) && node.type == GGML_TYPE_F32 && ggml_is_contiguous(&node) &&
-         ggml_get_op_params_i32(&node, 1) == GGML_HINT_NONE;
+  return float_format_of(weights) && (weights.op == GGML_OP_NONE || is_of_model(weights)) &&
+         weights.ne[0] > 0 && has_float_rows(*node.src[1]) && node.type == GGML_TYPE_F32 &&
+         ggml_is_contiguous(&node) && ggml_get_op_params_i32(&node, 1) == GGML_HINT_NONE;
 }
 
 std::optional<Match> match_float_product(Cursor& cursor) {
