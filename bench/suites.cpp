@@ -55,6 +55,13 @@ constexpr Suite all_suites[] = {
                   {q4_0, q4_1, q4_k, iq4_nl, iq4_xs, q5_0, q5_1, q5_k, q6_k, q8_0},
                   InputFormat::precise, {mxfp4, int8});
      }},
+    {"experts-low", "expert layers of ggml's types of one to three bits, beside Q4_K",
+     [](Runner& r) {
+       run_layers(r, {qwen3_30b, granite},
+                  {q3_k, q2_k, iq3_s, iq3_xxs, iq2_s, iq2_xs, iq2_xxs, iq1_s, iq1_m, q2_0, q1_0,
+                   tq2_0, tq1_0},
+                  InputFormat::precise, {q4_k});
+     }},
     {"experts-scaled", "expert layers of NVFP4, int4 and FP8, beside our MXFP4 and int8",
      [](Runner& r) {
        run_layers(r, {qwen3_30b, granite},

@@ -81,9 +81,6 @@ class Multiplying {
   F32 lows_[Rows];
 };
 
-/// How far ahead of itself each lane fetches when it streams through its rows.
-inline constexpr Index lane_fetch_distance = 512;
-
 /// Runs the reader of one of ggml's types.
 template <Format F>
 struct InRows {
@@ -91,6 +88,8 @@ struct InRows {
   static constexpr Coding coding = Reader::coding;
   static constexpr Index span_bytes = elements_per_row(F, span_values);
   static constexpr Index span_steps = coding.steps_in(span_blocks);
+  /// How far ahead of itself each lane fetches when it streams through its rows.
+  static constexpr Index fetch_distance = round_up(7 * span_bytes / 2, cache_line);
 
   [[gnu::flatten]] static void expand(const Columns& from, ExpandedChunk& to, Index block,
                                       Index column, Streams& shared) {
@@ -115,7 +114,7 @@ struct InRows {
     Multiplying<D, coding, Rows> sink;
     sink.begin(job, 0);
     SpanOfRows rows = {job.w.bytes, job.w.stride, job.w.blocks.size()};
-    const Index distance = job.streams->count > 0 ? lane_fetch_distance : 0;
+    const Index distance = job.streams->count > 0 ? fetch_distance : 0;
     TILEFOLD_NO_UNROLL
     for (; rows.blocks > 0; rows.blocks -= span_blocks) {
       auto take = [&](Index step, const auto& codes, F32 scale,
@@ -131,11 +130,10 @@ struct InRows {
   }
 
  private:
-  /// Each step fetches its share of a span's lines, for four lanes at a time. The odd line that the
-  /// rounding skips is left to the processor's own prefetcher.
+  /// Each step fetches its share of a span's lines, for four lanes at a time.
   TILEFOLD_INLINE static void fetch_share(std::uintptr_t span, Index stride, std::size_t step) {
     constexpr std::size_t fours = lanes / 4;
-    constexpr std::size_t turns = fours * ((span_bytes + cache_line / 2) / cache_line);
+    constexpr std::size_t turns = fours * divide_up(span_bytes, cache_line);
     constexpr std::size_t each = divide_up(turns, span_steps);
     TILEFOLD_UNROLL
     for (std::size_t j = 0; j < each; ++j) {
