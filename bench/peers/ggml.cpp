@@ -58,10 +58,12 @@ ggml_type type_of(const Tensor& w) {
 #ifndef TILEFOLD_IK
   if (has_format(w, "ggml_nvfp4")) return GGML_TYPE_NVFP4;
 #endif
-  for (const ggml_type type : {GGML_TYPE_MXFP4, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,
-                               GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_Q4_K, GGML_TYPE_Q5_K,
-                               GGML_TYPE_Q6_K, GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS}) {
-    if (strcasecmp(w.format, ggml_type_name(type)) == 0) return type;
+  // ggml's type of this name has other bytes.
+  if (has_format(w, "nvfp4")) return GGML_TYPE_COUNT;
+  for (int index = 0; index < GGML_TYPE_COUNT; ++index) {
+    const auto type = ggml_type(index);
+    const char* const name = ggml_type_name(type);
+    if (name != nullptr && strcasecmp(w.format, name) == 0) return type;
   }
   return GGML_TYPE_COUNT;
 }

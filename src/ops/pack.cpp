@@ -165,7 +165,11 @@ PackedWeights borrow(const View& weights, const PackOptions& options,
   if (weights.strides.column != 1) {
     fail("borrow: weights need a column stride of 1, not ", weights.strides.column);
   }
-  return PackedWeights(std::make_shared<Weights>(weights, options.gated, std::move(owner)));
+  // Nothing bounds the stride of a dimension that is never stepped along.
+  View rows = weights;
+  if (rows.shape.matrices <= 1) rows.strides.matrix = 0;
+  if (rows.shape.rows <= 1) rows.strides.row = 0;
+  return PackedWeights(std::make_shared<Weights>(rows, options.gated, std::move(owner)));
 }
 
 PackedWeights pack(const View& weights, const PackOptions& options, const Context& context) {

@@ -82,6 +82,16 @@ TEST(Borrow, NothingIsReadBeforeACall) {
   munmap(forbidden, size);
 }
 
+TEST(Borrow, TheStrideOfASingleRowIsIgnored) {
+  const std::vector<float> w(64, 0.5F);
+  const std::vector<float> x(64, 3.0F);
+  View row(w.data(), {1, 64});
+  row.strides.matrix = row.strides.row = std::numeric_limits<std::int64_t>::max();
+  float y = -1;
+  matmul(View(x.data(), {1, 64}), borrow(row), MutableView(&y, {1, 1}));
+  EXPECT_EQ(y, 96.0F);
+}
+
 TEST(Borrow, PackingOwnsItsCopyAndGivesTheSameBits) {
   for (const Format format : block_formats()) {
     Trial trial({.pairing = {{}, {format}},
