@@ -28,7 +28,9 @@ def mpirun(ranks, *words):
 
 @pytest.fixture(scope="module", autouse=True)
 def needs_mpi():
-    if not shutil.which("mpirun") or "bench-mpi" not in run(COMMAND, "--help").stdout:
+    usage = run(COMMAND, "--help")
+    assert usage.returncode == 0, usage.stderr
+    if "bench-mpi" not in usage.stdout:
         pytest.skip("built without MPI")
 
 
