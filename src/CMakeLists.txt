@@ -69,6 +69,11 @@ tilefold_in_batches(tilefold)
 file(GLOB tiles cpu/tile/*/*.cpp)
 set_source_files_properties(${tiles} PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_UNITY_BUILD_INCLUSION ON)
+# With sanitizers, optimizing the readers of all ggml's types takes longer than their tests.
+if(TILEFOLD_SANITIZE)
+  file(GLOB readers cpu/tile/*/*_scaled.cpp)
+  set_property(SOURCE ${readers} APPEND PROPERTY COMPILE_OPTIONS -O0)
+endif()
 # On Arm, GCC would move all of a tile's loads to its start, and then spill them.
 set_property(SOURCE cpu/tile/neon/neon.cpp cpu/tile/neon/neon_scaled.cpp APPEND PROPERTY
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)

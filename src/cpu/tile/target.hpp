@@ -49,8 +49,8 @@
 #define TILEFOLD_INTERLEAVED [[gnu::noinline, gnu::optimize("schedule-insns", "sched-pressure")]]
 #endif
 
-// A sanitized build checks the same accesses without the unrolling, and compiles much sooner.
-#ifdef TILEFOLD_SANITIZED
+// Sanitized and unoptimized builds make the same accesses without unrolling, and compile sooner.
+#if defined(TILEFOLD_SANITIZED) || !defined(__OPTIMIZE__)
 #undef TILEFOLD_UNROLL
 #define TILEFOLD_UNROLL
 #define TILEFOLD_INLINE inline
