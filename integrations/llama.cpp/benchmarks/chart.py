@@ -4,6 +4,7 @@ import json
 import sys
 from html import escape
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 STOCK = "llama.cpp"
@@ -23,19 +24,30 @@ text{font:13px -apple-system,"Segoe UI",Inter,Helvetica,Arial,sans-serif;fill:#1
 """
 
 
-def best(results: dict[str, Any]) -> Speeds:
+def medians(results: dict[str, Any]) -> Speeds:
     return {
-        model: {name: {test: max(runs[test]) for test in TESTS} for name, runs in engines.items()}
+        model: {
+            name: {test: median(runs[test]) for test in TESTS} for name, runs in engines.items()
+        }
         for model, engines in results["models"].items()
     }
 
 
-def table(speeds: Speeds) -> str:
+def gain(engines: dict[str, dict[str, list[float]]], test: str) -> str:
+    """Our speed over the best other engine's in the same round: the median, and the range."""
+    others = zip(*(runs[test] for name, runs in engines.items() if name != OURS), strict=True)
+    ratios = [ours / max(theirs) for ours, theirs in zip(engines[OURS][test], others, strict=True)]
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def table(results: dict[str, Any]) -> str:
     """Markdown, with each engine's speeds as "prompt / decode"."""
-    names = list(next(iter(speeds.values())))
+    speeds = medians(results)
+    names = [*next(iter(speeds.values())), "Gain on prompts", "Gain in decoding"]
     lines = [f"| File | {' | '.join(names)} |", "|---|" + "--:|" * len(names)]
     for model, engines in speeds.items():
         cells = [" / ".join(f"{runs[test]:.0f}" for test in TESTS) for runs in engines.values()]
+        cells += [gain(results["models"][model], test) for test in TESTS]
         lines.append(f"| {model} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -89,8 +101,8 @@ def main() -> None:
     if len(sys.argv) != 3:
         raise SystemExit(__doc__)
     results = json.loads(Path(sys.argv[1]).read_text())
-    Path(sys.argv[2]).write_text(draw(best(results), results["setting"]), encoding="utf-8")
-    print(table(best(results)))
+    Path(sys.argv[2]).write_text(draw(medians(results), results["setting"]), encoding="utf-8")
+    print(table(results))
 
 
 if __name__ == "__main__":

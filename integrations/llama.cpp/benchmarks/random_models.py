@@ -1,11 +1,6 @@
-"""Writes GGUF models with random weights, of any size, for tests and benchmarks.
-
-random_models.py OUT.gguf LLAMA_BIN writes four layers of gpt-oss-20b's widths. LLAMA_BIN is the
-folder of llama.cpp's libraries.
-"""
+"""Writes GGUF models with random weights, of any size, for tests and benchmarks."""
 
 import ctypes
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -182,21 +177,6 @@ class Model:
                     yield f"{prefix}{name}.bias", shape[:-1], "F32"
 
 
-# With a sixth of the layers, and of the vocabulary, so that the head keeps its share of the time.
-GPT_OSS_20B_WIDTHS = Model(
-    "gpt-oss",
-    {"*": "Q8_0"} | {f"ffn_{name}_exps": "MXFP4" for name in ("gate", "up", "down")},
-    layers=4,
-    vocabulary=201088 // 6,
-    hidden=2880,
-    intermediate=2880,
-    heads=64,
-    kv_heads=8,
-    experts=32,
-    top_k=4,
-)
-
-
 def random_grid_blocks(rows: NDArray[np.float32], kind: str) -> NDArray[np.uint8]:
     """Random blocks whose values are as large as the rows'. ggml's quantizer is slow to start."""
     number = gguf.GGMLQuantizationType[kind]
@@ -334,9 +314,3 @@ def write_lora(model: Model, path: Path, llama_bin: Path, kind: str) -> Path:
             )
     finish(writer)
     return path
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 3:
-        raise SystemExit(__doc__)
-    write(GPT_OSS_20B_WIDTHS, Path(sys.argv[1]), Path(sys.argv[2]))

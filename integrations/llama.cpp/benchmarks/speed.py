@@ -1,6 +1,7 @@
 """Times whole models by llama-bench: with the plug-in, without it, and in other builds.
 
-The engines take turns. Each run adds its samples to RESULTS, from which chart.py draws.
+The engines take turns. An engine with several settings gets the best of them in each round. Each
+run adds its samples to RESULTS, from which chart.py draws.
 """
 
 import argparse
@@ -12,7 +13,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from chart import OURS, STOCK, best, table
+from chart import OURS, STOCK, TESTS, table
+
+STOCK_SETTINGS = [f"--repack {repack} -fa {flash}" for repack in (0, 1) for flash in (0, 1)]
 
 
 def bench(command: list[str], plugin: Path | None, model: Path, threads: int) -> dict[str, float]:
@@ -26,8 +29,8 @@ def bench(command: list[str], plugin: Path | None, model: Path, threads: int) ->
     if done.returncode != 0:
         raise SystemExit(f"{shlex.join(command)} failed on {model}:\n{done.stderr}")
     prompt, decode = json.loads(done.stdout)
-    if plugin and ("Tilefold" not in prompt["backends"] or "not in use" in done.stderr):
-        raise SystemExit(f"{plugin} was not used:\n{done.stderr}")
+    if plugin and "tilefold: multiplies 100%" not in done.stderr:
+        raise SystemExit(f"{plugin} did not take all the weights:\n{done.stderr}")
     return {"prompt": round(prompt["avg_ts"], 1), "decode": round(decode["avg_ts"], 1)}
 
 
@@ -38,6 +41,9 @@ def main() -> None:
     parser.add_argument("--llama-bench", required=True, help="that of scripts/llama's build")
     parser.add_argument("--plugin", type=Path, default=Path("build/plugin/lib/libggml-tilefold.so"))
     parser.add_argument(
+        "--stock", action="append", metavar="OPTIONS", help="a setting for llama.cpp alone to try"
+    )
+    parser.add_argument(
         "--rival", action="append", default=[], metavar="NAME=COMMAND", help="another llama-bench"
     )
     parser.add_argument("--threads", type=int, default=os.cpu_count())
@@ -45,11 +51,12 @@ def main() -> None:
     parser.add_argument("--machine", default=platform.machine(), help="for the chart's caption")
     arguments = parser.parse_args()
 
-    engines: dict[str, tuple[list[str], Path | None]] = {STOCK: ([arguments.llama_bench], None)}
+    settings = arguments.stock or STOCK_SETTINGS
+    engines = {STOCK: [[arguments.llama_bench, *shlex.split(words)] for words in settings]}
     for rival in arguments.rival:
         name, _, command = rival.partition("=")
-        engines[name] = (shlex.split(command), None)
-    engines[OURS] = ([arguments.llama_bench], arguments.plugin)
+        engines.setdefault(name, []).append(shlex.split(command))
+    engines[OURS] = [[arguments.llama_bench]]
 
     setting = {"machine": arguments.machine, "threads": arguments.threads}
     results: dict[str, Any] = {"setting": setting, "models": {}}
@@ -59,12 +66,14 @@ def main() -> None:
             raise SystemExit(f"{arguments.results} was measured with {results['setting']}")
     for _ in range(arguments.rounds):
         for model in arguments.models:
-            for name, (words, plugin) in engines.items():
+            for name, commands in engines.items():
+                plugin = arguments.plugin if name == OURS else None
+                runs = [bench(words, plugin, model, arguments.threads) for words in commands]
                 samples = results["models"].setdefault(model.stem, {}).setdefault(name, {})
-                for test, speed in bench(words, plugin, model, arguments.threads).items():
-                    samples.setdefault(test, []).append(speed)
+                for test in TESTS:
+                    samples.setdefault(test, []).append(max(run[test] for run in runs))
             arguments.results.write_text(json.dumps(results) + "\n")
-    print(table(best(results)))
+    print(table(results))
 
 
 if __name__ == "__main__":
