@@ -145,9 +145,10 @@ class Gain : public Command {
     return (is_directory(program) ? program : program.parent_path()) / name;
   }
 
-  Outcome run_with(bool plugin, const Words& words) const {
+  /// The user's options override `words`, and `last` overrides them.
+  Outcome run_with(bool plugin, const Words& words, const Words& last = {}) const {
     setenv("TILEFOLD_LLAMA", plugin ? "on" : "off", 1);
-    return run_program(words + Words{"-m", model_} + options_);
+    return run_program(words + Words{"-m", model_} + options_ + last);
   }
 
   /// Ours is the first. Stock is tried with each setting that may be its best, unless the user
@@ -202,9 +203,10 @@ class Gain : public Command {
     for (const char* batch : {"64", "3"}) {
       const MemoryFile file;
       try {
-        const Outcome outcome =
-            run_with(plugin, {sibling("llama-perplexity"), "-p", text, "-c", "64", "-b", "64",
-                              "-ub", batch, "--chunks", "1", "--kl-divergence-base", file.path()});
+        const Outcome outcome = run_with(plugin,
+                                         {sibling("llama-perplexity"), "-p", text, "--chunks", "1",
+                                          "--kl-divergence-base", file.path()},
+                                         {"-c", "64", "-b", "64", "-ub", batch});
         saved.push_back(file.text());
         if (!outcome.succeeded || saved.back().size() < 1024)
           return {{}, failure_of("llama-perplexity", outcome)};

@@ -49,6 +49,10 @@ std::filesystem::path plugin_path() {
 
 void preload_plugin() {
   std::filesystem::path preload = plugin_path().replace_filename("libtilefold-preload.so");
+  if (preload.string().find(':') != std::string::npos) {
+    throw Error("the system cannot preload from " + preload.parent_path().string() +
+                ", which has a colon in its name: install Tilefold elsewhere");
+  }
   // LD_PRELOAD cannot hold a space, but the search path can.
   if (preload.string().find(' ') != std::string::npos) {
     append_to_variable("LD_LIBRARY_PATH", preload.parent_path());

@@ -134,7 +134,7 @@ Experts::Experts(PackedWeights gate_up, PackedWeights down, const ExpertsOptions
 void Experts::operator()(const View& x, const Routing& routing, const MutableView& out,
                          const Context& context) const {
   constexpr const char* op = "Experts";
-  check_layer_call(op, hidden_size(), x, routing, out);
+  check_layer_call(op, gate_up(), down(), x, routing, out);
   const DeviceCheck check(op, context);
   check.weights(down());
   check.view("x", x);

@@ -75,7 +75,7 @@ void run_matmul(const char* op, const Problem& problem, Grouping grouping, const
                 const Context& context) {
   const auto& [a, w, out, options] = problem;
   check_matmul_shapes(op, a, w, out, options, grouping);
-  check_matmul_memory(op, a, out, options);
+  check_matmul_memory(op, a, w, out, options);
   check_limits(op, problem);
   const DeviceCheck check(op, context);
   check_operands(check, problem);

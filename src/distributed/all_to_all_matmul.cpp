@@ -73,7 +73,7 @@ class GatheringMatmul {
     if (x.format == Format::int8) group = std::max<Index>(group, 1);
     const View a(x.format, {x.shape.rows / ranks, ranks * width}, nullptr, nullptr, group);
     check_matmul_shapes(op, a, w, out, options, Grouping::none);
-    check_matmul_memory(op, x, out, options);
+    check_matmul_memory(op, x, w, out, options);
     return a;
   }
 

@@ -297,7 +297,7 @@ void Experts::operator()(const View& x, const Routing& routing, const MutableVie
   View tokens = x;
   Routing summed = routing;
   communicator.agree(layer_op, [&] {
-    check_layer_call(layer_op, local_.hidden_size(), x, routing, out);
+    check_layer_call(layer_op, local_.gate_up(), local_.down(), x, routing, out);
     check_expert_ids(layer_op, routing, expert_count());
     Routing sent = routing;
     if (local_.options().weigh_inputs) {

@@ -56,8 +56,8 @@ class ScatteringMatmul {
     if (n % ranks != 0) fail(op, ": the ", ranks, " ranks must divide the columns of ", c.shape);
     if (a.shape.rows > max_extent / ranks) fail(op, ": a has too many rows: ", a.shape);
     check_same_shape({op, "out"}, out.shape, {ranks * a.shape.rows, n / ranks});
-    check_matmul_memory(op, a, out, options);
-    check_apart({op, "out"}, out, a, options, false);
+    check_matmul_memory(op, a, w, out, options);
+    check_apart({op, "out"}, out, a, w, options, false);
     return c;
   }
 

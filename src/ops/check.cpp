@@ -111,7 +111,7 @@ void check_blocks(Argument argument, const View& view) {
     argument.refuse(": a row of ", view.shape.columns, " values is not whole blocks of ",
                     view.format, ", which hold ", its.block_values);
   }
-  if (view.strides.column != 1) {
+  if (view.strides.column != 1 && !has_no_values(view.shape)) {
     argument.refuse(": blocks of ", view.format, " need a column stride of 1, not ",
                     view.strides.column);
   }

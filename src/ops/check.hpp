@@ -31,6 +31,10 @@ void check_enum(Argument argument, Enum value) {
   if (to_string(value) == "invalid") argument.refuse(" has the unknown value ", int(value));
 }
 
+inline bool has_no_values(const Shape& shape) {
+  return shape.matrices == 0 || shape.rows == 0 || shape.columns == 0;
+}
+
 void check_shape(Argument argument, const Shape& shape);
 
 /// The format, shape and group.

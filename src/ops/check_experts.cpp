@@ -43,13 +43,14 @@ void check_slots(const char* op, Index tokens, Index top_k) {
   }
 }
 
-void check_layer_call(const char* op, Index hidden_size, const View& x, const Routing& routing,
-                      const View& out) {
+void check_layer_call(const char* op, const WeightsInfo& gate_up, const WeightsInfo& down,
+                      const View& x, const Routing& routing, const View& out) {
   check_input({op, "x"}, x);
   check_floats({op, "x"}, x);
   check_output({op, "out"}, out);
   check_floats({op, "out"}, out);
   const Index tokens = x.shape.rows;
+  const Index hidden_size = down.shape.rows;
   check_same_shape({op, "x"}, x.shape, {tokens, hidden_size});
   check_same_shape({op, "out"}, out.shape, {tokens, hidden_size});
   check_slots(op, tokens, routing.top_k);
@@ -63,6 +64,8 @@ void check_layer_call(const char* op, Index hidden_size, const View& x, const Ro
   check_list("ids", std::ssize(routing.ids), routing.ids.data());
   check_list("weights", std::ssize(routing.weights), routing.weights.data());
   if (!same_view(out, x)) check_apart({op, "out"}, out, "x", x);
+  check_apart_from_weights({op, "out"}, out, "gate_up", gate_up);
+  check_apart_from_weights({op, "out"}, out, "down", down);
 }
 
 void check_expert_ids(const char* op, const Routing& routing, Index experts) {

@@ -13,8 +13,8 @@ void check_layer(const char* op, const WeightsInfo& gate_up, const WeightsInfo& 
 void check_slots(const char* op, Index tokens, Index top_k);
 
 /// The arguments of a call. Reads no data.
-void check_layer_call(const char* op, Index hidden_size, const View& x, const Routing& routing,
-                      const View& out);
+void check_layer_call(const char* op, const WeightsInfo& gate_up, const WeightsInfo& down,
+                      const View& x, const Routing& routing, const View& out);
 
 void check_expert_ids(const char* op, const Routing& routing, Index experts);
 

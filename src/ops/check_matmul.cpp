@@ -70,7 +70,10 @@ const char* name_of(Groups::Kind kind) {
 WeightsInfo::WeightsInfo(const PackedWeights& w) : shape(w.shape()) {
   const Weights& gate = w.internals();
   const Weights& up = w.up_internals() == nullptr ? gate : *w.up_internals();
-  parts = {{{gate.format, gate.group}, {up.format, up.group}}};
+  const auto part_of = [](const Weights& it) {
+    return Part{it.format, it.group, it.is_in_rows() ? &it.rows : nullptr};
+  };
+  parts = {part_of(gate), part_of(up)};
 }
 
 void check_activation(const char* op, const Activation& activation) {
@@ -168,18 +171,26 @@ void check_matmul_shapes(const char* op, const View& a, const WeightsInfo& w, co
   }
 }
 
-void check_matmul_memory(const char* op, const View& a, const View& out,
+void check_matmul_memory(const char* op, const View& a, const WeightsInfo& w, const View& out,
                          const MatmulOptions& options) {
   check_input({op, "a"}, a);
   check_output({op, "out"}, out);
   if (options.bias) check_input({op, "bias"}, *options.bias);
   if (options.residual) check_input({op, "residual"}, *options.residual);
-  check_apart({op, "out"}, out, a, options, true);
+  check_apart({op, "out"}, out, a, w, options, true);
 }
 
-void check_apart(Argument argument, const View& out, const View& a, const MatmulOptions& options,
-                 bool is_own) {
+void check_apart_from_weights(Argument argument, const View& out, const char* name,
+                              const WeightsInfo& w) {
+  for (const WeightsInfo::Part& part : w.parts) {
+    if (part.rows != nullptr) check_apart(argument, out, name, *part.rows);
+  }
+}
+
+void check_apart(Argument argument, const View& out, const View& a, const WeightsInfo& w,
+                 const MatmulOptions& options, bool is_own) {
   check_apart(argument, out, "a", a);
+  check_apart_from_weights(argument, out, "w", w);
   if (options.bias) check_apart(argument, out, "bias", *options.bias);
   if (options.residual && !(is_own && same_view(out, *options.residual))) {
     check_apart(argument, out, "residual", *options.residual);

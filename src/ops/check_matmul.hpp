@@ -15,6 +15,8 @@ struct WeightsInfo {
   struct Part {
     Format format;
     Index group;
+    /// Where the weights lie, if they are in rows. That may be the caller's memory.
+    const View* rows = nullptr;
   };
 
   Shape shape;
@@ -44,12 +46,15 @@ void check_matmul_shapes(const char* op, const View& a, const WeightsInfo& w, co
                          const MatmulOptions& options, Grouping grouping);
 
 /// Pointers, strides and overlaps.
-void check_matmul_memory(const char* op, const View& a, const View& out,
+void check_matmul_memory(const char* op, const View& a, const WeightsInfo& w, const View& out,
                          const MatmulOptions& options);
 
+void check_apart_from_weights(Argument argument, const View& out, const char* name,
+                              const WeightsInfo& w);
+
 /// That `out` overlaps none of the inputs of a matmul. Its own residual may be the same view.
-void check_apart(Argument argument, const View& out, const View& a, const MatmulOptions& options,
-                 bool is_own);
+void check_apart(Argument argument, const View& out, const View& a, const WeightsInfo& w,
+                 const MatmulOptions& options, bool is_own);
 
 /// The number of groups in a list, of which there must be `expected` unless it is pairs.
 Index count_groups(const char* op, const Groups& groups, Index expected, Grouping grouping);
@@ -68,12 +73,12 @@ void check_problems(const char* op, std::span<const AnyProblem> problems, bool w
     try {
       check_matmul_shapes(op, problem.a, problem.w, problem.out, problem.options, Grouping::none);
       if (!with_memory) continue;
-      check_matmul_memory(op, problem.a, problem.out, problem.options);
+      check_matmul_memory(op, problem.a, problem.w, problem.out, problem.options);
       for (const AnyProblem& earlier : problems.first(&problem - problems.data())) {
         check_apart({op, "out"}, problem.out, "the out of another problem", earlier.out);
-        check_apart({op, "out"}, problem.out, earlier.a, earlier.options, false);
-        check_apart({op, "the out of another problem"}, earlier.out, problem.a, problem.options,
-                    false);
+        check_apart({op, "out"}, problem.out, earlier.a, earlier.w, earlier.options, false);
+        check_apart({op, "the out of another problem"}, earlier.out, problem.a, problem.w,
+                    problem.options, false);
       }
     } catch (const Error& error) {
       fail(error.what(), " (problem ", &problem - problems.data(), ")");

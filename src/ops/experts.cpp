@@ -70,7 +70,7 @@ ExpertsOptions Experts::options() const {
 
 void Experts::operator()(const View& x, const Routing& routing, const MutableView& out,
                          const Context& context) const {
-  check_layer_call(experts_op, hidden_size(), x, routing, out);
+  check_layer_call(experts_op, gate_up_, down_, x, routing, out);
   check_expert_ids(experts_op, routing, expert_count());
   const Index tokens = x.shape.rows;
   const Index top_k = routing.top_k;

@@ -52,7 +52,7 @@ void indexed_matmul(const View& a, const PackedWeights& w, std::span<const std::
   const Routing routing = {ids, {}, check_indexed_shapes(op, a, w, out, options)};
   if (std::ssize(ids) != out.shape.rows)
     fail(op, ": there are ", ids.size(), " ids, but out has ", out.shape.rows, " rows");
-  check_matmul_memory(op, a, out, options);
+  check_matmul_memory(op, a, w, out, options);
   check_apart({op, "out"}, out, "ids", View(ids.data(), {std::ssize(ids)}));
   check_expert_ids(op, routing, w.shape().matrices);
 

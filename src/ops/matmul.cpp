@@ -66,7 +66,7 @@ void matmul(const View& a, const PackedWeights& w, const MutableView& out,
             const MatmulOptions& options, const Context& context) {
   constexpr const char* op = "matmul";
   check_matmul_shapes(op, a, w, out, options, Grouping::none);
-  check_matmul_memory(op, a, out, options);
+  check_matmul_memory(op, a, w, out, options);
   Team team(op, context);
   Job job = team.in_workspace(lay_out(team, describe(team, a, w, out, options), 1));
   job.add(whole(0, a));
@@ -87,7 +87,7 @@ void grouped_matmul(const View& a, const PackedWeights& w, const Groups& groups,
                     const MutableView& out, const MatmulOptions& options, const Context& context) {
   constexpr const char* op = "grouped_matmul";
   check_matmul_shapes(op, a, w, out, options, Grouping::along_m);
-  check_matmul_memory(op, a, out, options);
+  check_matmul_memory(op, a, w, out, options);
   const Index experts = w.shape().matrices;
   const Index parts = count_groups(op, groups, experts, Grouping::along_m);
   Team team(op, context);
@@ -105,7 +105,7 @@ void grouped_matmul_k(const View& a, const PackedWeights& w, const Groups& group
                       const Context& context) {
   constexpr const char* op = "grouped_matmul_k";
   check_matmul_shapes(op, a, w, out, options, Grouping::along_k);
-  check_matmul_memory(op, a, out, options);
+  check_matmul_memory(op, a, w, out, options);
   const Index parts = count_groups(op, groups, out.shape.matrices, Grouping::along_k);
   Team team(op, context);
   Job job = team.in_workspace(lay_out(team, describe(team, a, w, out, options), parts));

@@ -162,7 +162,7 @@ PackedWeights borrow(const View& weights, const PackOptions& options,
     fail("borrow: weights of ", weights.format,
          " must be packed; only ggml's types and floats are multiplied where they lie");
   }
-  if (weights.strides.column != 1) {
+  if (weights.strides.column != 1 && !has_no_values(weights.shape)) {
     fail("borrow: weights need a column stride of 1, not ", weights.strides.column);
   }
   // Nothing bounds the stride of a dimension that is never stepped along.

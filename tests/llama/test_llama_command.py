@@ -38,12 +38,22 @@ def test_so_does_a_child_that_is_given_another_back_end_as_in_ollama(llama):
     assert "tilefold: multiplies 100%" in done.stderr
 
 
-def test_from_a_folder_with_a_space(llama, tmp_path):
+def install(folder):
     for name in "bin/tilefold", "lib/libggml-tilefold.so", "lib/libtilefold-preload.so":
-        (tmp_path / "my tools" / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(BUILD / name, tmp_path / "my tools" / name)
-    done = run(tmp_path / "my tools/bin/tilefold", "llama", *logits(llama))
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(BUILD / name, folder / name)
+    return folder / "bin/tilefold"
+
+
+def test_from_a_folder_with_a_space(llama, tmp_path):
+    done = run(install(tmp_path / "my tools"), "llama", *logits(llama))
     assert f"loaded Tilefold backend from {tmp_path}/my tools/lib/" in done.stderr
+
+
+def test_a_folder_with_a_colon_is_refused(tmp_path):
+    done = run(install(tmp_path / "a:b"), "llama", "true")
+    assert done.returncode == 2
+    assert "has a colon" in done.stderr
 
 
 def test_arguments_and_status_pass_through():
@@ -77,13 +87,14 @@ def test_refusals(words, cause):
 
 
 def test_gain(llama):
-    sizes = "--prompt", "16", "--decode", "2", "--rounds", "2", "--threads", "1"
+    sizes = "--prompt", "16", "--decode", "2", "--rounds", "2", "--threads", "1", "-ub", "64"
     model = llama.write(replace(LLAMA, has_tokenizer=True))
     done = run(TILEFOLD, "gain", model, "--json", "--program", LLAMA_BIN, *sizes, "-ctk", "bf16")
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     assert report["plugin"].startswith("multiplies 100%")
-    assert report["same_bits"]["with"] is True
+    # ggml's bits depend on the batch, which shows that the user's -ub did not replace the check's.
+    assert (report["same_bits"]["with"], report["same_bits"]["without"]) == (True, False)
     for phase, tokens in ("prompt", 16), ("decode", 2):
         assert report[phase]["tokens"] == tokens
         assert min(report[phase]["with"], report[phase]["without"]) > 0

@@ -149,6 +149,48 @@ TEST(Borrow, BatchesOfPanelsAndPiecesOfK) {
   }
 }
 
+TEST(Borrow, AnOutputThatOverlapsTheWeightsIsRefused) {
+  std::vector<float> memory(std::size_t{64} * 32, 1.0F);
+  const std::vector<float> others(memory);
+  const View x(others.data(), {1, 32});
+  const MutableView out(&memory[500], {1, 32});
+  const PackedWeights w = borrow(View(memory.data(), {1, 32, 32}));
+  const PackedWeights apart = borrow(View(others.data(), {1, 32, 32}));
+  const std::vector<std::int32_t> ids = {0};
+  const std::vector<float> weights = {1};
+  const std::vector<std::int64_t> counts = {1};
+  const auto expect_refusal = [&](const std::string& name, const auto& call) {
+    std::string message;
+    try {
+      call();
+    } catch (const Error& error) {
+      message = error.what();
+    }
+    EXPECT_NE(message.find("overlaps " + name + " in memory"), std::string::npos) << message;
+    EXPECT_EQ(memory, others);
+  };
+  const PackedWeights flat = borrow(View(memory.data(), {32, 32}));
+  expect_refusal("w", [&] { matmul(x, flat, out); });
+  expect_refusal("w", [&] { grouped_matmul(x, w, Groups::counts(counts), out); });
+  expect_refusal("w", [&] { indexed_matmul(x, w, ids, out); });
+  expect_refusal("w", [&] {
+    std::vector<float> y(32);
+    const std::vector<Problem> problems = {{x, borrow(View(others.data(), {32, 32})), out},
+                                           {x, flat, MutableView(y.data(), {1, 32})}};
+    matmul(problems);
+  });
+  expect_refusal("gate_up", [&] { Experts(join(apart, w), apart)(x, {ids, weights, 1}, out); });
+  expect_refusal("down", [&] { Experts(join(apart, apart), w)(x, {ids, weights, 1}, out); });
+}
+
+TEST(Borrow, EmptyWeightsMayHaveAnyStrides) {
+  for (const Format format : {Format::float32, Format::q8_0}) {
+    View none(format, {0, 32}, nullptr);
+    none.strides = {0, 0, 0};
+    EXPECT_EQ(borrow(none).shape().rows, 0);
+  }
+}
+
 TEST(Borrow, WhatMustBePackedIsRefused) {
   const auto refusal = [](const View& view) -> std::string {
     try {

@@ -161,6 +161,20 @@ TEST(Extremes, ScaleBytesAtTheEdges) {
   }
 }
 
+TEST(Extremes, AnInfiniteScaleInAShortLastBlock) {
+  const std::vector<std::int8_t> codes(48, 1);
+  const std::vector<float> scales = {1, 1, HUGE_VALF};
+  const PackedWeights w = pack(View(Format::int8, {1, 48}, codes.data(), scales.data(), 16));
+  for (const Isa isa : supported_isas()) {
+    for (const std::int64_t m : {1, 2, 4, 5, 16}) {
+      const std::vector<float> x(m * 48, 1.0F);
+      std::vector<float> y(m);
+      matmul(View(x.data(), {m, 48}), w, MutableView(y.data(), {m, 1}), {}, {.isa = isa});
+      EXPECT_EQ(y, std::vector<float>(m, HUGE_VALF)) << to_string(isa) << ", " << m << " rows";
+    }
+  }
+}
+
 TEST(Extremes, EveryPairOfScaleBytes) {
   for (const Format format : mx_formats) {
     Random random(1);

@@ -3,11 +3,11 @@
 // corrections. The Job above it knows only this interface, and the tiles below it only registers.
 //
 //   int8_kernel.cpp     int8 by int8: one int32 sum, or one for each group of an unusual size
-//   mx_kernel.cpp       an MXFP4 operand or `precise` rows: folded, or a float64 step for each
-//   block amx_kernel.cpp      many rows of either of those on AMX, where one sum runs through all
-//   of K float_kernel.cpp    everything else that is packed, on bfloat16 or float32
-//   scaled_kernel.cpp   integers with a scale for each step: ggml's types, int4, NVFP4, groups of
-//   int8 decoded_kernel.cpp  the same weights against floats, and floats that were borrowed
+//   mx_kernel.cpp       an MXFP4 operand or `precise` rows: folded, or in float64 by blocks
+//   amx_kernel.cpp      many rows of either of those on AMX, if one sum runs through all of K
+//   float_kernel.cpp    everything else that is packed, on bfloat16 or float32
+//   scaled_kernel.cpp   integers with a scale for each step: ggml's types, int4, NVFP4, int8
+//   decoded_kernel.cpp  the same weights against floats, and floats that were borrowed
 #pragma once
 
 #include <memory>

@@ -95,8 +95,11 @@ Range ScaledKernel::tile_rows(Index index) const {
 void ScaledKernel::stage(Range rows, Range k) {
   const Coding& coding = tiles_.coding;
   const Range blocks = k.empty() ? Range{} : blocks_of({round_down(k.begin, span_values), k.end});
-  const bool is_direct =
-      rows.size() <= tiles_.direct_rows && !k.empty() && k == Range{0, op_.size.k};
+  // A direct tile would give a step beyond K the last group's scale, which may be infinite.
+  const bool has_idle_step = coding.scaling == Scaling::unfused &&
+                             divide_up(k.end, coding.step) < coding.steps_in(blocks.size());
+  const bool is_direct = rows.size() <= tiles_.direct_rows && !k.empty() &&
+                         k == Range{0, op_.size.k} && !has_idle_step;
   const Index height = is_direct ? Index(std::bit_ceil(std::size_t(rows.size())))
                                  : round_up(rows.size(), amx_row_quantum);
   plan_ = {.rows = rows,

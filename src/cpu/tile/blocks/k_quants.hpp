@@ -67,10 +67,10 @@ struct Blocks<Format::q3_k> {
 };
 
 ///   d, dmin
-///   12 bytes    6-bit scales and minimums. Those of steps 0 to 3 fill the low bits of the first
-///   two
-///               words. The others have their low nibbles in the third, and their top bits in the
-///               spare bits of the first two
+///   12 bytes    6-bit scales and minimums, in three words.
+///               Those of steps 0 to 3 fill the low bits of the first two words. The others have
+///               their low nibbles in the third word, and their top bits in the spare bits of the
+///               first two
 ///   32 bytes    in Q5_K, the codes' fifth bits, in eight layers
 ///   128 bytes   nibbles: each 32 bytes hold two steps
 template <int Bits>
