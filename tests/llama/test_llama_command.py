@@ -89,7 +89,9 @@ def test_refusals(words, cause):
 def test_gain(llama):
     sizes = "--prompt", "16", "--decode", "2", "--rounds", "2", "--threads", "1", "-ub", "64"
     model = llama.write(replace(LLAMA, has_tokenizer=True))
-    done = run(TILEFOLD, "gain", model, "--json", "--program", LLAMA_BIN, *sizes, "-ctk", "bf16")
+    options = "--json", "--program", LLAMA_BIN, *sizes, "-ctk", "bf16"
+    # ggml's repacked kernels for AMX crash in some builds.
+    done = run(TILEFOLD, "gain", model, *options, LLAMA_ARG_REPACK="0")
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     assert report["plugin"].startswith("multiplies 100%")
