@@ -27,7 +27,9 @@ def assert_holds(q, values):
     w, k = tilefold.pack(q[2]), q.shape[-1]
     picks = Quantized(np.eye(k, dtype=np.int8), np.ones(k, np.float32), "int8")
     assert (w.format, w.group) == (q.format, q.group)
-    np.testing.assert_allclose(tilefold.matmul(picks, w).T, values[2], rtol=1e-6)
+    # A code and its zero point are scaled apart, and each may be 15 times their difference.
+    rtol = 30 * 2**-24 if q.format == "uint4" else 1e-6
+    np.testing.assert_allclose(tilefold.matmul(picks, w).T, values[2], rtol=rtol)
 
 
 KINDS = pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy, array_api_strict.asarray])

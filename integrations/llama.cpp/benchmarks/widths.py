@@ -26,7 +26,7 @@ class Qwen35(Model):
         }
 
     def layer(self, index: int) -> dict[str, Shape]:
-        hybrid = Model(**vars(self) | {"architecture": "qwen35"})
+        hybrid = replace(self, architecture="qwen35")
         delta_net = replace(hybrid, heads=32, kv_heads=16, head_size=128)
         mixer = hybrid.attention() if index % 4 == 3 else delta_net.recurrence()
         h, i = self.hidden, self.intermediate
