@@ -19,7 +19,8 @@ function(tilefold_test name)
   target_link_libraries(${name} PRIVATE tilefold_reference GTest::gtest_main ${arg_LIBRARIES})
   tilefold_test_code(${name})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  # Under sanitizers, a suite takes about ten times as long.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800)
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
