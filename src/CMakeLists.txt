@@ -1,6 +1,8 @@
 add_library(tilefold
   cpu/block_rows.cpp
+  cpu/calls.cpp
   cpu/cores.cpp
+  cpu/crew.cpp
   cpu/epilogue.cpp
   cpu/experts.cpp
   cpu/job.cpp
@@ -16,6 +18,7 @@ add_library(tilefold
   cpu/kernel/segment_walk.cpp
   cpu/kernel/staged_rows.cpp
   cpu/kernels.cpp
+  cpu/numa.cpp
   cpu/operation.cpp
   cpu/pool.cpp
   cpu/row_codec.cpp
@@ -23,6 +26,7 @@ add_library(tilefold
   cpu/team.cpp
   cpu/tile/portable/portable.cpp
   cpu/tile/portable/portable_scaled.cpp
+  cpu/track.cpp
   formats/grids.cpp
   formats/mx_row.cpp
   formats/nvfp4.cpp
@@ -37,6 +41,7 @@ add_library(tilefold
   ops/matmul.cpp
   ops/names.cpp
   ops/pack.cpp
+  ops/program.cpp
   ops/quantize.cpp
   ops/route.cpp
   ops/runtime.cpp

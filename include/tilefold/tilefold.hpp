@@ -8,6 +8,7 @@
 #include "tilefold/float_linear.hpp"
 #include "tilefold/matmul.hpp"
 #include "tilefold/pack.hpp"
+#include "tilefold/program.hpp"
 #include "tilefold/quantize.hpp"
 #include "tilefold/recurrent.hpp"
 #include "tilefold/runtime.hpp"

@@ -7,8 +7,8 @@ add_library(ggml-tilefold MODULE ${sources})
 tilefold_in_batches(ggml-tilefold)
 set_target_properties(ggml-tilefold PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(ggml-tilefold PRIVATE .)
-target_link_libraries(ggml-tilefold PRIVATE tilefold::tilefold OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-# The host's devices point into it, and OpenMP's workers outlive an unloading.
+target_link_libraries(ggml-tilefold PRIVATE tilefold::tilefold ${CMAKE_DL_LIBS})
+# The host's devices point into it.
 target_link_options(ggml-tilefold PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 
 add_library(tilefold-preload MODULE preload.cpp)

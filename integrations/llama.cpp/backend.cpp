@@ -1,87 +1,70 @@
 #include "backend.hpp"
 
 #include <algorithm>
-#include <list>
-#include <utility>
 
 #include "report.hpp"
+#include "small_nodes.hpp"
 
 namespace tilefold::ggml {
-namespace {
-
-/// While this lives, a tensor's data is a copy.
-class SetAside {
- public:
-  SetAside(ggml_tensor& tensor, std::vector<std::byte>& copy, Executor& threads)
-      : tensor_(&tensor) {
-    const std::size_t size = ggml_nbytes(&tensor);
-    if (copy.size() < size) copy.resize(size);
-    const int parts = int(std::min<std::size_t>(size / bytes_for_a_thread, threads.workers()));
-    if (parts > 1) {
-      threads.run(parts, [&](int part) {
-        const std::size_t first = size * part / parts, end = size * (part + 1) / parts;
-        std::memcpy(&copy[first], static_cast<std::byte*>(tensor.data) + first, end - first);
-      });
-    } else {
-      std::memcpy(copy.data(), tensor.data, size);
-    }
-    original_ = std::exchange(tensor.data, copy.data());
-  }
-  SetAside(const SetAside&) = delete;
-  SetAside& operator=(const SetAside&) = delete;
-  ~SetAside() { tensor_->data = original_; }
-
- private:
-  static constexpr std::size_t bytes_for_a_thread = 1 << 18;
-
-  ggml_tensor* tensor_;
-  void* original_;
-};
-
-}  // namespace
 
 void Backend::optimize(ggml_cgraph& graph) {
-  plans_.clear();
+  recordings_.clear();
   prepare(graph);
 }
 
 ggml_status Backend::compute(ggml_cgraph& graph) {
   if (cpu_.wants_reference()) return cpu_.compute_whole(graph);
-  // A graph without a uid, such as a part cut out for a callback, cannot be recognized again.
-  if (graph.uid == 0) return run(graph, plan(graph));
-  auto found = plans_.find(graph.uid);
-  if (found == plans_.end()) found = plans_.emplace(graph.uid, plan(graph)).first;
-  return run(graph, found->second);
+  return trace_.of_graph([&] {
+    // A graph without a uid, such as a part cut out for a callback, cannot be recognized again.
+    Recording once;
+    Recording& recording = graph.uid == 0 ? once : recordings_[graph.uid];
+    if (recording.threads != cpu_.workers()) recording = record(graph);
+    return run(graph, recording);
+  });
 }
 
-ggml_status Backend::run(ggml_cgraph& graph, const std::vector<Piece>& pieces) {
+Backend::Recording Backend::record(const ggml_cgraph& graph) {
+  const std::vector<Piece> pieces = plan(graph);
   if (!reported_) reported_ = report(graph, pieces);
-  if (std::ranges::none_of(pieces, &Piece::op)) return cpu_.compute_whole(graph);
-  resources_.context = cpu_.context();
-  resources_.selections.forget();
+  Recording recording = {cpu_.workers()};
+  if (std::ranges::none_of(pieces, &Piece::op)) return recording;
+
+  const Context context = trace_.attach({.threads = cpu_.workers(), .executor = &cpu_});
+  Crew& crew = crews_.try_emplace(cpu_.workers(), context).first->second;
+  std::vector<Stretch>& stretches = recording.stretches;
+  const auto program = [&]() -> Program& {
+    if (stretches.empty() || !stretches.back().program) stretches.push_back({Program(crew)});
+    return *stretches.back().program;
+  };
   for (const Piece& piece : pieces) {
     if (piece.op != nullptr) {
-      run(piece);
+      Recorder(program(), resources_, recording.kept).add(piece);
+      ++recording.calls[piece.op];
       continue;
     }
     ggml_cgraph part = graph;
     part.nodes += piece.begin;
     part.n_nodes = piece.end - piece.begin;
     part.uid = 0;
-    const ggml_status status = cpu_.compute_part(part, piece.parallel);
-    if (status != GGML_STATUS_SUCCESS) return status;
+    if (auto small = piece.parallel ? std::nullopt : SmallNodes::find(part, cpu_.pool_of_one())) {
+      std::move(*small).add_to(program());
+    } else {
+      stretches.push_back({std::nullopt, part, piece.parallel});
+    }
   }
-  return GGML_STATUS_SUCCESS;
+  return recording;
 }
 
-void Backend::run(const Piece& piece) {
-  if (copies_.size() < piece.overwritten.size()) copies_.resize(piece.overwritten.size());
-  // The last in is the first out, in case a tensor is listed twice.
-  std::list<SetAside> inputs;
-  for (ggml_tensor* input : piece.overwritten)
-    inputs.emplace_front(*input, copies_[inputs.size()], cpu_);
-  piece.match.run(resources_);
-  ++calls_[piece.op];
+ggml_status Backend::run(ggml_cgraph& graph, Recording& recording) {
+  if (recording.stretches.empty()) return cpu_.compute_whole(graph);
+  resources_.selections.forget();
+  for (Stretch& stretch : recording.stretches) {
+    const ggml_status status = stretch.program ? cpu_.compute(*stretch.program)
+                                               : cpu_.compute_part(stretch.nodes, stretch.parallel);
+    if (status != GGML_STATUS_SUCCESS) return status;
+  }
+  for (const auto [op, count] : recording.calls) calls_[op] += count;
+  return GGML_STATUS_SUCCESS;
 }
 
 std::string Backend::calls() const {
@@ -90,9 +73,7 @@ std::string Backend::calls() const {
     if (const auto found = calls_.find(op); found != calls_.end())
       text += (text.empty() ? "ran " : ", ") + std::to_string(found->second) + " " + op->name;
   }
-  if (text.empty()) return text;
-  return text + (resources_.context.executor == nullptr ? ", on OpenMP's" : ", on ggml's") +
-         " threads";
+  return text;
 }
 
 }  // namespace tilefold::ggml

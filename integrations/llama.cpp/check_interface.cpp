@@ -14,6 +14,10 @@ constexpr int our_all_tasks = ours::GGML_N_TASKS_MAX;
 
 #include "ggml-backend-impl.h"
 #include "ggml-cpu.h"
+#include "ggml-cpu/binary-ops.h"
+#include "ggml-cpu/ggml-cpu-impl.h"
+#include "ggml-cpu/ops.h"
+#include "ggml-cpu/unary-ops.h"
 #include "ggml-impl.h"
 
 static_assert(our_max_dims == GGML_MAX_DIMS && our_max_src == GGML_MAX_SRC &&
@@ -86,6 +90,15 @@ SAME_FIELD(ggml_backend_reg, iface.get_device_count);
 SAME_SIZE(ggml_backend_feature);
 SAME_SIZE(ggml_init_params);
 SAME_FIELD(ggml_init_params, no_alloc);
+SAME_FIELD(ggml_compute_params, ith);
+SAME_FIELD(ggml_compute_params, nth);
+SAME_FIELD(ggml_compute_params, wsize);
+SAME_FIELD(ggml_compute_params, wdata);
+SAME_FIELD(ggml_compute_params, threadpool);
+SAME_FIELD(ggml_compute_params, use_ref);
+SAME_FIELD(ggml_cplan, work_size);
+static_assert(sizeof(ours::ggml_compute_params) >= sizeof(::ggml_compute_params));
+static_assert(sizeof(ours::ggml_cplan) >= sizeof(::ggml_cplan));
 static_assert(sizeof(ours::ggml_threadpool_params) >= sizeof(::ggml_threadpool_params));
 // NOLINTEND(bugprone-macro-parentheses,bugprone-sizeof-expression)
 
@@ -111,3 +124,10 @@ typename Passing<Result, Arguments..., void>::type call_of(Result (*)(Arguments.
 #define SAME_CALL(result, name, ...) \
   static_assert(std::is_same_v<decltype(call_of(ours::name)), decltype(call_of(&::name))>);
 TILEFOLD_GGML_FUNCTIONS(SAME_CALL)
+
+#define SAME_FORWARD(op, name)                                                    \
+  static_assert(std::is_same_v<decltype(call_of(ours::ggml_compute_forward_t{})), \
+                               decltype(call_of(&::ggml_compute_forward_##name))>);
+TILEFOLD_GGML_SMALL_OPS(SAME_FORWARD)
+static_assert(std::is_same_v<decltype(&::ggml_graph_plan),
+                             ::ggml_cplan (*)(const ::ggml_cgraph*, int, ::ggml_threadpool*)>);

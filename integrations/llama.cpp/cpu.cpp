@@ -1,30 +1,8 @@
 #include "cpu.hpp"
 
-#include <dlfcn.h>
-#include <omp.h>
-
-#include <string_view>
 #include <utility>
 
 namespace tilefold::ggml {
-namespace {
-
-/// Whether ggml and Tilefold use one OpenMP runtime, and so one team of threads.
-bool shares_openmp() {
-  const ggml_backend_feature* feature = ggml_backend_get_features(cpu_device()->reg);
-  while (feature->name != nullptr && feature->name != std::string_view("OPENMP")) ++feature;
-  Dl_info library;
-  if (feature->name == nullptr ||
-      dladdr(reinterpret_cast<void*>(ggml_threadpool_new), &library) == 0)
-    return false;
-  void* handle = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  if (handle == nullptr) return false;
-  const void* theirs = dlsym(handle, "omp_get_num_threads");
-  dlclose(handle);
-  return theirs == reinterpret_cast<const void*>(&omp_get_num_threads);
-}
-
-}  // namespace
 
 Cpu::Cpu(ggml_backend& backend)
     : backend_(&backend),
@@ -39,30 +17,54 @@ Cpu::Cpu(ggml_backend& backend)
                                                    nullptr, 0, work, GGML_N_TASKS_MAX, this));
 }
 
-Context Cpu::context() {
-  static const bool one_team = shares_openmp();
-  return {.threads = workers(), .executor = one_team ? nullptr : this};
+ggml_status Cpu::compute_on(ggml_threadpool* pool, int threads, ggml_cgraph& graph) {
+  std::swap(settings_->threadpool, pool);
+  std::swap(settings_->n_threads, threads);
+  const ggml_status status = compute_whole(graph);
+  settings_->threadpool = pool;
+  settings_->n_threads = threads;
+  return status;
 }
 
-ggml_status Cpu::compute_part(ggml_cgraph& graph, bool parallel) {
-  if (settings_->threadpool == nullptr && pool_size_ < workers()) {
+ggml_threadpool* Cpu::pool() {
+  if (settings_->threadpool != nullptr) return settings_->threadpool;
+  if (pool_size_ < workers()) {
     pool_ = make_threadpool(workers());
     pool_size_ = workers();
   }
-  ggml_threadpool* const pool = settings_->threadpool;
-  if (pool == nullptr) settings_->threadpool = pool_.get();
-  const int threads = std::exchange(settings_->n_threads, parallel ? workers() : 1);
-  const ggml_status status = compute_whole(graph);
-  settings_->n_threads = threads;
-  settings_->threadpool = pool;
-  return status;
+  return pool_.get();
+}
+
+/// A pool learns how many threads its barriers wait for from its first graph.
+ggml_threadpool* Cpu::pool_of_one() {
+  if (!pool_of_one_) {
+    pool_of_one_ = make_threadpool(1);
+    count_ = 0;
+    compute_on(pool_of_one_.get(), 1, *tasks_);
+  }
+  return pool_of_one_.get();
+}
+
+/// ggml fuses a node with the next if that is its only use. SmallNodes never does, and a node's
+/// bits must not depend on which of the two its batch sends it to. So ggml is shown no uses.
+ggml_status Cpu::compute_part(ggml_cgraph part, bool parallel) {
+  no_uses_.resize(part.visited_hash_set.size);
+  part.use_counts = no_uses_.data();
+  return compute_on(pool(), parallel ? workers() : 1, part);
+}
+
+ggml_status Cpu::compute(Program& program) {
+  status_.reset();
+  program.run();
+  // A Crew of one needs no executor.
+  count_ = 0;
+  return status_ ? *status_ : compute_on(pool(), 1, *tasks_);
 }
 
 void Cpu::run(int count, const std::function<void(int)>& task) {
   task_ = &task;
   count_ = count;
-  // An abort takes effect after the node, and the next of ggml's own nodes reports it.
-  compute_part(*tasks_, true);
+  status_ = compute_on(pool(), workers(), *tasks_);
 }
 
 }  // namespace tilefold::ggml

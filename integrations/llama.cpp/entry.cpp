@@ -52,7 +52,6 @@ void free_backend(ggml_backend* host) noexcept {
     const std::scoped_lock lock(hooks().mutex);
     hooks().guests.erase(host);
   }
-  release_workspace();
   free_host(host);
 }
 

@@ -52,6 +52,15 @@ inline constexpr int oldest_api = 2, newest_api = 3;
 #define TILEFOLD_GGML_GLU_OPS(X) X(GEGLU) X(GEGLU_ERF) X(SWIGLU) X(SWIGLU_CLAMP) X(SWIGLU_OAI)
 #define TILEFOLD_GGML_UNARY_OPS(X) X(SILU) X(TANH)
 
+// The ops that `ggml_compute_forward_NAME` computes, if the CPU's library shows that function.
+#define TILEFOLD_GGML_SMALL_OPS(X)                                                              \
+  X(ADD, add) X(ADD_ID, add_id) X(ARGSORT, argsort) X(CLAMP, clamp) X(CONCAT, concat)           \
+  X(CONT, cont) X(CPY, cpy) X(DIV, div) X(FILL, fill) X(GET_ROWS, get_rows) X(GLU, glu)         \
+  X(L2_NORM, l2_norm) X(MEAN, mean) X(MUL, mul) X(NORM, norm) X(PAD, pad) X(REPEAT, repeat)     \
+  X(RMS_NORM, rms_norm) X(ROPE, rope) X(SCALE, scale) X(SET_ROWS, set_rows)                     \
+  X(SOFT_MAX, soft_max) X(SQR, sqr) X(SQRT, sqrt) X(SUB, sub) X(SUM_ROWS, sum_rows)             \
+  X(TOP_K, top_k) X(UNARY, unary)
+
 #define TILEFOLD_ENUMERATOR(name, ...) GGML_OP_##name,
 enum ggml_op : std::uint8_t { TILEFOLD_GGML_OPS(TILEFOLD_ENUMERATOR) other_op };
 #undef TILEFOLD_ENUMERATOR
@@ -193,6 +202,25 @@ struct ggml_threadpool_params {
   alignas(8) std::byte bytes[1056];
 };
 
+struct ggml_compute_params {
+  int ith;
+  int nth;
+  std::size_t wsize;
+  void* wdata;
+  ggml_threadpool* threadpool;
+  bool use_ref;
+  /// Zeros for whatever a later version adds.
+  std::byte more[128];
+};
+
+/// Only the host fills it. This is several times its size.
+struct ggml_cplan {
+  std::size_t work_size;
+  std::byte more[256];
+};
+
+using ggml_compute_forward_t = void (*)(const ggml_compute_params*, ggml_tensor*);
+using ggml_graph_plan_t = ggml_cplan (*)(const ggml_cgraph*, int threads, ggml_threadpool*);
 using ggml_custom_op_t = void (*)(ggml_tensor*, int worker, int workers, void* data);
 
 // The host's functions, which `bind_host` finds: each one's result, name and arguments.
@@ -209,6 +237,7 @@ using ggml_custom_op_t = void (*)(ggml_tensor*, int worker, int workers, void* d
   X(std::size_t, ggml_nbytes, const ggml_tensor*)                                                  \
   X(bool, ggml_is_contiguous, const ggml_tensor*)                                                  \
   X(bool, ggml_are_same_shape, const ggml_tensor*, const ggml_tensor*)                             \
+  X(const char*, ggml_get_name, const ggml_tensor*)                                                \
   X(void*, ggml_get_data, const ggml_tensor*)                                                      \
   X(ggml_context*, ggml_init, ggml_init_params)                                                    \
   X(void, ggml_free, ggml_context*)                                                                \
@@ -217,6 +246,7 @@ using ggml_custom_op_t = void (*)(ggml_tensor*, int worker, int workers, void* d
   X(ggml_tensor*, ggml_mul_mat, ggml_context*, ggml_tensor*, ggml_tensor*)                         \
   X(ggml_tensor*, ggml_mul_mat_id, ggml_context*, ggml_tensor*, ggml_tensor*, ggml_tensor*)        \
   X(ggml_tensor*, ggml_swiglu_oai, ggml_context*, ggml_tensor*, ggml_tensor*, float, float)        \
+  X(ggml_tensor*, ggml_soft_max, ggml_context*, ggml_tensor*)                                      \
   X(ggml_tensor*, ggml_custom_4d, ggml_context*, ggml_type, std::int64_t, std::int64_t,            \
     std::int64_t, std::int64_t, ggml_tensor**, int, ggml_custom_op_t, int, void*)                  \
   X(ggml_cgraph*, ggml_new_graph_custom, ggml_context*, std::size_t, bool)                         \

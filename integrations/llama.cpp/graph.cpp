@@ -19,11 +19,13 @@ bool is_readable(const ggml_tensor& tensor) {
   return buffer == nullptr || ggml_backend_buffer_is_host(buffer);
 }
 
-bool is_plain(const ggml_tensor& node) {
-  return is_described(node) && std::ranges::all_of(node.src, [](const ggml_tensor* source) {
-           return source == nullptr || is_readable(*source);
-         });
+bool has_readable_sources(const ggml_tensor& node) {
+  return std::ranges::all_of(node.src, [](const ggml_tensor* source) {
+    return source == nullptr || is_readable(*source);
+  });
 }
+
+bool is_plain(const ggml_tensor& node) { return is_described(node) && has_readable_sources(node); }
 
 int Cursor::next() const {
   int index = end_;
@@ -109,19 +111,22 @@ bool has_float_rows(const ggml_tensor& tensor) {
   return tensor.type == GGML_TYPE_F32 && tensor.nb[0] == sizeof(float);
 }
 
-View float_rows(const ggml_tensor& tensor, std::vector<float>& copy) {
+std::optional<View> even_rows(const ggml_tensor& tensor) {
   View view(static_cast<const float*>(tensor.data), {ggml_nrows(&tensor), tensor.ne[0]});
   std::int64_t rows = 1;
   for (int axis = 1; axis < GGML_MAX_DIMS; rows *= tensor.ne[axis++]) {
     if (tensor.ne[axis] == 1) continue;
     const auto stride = std::int64_t(tensor.nb[axis] / sizeof(float));
     if (rows == 1) view.strides.row = stride;
-    if (stride != rows * view.strides.row) {
-      gather(tensor, copy);
-      return {copy.data(), view.shape};
-    }
+    if (stride != rows * view.strides.row) return std::nullopt;
   }
   return view;
+}
+
+View float_rows(const ggml_tensor& tensor, std::vector<float>& copy) {
+  if (const std::optional<View> rows = even_rows(tensor)) return *rows;
+  gather(tensor, copy);
+  return {copy.data(), {ggml_nrows(&tensor), tensor.ne[0]}};
 }
 
 MutableView result_rows(const ggml_tensor& node) {

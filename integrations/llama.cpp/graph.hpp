@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "ggml.hpp"
@@ -21,6 +22,8 @@ const ggml_tensor& owner_of(const ggml_tensor& tensor);
 /// Whether its bytes are in the CPU's memory, as its type and strides say. A GPU's are not, nor are
 /// those that another back end has repacked.
 bool is_readable(const ggml_tensor& tensor);
+
+bool has_readable_sources(const ggml_tensor& node);
 
 /// Whether we know all that the node means, and can read all its sources.
 bool is_plain(const ggml_tensor& node);
@@ -70,17 +73,22 @@ inline MutableView slice_view(const ggml_tensor& tensor, std::int64_t slice) {
 /// Whether a tensor is float32 with contiguous rows.
 bool has_float_rows(const ggml_tensor& tensor);
 
-/// All the rows of such a tensor as one matrix. If they are not evenly spaced, they are copied.
+/// All the rows of such a tensor as one matrix, if they are evenly spaced.
+std::optional<View> even_rows(const ggml_tensor& tensor);
+
+/// The same, or else a copy of them.
 View float_rows(const ggml_tensor& tensor, std::vector<float>& copy);
+
+inline std::span<const std::byte> bytes_of(const ggml_tensor& tensor) {
+  return {static_cast<const std::byte*>(tensor.data), ggml_nbytes(&tensor)};
+}
 
 /// All the rows of a node's own, contiguous memory.
 MutableView result_rows(const ggml_tensor& node);
 
 /// The elements of a tensor of any strides, in order.
 template <typename T>
-void gather(const ggml_tensor& tensor, std::vector<T>& out) {
-  out.resize(ggml_nelements(&tensor));
-  T* next = out.data();
+void gather(const ggml_tensor& tensor, T* next) {
   for (std::int64_t row = 0; row < ggml_nrows(&tensor); ++row) {
     const std::int64_t matrix = row / tensor.ne[1];
     const char* from = static_cast<const char*>(tensor.data) + row % tensor.ne[1] * tensor.nb[1] +
@@ -88,6 +96,12 @@ void gather(const ggml_tensor& tensor, std::vector<T>& out) {
     for (std::int64_t i = 0; i < tensor.ne[0]; ++i)
       std::memcpy(next++, from + i * tensor.nb[0], sizeof(T));
   }
+}
+
+template <typename T>
+void gather(const ggml_tensor& tensor, std::vector<T>& out) {
+  out.resize(ggml_nelements(&tensor));
+  gather(tensor, out.data());
 }
 
 /// What a GLU node computes from its two sources, if Tilefold has that activation.

@@ -18,6 +18,13 @@ void bind(Function*& pointer, const char* name, void* address) {
   pointer = reinterpret_cast<Function*>(address);
 }
 
+/// The handle is never closed. It is null, which is RTLD_DEFAULT, if the address is in no library.
+void* library_of(const void* address) {
+  Dl_info place{};
+  dladdr(address, &place);
+  return dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+}
+
 void check_version(bool too_old, bool too_new) {
   const std::string found = std::string("this program has ggml ") + ggml_version();
   if (too_old) throw std::runtime_error(found + ", which is too old. Update llama.cpp");
@@ -27,11 +34,7 @@ void check_version(bool too_old, bool too_new) {
 }  // namespace
 
 void bind_host(const void* caller) {
-  Dl_info place{};
-  dladdr(caller, &place);
-  // The handle is never closed. It is null, which is RTLD_DEFAULT, if the caller is no library.
-  void* library = dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-
+  void* library = library_of(caller);
   bind(ggml_version, "ggml_version", dlsym(library, "ggml_version"));
   char* rest = nullptr;
   long version = 100 * std::strtol(ggml_version(), &rest, 10);
@@ -53,6 +56,11 @@ void bind_host(const void* caller) {
 }
 
 ggml_backend_device* cpu_device() { return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU); }
+
+void* find_in_cpu_library(const char* name) {
+  static void* const library = library_of(reinterpret_cast<void*>(ggml_threadpool_new));
+  return dlsym(library, name);
+}
 
 Arena make_arena(std::size_t bytes) {
   Arena arena(ggml_init({bytes, nullptr, false}), ggml_free);

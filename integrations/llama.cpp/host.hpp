@@ -19,6 +19,9 @@ void prove_host();
 
 ggml_backend_device* cpu_device();
 
+/// A symbol of the library that holds the CPU back end, or null.
+void* find_in_cpu_library(const char* name);
+
 /// Memory for tensors and graphs of our own.
 using Arena = std::unique_ptr<ggml_context, void (*)(ggml_context*)>;
 Arena make_arena(std::size_t bytes);

@@ -10,10 +10,13 @@ namespace {
 template <typename Bits, Bits Hidden>
 class Selector {
  public:
-  Selector(const MaskedKeys& keys, std::int64_t slice)
-      : keys_(keys), slice_(slice), seen_(keys.keys) {}
+  Selector(const MaskedKeys& keys, std::int64_t slice, std::vector<Bits>& seen)
+      : keys_(keys), slice_(slice), seen_(seen) {
+    seen.resize(keys.keys);
+  }
 
-  void append_runs(std::vector<KeySelection>& runs) {
+  /// Fills `runs` from `count` on, whose vectors keep their capacity.
+  void append_runs(std::vector<KeySelection>& runs, std::size_t& count) {
     for (std::int64_t first = 0, end = 0; first < keys_.queries; first = end) {
       std::ranges::fill(seen_, 0);
       do {
@@ -21,7 +24,13 @@ class Selector {
         std::ranges::transform(seen_, std::span(row, seen_.size()), seen_.begin(),
                                [](Bits seen, Bits bits) { return Bits(seen | (bits ^ Hidden)); });
       } while (end < keys_.queries && is_similar(mask_row(end)));
-      KeySelection& run = runs.emplace_back(KeySelection{slice_, first, end - first});
+      KeySelection& run = count < runs.size() ? runs[count] : runs.emplace_back();
+      ++count;
+      run.slice = slice_;
+      run.first_query = first;
+      run.queries = end - first;
+      run.rows.clear();
+      run.mask.clear();
       select(run);
       run.is_causal = is_causal(run);
     }
@@ -90,7 +99,7 @@ class Selector {
   const MaskedKeys& keys_;
   std::int64_t slice_;
   /// Not zero where a query of the present run sees the column.
-  std::vector<Bits> seen_;
+  std::vector<Bits>& seen_;
 };
 
 }  // namespace
@@ -99,14 +108,16 @@ const std::vector<KeySelection>& KeySelections::of(const MaskedKeys& keys) {
   if (kept_[0].keys != keys) std::swap(kept_[0], kept_[1]);
   Kept& kept = kept_[0];
   if (kept.keys == keys) return kept.runs;
-  kept = {};
+  kept.keys = {};
+  std::size_t count = 0;
   for (std::int64_t slice = 0; slice < keys.slices; ++slice) {
     if (keys.mask->type == GGML_TYPE_F16) {
-      Selector<std::uint16_t, 0xfc00>(keys, slice).append_runs(kept.runs);
+      Selector<std::uint16_t, 0xfc00>(keys, slice, seen_halves_).append_runs(kept.runs, count);
     } else {
-      Selector<std::uint32_t, 0xff800000>(keys, slice).append_runs(kept.runs);
+      Selector<std::uint32_t, 0xff800000>(keys, slice, seen_floats_).append_runs(kept.runs, count);
     }
   }
+  kept.runs.resize(count);
   kept.keys = keys;
   return kept.runs;
 }

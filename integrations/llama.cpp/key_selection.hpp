@@ -56,6 +56,9 @@ class KeySelections {
 
   /// The one that was used last comes first.
   std::array<Kept, 2> kept_;
+  /// Scratch space, for masks of either type.
+  std::vector<std::uint16_t> seen_halves_;
+  std::vector<std::uint32_t> seen_floats_;
 };
 
 }  // namespace tilefold::ggml

@@ -12,21 +12,34 @@
 
 namespace tilefold::ggml {
 
-/// What an Op may use while it runs. The vectors are scratch space that keeps its capacity.
+class Recorder;
+
+/// What all the Ops of a back end share. The vectors are scratch space that keeps its capacity.
 struct Resources {
-  Context context;
+  struct Buffer {
+    std::shared_ptr<std::byte[]> bytes;
+    std::size_t size = 0;
+  };
+
+  /// That of the `run` in progress.
+  const Context* context = nullptr;
   /// Expert layers, by their down projection.
   std::map<const void*, std::shared_ptr<struct KeptLayer>> layers;
+  /// For the large copies of a Recorder.
+  std::vector<Buffer> buffers;
   std::vector<float> rows;
   std::vector<float> weights;
   std::vector<std::int32_t> ids;
   KeySelections selections;
 };
 
-/// How to compute the nodes that a Cursor has taken.
+/// How to compute the nodes that a Cursor has taken, by one of two functions.
 struct Match {
-  /// May be called many times, with other values in the tensors. It reports failure by throwing.
-  std::function<void(Resources&)> run;
+  /// Adds operators to a Program, which prepares them once.
+  std::function<void(Recorder&)> record = {};
+  /// For work whose shape depends on the values of tensors. It is called in each run of the graph,
+  /// beside nothing else, and reports failure by throwing.
+  std::function<void(Resources&)> run = {};
   /// For a match that leaves nodes unwritten: the tensor that it reads while it writes its last
   /// node. If ggml has given the two the same memory, the match reads a copy.
   const ggml_tensor* input = nullptr;

@@ -49,7 +49,8 @@ std::optional<Piece> match_at(const ggml_cgraph& graph, int index) {
     if (!match) continue;
     Piece piece = {index, cursor.end(), op, std::move(*match)};
     const auto note = [&](const ggml_tensor* input) {
-      if (input != nullptr && overlap(*input, *graph.nodes[piece.end - 1]))
+      if (input != nullptr && overlap(*input, *graph.nodes[piece.end - 1]) &&
+          std::ranges::count(piece.overwritten, input) == 0)
         piece.overwritten.push_back(const_cast<ggml_tensor*>(input));
     };
     note(piece.match.input);

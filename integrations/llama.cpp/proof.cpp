@@ -69,7 +69,8 @@ void prove_backend(ggml_backend& cpu) {
   }
 }
 
-/// A gated matmul and an indexed one, on small whole numbers that any rounding to 8 bits keeps.
+/// A gated matmul and an indexed one, on small whole numbers that any rounding to 8 bits keeps, and
+/// a small node that needs scratch memory.
 class TinyGraph {
  public:
   TinyGraph() {
@@ -81,7 +82,8 @@ class TinyGraph {
     ggml_tensor* gate = ggml_mul_mat(arena_.get(), w, x);
     ggml_tensor* up = ggml_mul_mat(arena_.get(), weights(1, 7), x);
     results_ = {ggml_swiglu_oai(arena_.get(), gate, up, 0.25F, 9),
-                ggml_mul_mat_id(arena_.get(), weights(3, 11), x, ids)};
+                ggml_mul_mat_id(arena_.get(), weights(3, 11), x, ids),
+                ggml_soft_max(arena_.get(), x)};
 
     const ggml_tensor* view = ggml_view_1d(arena_.get(), x, 3, 8);
     expect(w->type == GGML_TYPE_Q8_0 && w->buffer == nullptr && w->ne[1] == rows &&
@@ -98,7 +100,7 @@ class TinyGraph {
     };
     const ggml_hash_set& set = graph_->visited_hash_set;
     expect(graph_->nodes == ggml_graph_nodes(graph_) &&
-               static_cast<void*>(graph_->nodes) == graph_ + 1 && graph_->n_nodes == 4 &&
+               static_cast<void*>(graph_->nodes) == graph_ + 1 && graph_->n_nodes == 5 &&
                graph_->uid == 0 && set.size < 128 && is_near(set.used) && is_near(set.keys) &&
                is_near(graph_->use_counts) && ggml_node_get_use_count(graph_, 0) == 1 &&
                ggml_node_get_use_count(graph_, 3) == 0 && computes(*gate),
@@ -138,7 +140,7 @@ class TinyGraph {
 
   Arena arena_ = make_arena(1 << 15);
   ggml_cgraph* graph_ = ggml_new_graph_custom(arena_.get(), 16, false);
-  std::array<ggml_tensor*, 2> results_{};
+  std::array<ggml_tensor*, 3> results_{};
 };
 
 }  // namespace
@@ -156,7 +158,7 @@ void prove_host() {
   const std::vector<float> theirs = tiny.take_results();
   Backend backend(*cpu);
   backend.compute(tiny.graph());
-  expect(backend.calls().starts_with("ran 1 indexed matmul, 1 gated matmul,"), "ops or types");
+  expect(backend.calls().starts_with("ran 1 indexed matmul, 1 gated matmul"), "ops or types");
   const auto agree = [](float a, float b) { return std::abs(a - b) <= 0.02F * (1 + std::abs(a)); };
   expect(std::ranges::equal(theirs, tiny.take_results(), agree), "results");
 }

@@ -70,9 +70,9 @@ class Survey {
     }
     if (!depends_on_batch(node)) return;
     if (!is_readable(node)) {
-      others_.insert("a GPU");
+      others_["a GPU"];
     } else if (!is_ours) {
-      others_.insert(std::string("ggml's ") + ggml_op_name(node.op.number));
+      others_[std::string("ggml's ") + ggml_op_name(node.op.number)].insert(ggml_get_name(&node));
     }
   }
 
@@ -87,7 +87,11 @@ class Survey {
     }
     if (others_.empty()) return line + "; the same bits in any batch";
     const char* separator = "; the bits may vary with the batch, because of ";
-    for (const std::string& other : others_) line += std::exchange(separator, " and ") + other;
+    for (const auto& [other, nodes] : others_) {
+      line += std::exchange(separator, " and ") + other;
+      if (!nodes.empty()) line += " in the node '" + *nodes.begin() + "'";
+      if (nodes.size() > 1) line += " and " + std::to_string(nodes.size() - 1) + " more";
+    }
     return line;
   }
 
@@ -95,7 +99,8 @@ class Survey {
   std::set<const ggml_tensor*> weights_;
   std::map<std::string, std::size_t> bytes_;
   std::size_t total_ = 0;
-  std::set<std::string> others_;
+  /// What else has bits that depend on the batch, and the names of its nodes.
+  std::map<std::string, std::set<std::string>> others_;
   bool offloaded_ = false;
 };
 

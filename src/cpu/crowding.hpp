@@ -14,21 +14,17 @@ class Crowding {
   using Clock = std::chrono::steady_clock;
   using Duration = Clock::duration;
 
-  /// The threads for the next phase. GNU OpenMP ends and restarts threads whenever the size of its
-  /// team changes, so a team that the host may be using too is `all_or_one`.
-  Index threads(Index wanted, bool all_or_one) const {
-    if (limit_ >= wanted) return wanted;
-    return all_or_one ? 1 : limit_;
-  }
+  /// The threads for the next phase.
+  Index threads(Index wanted) const { return std::min(wanted, limit_); }
 
   /// Whether to time the next phase. Timing them all would slow the smallest calls.
   bool times_next() { return stalls_ > 0 || ++phases_ % sampling == 0; }
 
   /// A timed phase, which had `tasks` tasks. Its busiest thread worked for `busy`.
-  void record(Index wanted, bool all_or_one, Index tasks, Clock::time_point begin,
-              Clock::time_point end, Duration busy) {
-    const Index used = threads(wanted, all_or_one);
-    const Index fewer = all_or_one ? 1 : divide_up(used, 2);
+  void record(Index wanted, Index tasks, Clock::time_point begin, Clock::time_point end,
+              Duration busy) {
+    const Index used = threads(wanted);
+    const Index fewer = divide_up(used, 2);
     // Waking a thread that sleeps takes less than this, and a time slice more.
     if (const Duration lost = end - begin - busy; used > 1 && lost > shortest_stall) {
       debt_ += lost;
@@ -46,7 +42,7 @@ class Crowding {
       debt_ = {};
       stalls_ = 0;
     } else if (used < wanted && end >= until_) {
-      limit_ = all_or_one || 2 * limit_ >= wanted ? unlimited : 2 * limit_;
+      limit_ = 2 * limit_ >= wanted ? unlimited : 2 * limit_;
       hold_ /= 2;
       until_ = end + hold_;
       phases_ = sampling - 1;

@@ -43,27 +43,30 @@ void SortedSlots::sort(const Routing& routing) {
 }
 
 ExpertRows::ExpertRows(Arena& arena, const Team& team, const Experts& layer, const Source& x,
-                       Index rows, const std::optional<MutableView>& results)
+                       Index rows, const std::optional<MutableView>& results, Arena* plans)
     : layer_(layer),
       gate_up_options_(
           options_of(layer.options(), layer.options().gate_up_bias, layer.options().activation)),
       down_options_(options_of(layer.options(), layer.options().down_bias, {})),
       hidden_(take_floats(arena, rows, layer.intermediate_size(), team.tuning())),
       results_(results ? *results : take_floats(arena, rows, layer.hidden_size(), team.tuning())),
-      gate_up_(arena, team, Operation(team, x, rows, layer.gate_up(), hidden_, gate_up_options_),
-               layer.expert_count()),
-      down_(arena, team,
+      gate_up_(plans != nullptr ? *plans : arena, team,
+               Operation(team, x, rows, layer.gate_up(), hidden_, gate_up_options_),
+               layer.expert_count(), &arena),
+      down_(plans != nullptr ? *plans : arena, team,
             Operation(team, {hidden_, x.scale_rule}, rows, layer.down(), results_, down_options_),
-            layer.expert_count()) {}
+            layer.expert_count(), &arena) {}
 
 void ExpertRows::run(std::span<const Index> ends, Index first_row) {
-  for (Index expert = 0; expert < std::ssize(ends); first_row = ends[expert++]) {
-    const Range rows = {first_row, ends[expert]};
-    gate_up_.add({0, expert, expert, 0, rows, {0, layer_.hidden_size()}});
-    down_.add({0, expert, expert, 0, rows, {0, layer_.intermediate_size()}});
-  }
-  gate_up_.run();
-  down_.run();
+  const auto multiply = [&](Job& job, Index k) {
+    job.clear();
+    for (Index expert = 0, first = first_row; expert < std::ssize(ends); first = ends[expert++]) {
+      if (first < ends[expert]) job.add({0, expert, expert, 0, {first, ends[expert]}, {0, k}});
+    }
+    job.run();
+  };
+  multiply(gate_up_, layer_.hidden_size());
+  multiply(down_, layer_.intermediate_size());
 }
 
 WeightedInputs::WeightedInputs(Arena& arena, Index slots, Index hidden_size)

@@ -34,9 +34,9 @@ class SortedSlots {
 /// Both matmuls of a layer, for at most `rows` rows of `x`.
 class ExpertRows {
  public:
-  /// Without `results`, they are kept in the arena.
+  /// Without `results`, they are kept in the arena. So are the plans, unless `plans` is given.
   ExpertRows(Arena& arena, const Team& team, const Experts& layer, const Source& x, Index rows,
-             const std::optional<MutableView>& results = {});
+             const std::optional<MutableView>& results = {}, Arena* plans = nullptr);
   ExpertRows(const ExpertRows&) = delete;
   ExpertRows& operator=(const ExpertRows&) = delete;
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cpu/epilogue.hpp"
+#include "cpu/numa.hpp"
 
 namespace tilefold::detail {
 
@@ -17,11 +18,11 @@ class Job::Worker {
     return scratch_size<Tools>(team, op);
   }
 
-  void multiply(const Work& work) {
+  void multiply(const Item& work) {
     if (work.panels.empty()) return;
-    const Part& part = job_.parts_[work.grid];
-    const Range rows = {part.rows.begin + work.rows.begin, part.rows.begin + work.rows.end};
-    const bool whole = job_.grids_[work.grid].whole_strips;
+    const Part& part = work.part;
+    const Range rows = work.rows;
+    const bool whole = work.is_whole_strip;
     const Operation& op = begin(part, whole ? rows.begin : shared);
     const Range columns = {work.panels.begin * panel_width,
                            std::min(work.panels.end * panel_width, op.w->shape.rows)};
@@ -116,7 +117,7 @@ Job::Job(Arena& arena, const Team& team, Index count, FunctionRef<Operation(Inde
     : team_(team),
       entries_(arena.take<Entry>(count), arena.only_counts() ? 0 : count),
       parts_(arena.take<Part>(max_parts)),
-      grids_(arena.take<Grid>(max_parts)),
+      grids_(arena.take<Grid>(max_parts * team.nodes())),
       queues_(arena.take<Queue>(team.workers())) {
   if (buffers == nullptr) buffers = &arena;
   Index scratch = 0;
@@ -150,41 +151,89 @@ void Job::add(const Part& part) {
   if (!part.rows.empty()) parts_[part_count_++] = part;
 }
 
+Range Job::slice_of(Index grid) const {
+  const Part& part = parts_[grid % part_count_];
+  return node_slice(entries_[part.operation].op.w->order.panels(), part.w_matrix,
+                    grid / part_count_, slices_);
+}
+
+Job::Item Job::item(const Work& work) const {
+  const Part& part = parts_[work.grid % part_count_];
+  const Index first = slices_ == 1 ? 0 : slice_of(work.grid).begin;
+  return {part,
+          {part.rows.begin + work.rows.begin, part.rows.begin + work.rows.end},
+          {first + work.panels.begin, first + work.panels.end},
+          grids_[work.grid].whole_strips};
+}
+
+/// The Schedule cuts the grids into runs of equal cost, so with a node's slices side by side, they
+/// go to that node's workers.
 Job::Outline Job::plan() {
+  const auto needs_rows = [](const Entry& entry) { return entry.op.has_row_pass(); };
+  slices_ = std::ranges::any_of(entries_, needs_rows) ? 1 : team_.nodes();
   for (Entry& entry : entries_) entry.strips = 0;
-  for (Index index = 0; index < part_count_; ++index) {
-    const Part& part = parts_[index];
+  const std::span<Grid> grids(grids_, slices_ * part_count_);
+  for (Index index = 0; index < std::ssize(grids); ++index) {
+    const Part& part = parts_[index % part_count_];
     Entry& entry = entries_[part.operation];
-    const Grid& grid = grids_[index] = entry.op.grid(team_, part.rows.size(), part.k.size());
-    entry.strips += grid.strips();
+    grids[index] = entry.op.grid(team_, part.rows.size(), part.k.size(), slice_of(index).size());
+    if (index < part_count_) entry.strips += grids[index].strips();
   }
-  const std::span<Grid> grids(grids_, part_count_);
-  const Index workers = plan_workers(grids, team_.workers());
-  plan_tiles(grids, workers);
+  workers_ = plan_workers(grids, team_.workers());
+  if (workers_ > 1) workers_ = std::min(round_up(workers_, slices_), team_.workers());
+  plan_tiles(grids, workers_);
   for (Index index = 0; index < part_count_; ++index) {
     const Entry& entry = entries_[parts_[index].operation];
-    Grid& grid = grids_[index];
+    Grid& grid = grids[index];
     grid.whole_strips = entry.op.has_row_pass() && grid.panels > 0 &&
-                        plan_whole_strips(entry.strips, workers, team_.tuning().row_schedule);
+                        plan_whole_strips(entry.strips, workers_, team_.tuning().row_schedule);
     if (grid.whole_strips) grid.tile_panels = grid.panels;
   }
-  return {workers, grids};
+  schedule_.emplace(grids, workers_, team_.tuning());
+  return {workers_, grids};
+}
+
+void Job::execute() {
+  if (part_count_ == 0) return;
+  for (Entry& entry : entries_) {
+    for (const Weights* weights : {entry.op.w, entry.op.up}) {
+      if (slices_ > 1 && weights != nullptr) team_.place(*weights);
+    }
+    encode(entry);
+  }
+  multiply();
+  finish();
 }
 
 void Job::run() {
   if (part_count_ == 0) return;
-  const Index workers = plan().workers;
-  for (Entry& entry : entries_) encode(entry, workers);
-  multiply(workers);
-  finish();
-  part_count_ = 0;
+  plan();
+  execute();
+  clear();
 }
 
-void Job::encode(Entry& entry, Index workers) {
+FirstReads Job::first_reads(Index task) const {
+  FirstReads reads;
+  const Schedule::Share share = schedule_->share(task);
+  if (share.steps == 0) return reads;
+  Item first = item(schedule_->work(share, 0));
+  for (Index step = 1; step < share.steps; ++step) {
+    const Item next = item(schedule_->work(share, step));
+    if (&next.part != &first.part || next.panels.begin != first.panels.end) break;
+    first.panels.end = next.panels.end;
+  }
+  const Operation& op = entries_[first.part.operation].op;
+  std::ranges::copy(op.w->memory_of(first.part.w_matrix, first.panels), reads.begin());
+  if (op.up != nullptr)
+    std::ranges::copy(op.up->memory_of(first.part.w_matrix, first.panels), &reads[strands]);
+  return reads;
+}
+
+void Job::encode(Entry& entry) {
   Operation& op = entry.op;
   const Index rows = op.a.view.shape.rows;
   if (op.a.encoded == entry.encoded) op.a.encoded = nullptr;
-  const bool repeated = op.size.m > rows || plan_encoding(entry.strips, workers, rows * op.size.k);
+  const bool repeated = op.size.m > rows || plan_encoding(entry.strips, workers_, rows * op.size.k);
   if (entry.strips == 0 || rows > entry.encoded_rows || !repeated) return;
   const Index bytes = EncodedRow::bytes(op.path, op.size.k);
   team_.run_rows("encode", rows, conversion_cycles(op.size.k), [&](Index worker, Range share) {
@@ -197,28 +246,34 @@ void Job::encode(Entry& entry, Index workers) {
   op.a.encoded = entry.encoded;
 }
 
-/// A worker takes its own steps from the front, and then the others' from the back, so that two
-/// workers meet in a share only once.
-void Job::multiply(Index workers) {
+/// A worker takes its own steps from the front, and the others' from the back, so that two workers
+/// meet in a share only once. Whoever takes the last step says so, since with many workers it would
+/// take long for each to find that out by claiming.
+void Job::drain(Worker& worker, Index owner, bool is_own) const {
   constexpr std::uint64_t front = 1;
   constexpr std::uint64_t back = front << 32;
-  const Schedule schedule({grids_, std::size_t(part_count_)}, workers, team_.tuning());
-  for (Index index = 0; index < workers; ++index) {
-    new (&queues_[index]) Queue{schedule.share(index), 0};
+  constexpr std::uint64_t empty = front << 63;
+  std::atomic<std::uint64_t>& queue = queues_[owner].claimed;
+  if (queue.load(std::memory_order_relaxed) >= empty) return;
+  const Schedule::Share share = schedule_->share(owner);
+  for (bool is_last = false; !is_last;) {
+    const std::uint64_t claimed =
+        queue.fetch_add(is_own ? front : back, std::memory_order_relaxed) % empty;
+    const auto first = Index(claimed % back);
+    const Index last = share.steps - 1 - Index(claimed / back);
+    is_last = first >= last;
+    if (is_last) queue.fetch_or(empty, std::memory_order_relaxed);
+    if (first <= last) worker.multiply(item(schedule_->work(share, is_own ? first : last)));
   }
-  team_.run(workers, [&](Index index) {
+}
+
+void Job::multiply() {
+  for (Index index = 0; index < workers_; ++index) new (&queues_[index]) Queue{0};
+  team_.run(workers_, [&](Index index) {
     Worker worker(*this, index);
-    for (Index turn = 0; turn < (team_.tuning().work_stealing ? workers : 1); ++turn) {
-      Queue& queue = queues_[(index + turn) % workers];
-      while (true) {
-        const std::uint64_t claimed =
-            queue.claimed.fetch_add(turn == 0 ? front : back, std::memory_order_relaxed);
-        const auto first = Index(claimed % back);
-        const Index last = queue.share.steps - 1 - Index(claimed / back);
-        if (first > last) break;
-        worker.multiply(schedule.work(queue.share, turn == 0 ? first : last));
-      }
-    }
+    const Index turns = team_.tuning().work_stealing ? workers_ : 1;
+    for (Index turn = 0; turn < turns; ++turn)
+      drain(worker, victim_order(index, turn, workers_, slices_), turn == 0);
   });
 }
 

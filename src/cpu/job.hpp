@@ -7,6 +7,7 @@
 
 #include <atomic>
 
+#include "cpu/calls.hpp"
 #include "cpu/operation.hpp"
 
 namespace tilefold::detail {
@@ -15,15 +16,18 @@ class Job {
  public:
   /// Lays out `count` operations, which `describe` may be asked for more than once, with at most
   /// `max_parts` parts in all. The size depends on shapes alone.
-  /// A Job that only plans may take its `buffers` from an Arena that has no memory.
+  /// What matters only during a run comes from `buffers` if they are given. A Job that only plans
+  /// needs no memory in that Arena.
   Job(Arena& arena, const Team& team, Index count, FunctionRef<Operation(Index)> describe,
       Index max_parts, Arena* buffers = nullptr);
-  Job(Arena& arena, const Team& team, const Operation& op, Index max_parts)
+  Job(Arena& arena, const Team& team, const Operation& op, Index max_parts,
+      Arena* buffers = nullptr)
       : Job(
-            arena, team, 1, [&op](Index) { return op; }, max_parts) {}
+            arena, team, 1, [&op](Index) { return op; }, max_parts, buffers) {}
 
   /// Parts come in the order of their operations.
   void add(const Part& part);
+  void clear() { part_count_ = 0; }
 
   /// What `run` will do with the parts so far.
   struct Outline {
@@ -32,8 +36,15 @@ class Job {
   };
   Outline plan();
 
-  /// Runs the parts so far, and forgets them.
+  /// Runs what has been planned, as often as it is called.
+  void execute();
+
+  /// Plans and runs the parts so far, and forgets them.
   void run();
+
+  /// Once it is planned: how many tasks multiply, and the weights that each begins with.
+  Index tasks() const { return workers_; }
+  FirstReads first_reads(Index task) const;
 
  private:
   struct Entry {
@@ -48,24 +59,38 @@ class Job {
 
   /// The steps that have been claimed from each end of a worker's share.
   struct alignas(cache_line) Queue {
-    Schedule::Share share;
     std::atomic<std::uint64_t> claimed;
+  };
+
+  /// What a work item multiplies.
+  struct Item {
+    const Part& part;
+    Range rows;
+    Range panels;
+    bool is_whole_strip;
   };
 
   class Worker;
 
   Entry lay_out(Arena& arena, const Operation& op) const;
-  void encode(Entry& entry, Index workers);
-  void multiply(Index workers);
+  Range slice_of(Index grid) const;
+  Item item(const Work& work) const;
+  void encode(Entry& entry);
+  void multiply();
+  void drain(Worker& worker, Index owner, bool is_own) const;
   void finish();
 
   const Team& team_;
   std::span<Entry> entries_;
   Part* parts_;
+  /// Those of every part for the first NUMA node, then for the second, and so on.
   Grid* grids_;
   Queue* queues_;
   WorkerMemory memory_;
   Index part_count_ = 0;
+  Index slices_ = 1;
+  Index workers_ = 0;
+  std::optional<Schedule> schedule_;
 };
 
 }  // namespace tilefold::detail

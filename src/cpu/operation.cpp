@@ -45,8 +45,8 @@ std::optional<Operation> Operation::up_apart(const Team& team) const {
   return other;
 }
 
-Grid Operation::grid(const Team& team, Index rows, Index k) const {
-  const MatmulSize work = {size.m, w->shape.rows, up == nullptr ? k : 2 * k, size.weights};
+Grid Operation::grid(const Team& team, Index rows, Index k, Index panels) const {
+  const MatmulSize work = {size.m, panels * panel_width, up == nullptr ? k : 2 * k, size.weights};
   return plan_grid(work, rows, blocking, team.hardware(kernel.shape));
 }
 

@@ -18,9 +18,9 @@ struct Operation {
   /// serve them both.
   std::optional<Operation> up_apart(const Team& team) const;
 
-  /// The Grid of a group, whose tiles take the same panels of the gate and the up if they are
-  /// joined.
-  Grid grid(const Team& team, Index rows, Index k) const;
+  /// The Grid of some panels of a group. Its tiles take the same panels of the gate and the up if
+  /// they are joined.
+  Grid grid(const Team& team, Index rows, Index k, Index panels) const;
 
   /// Whether results wait as float32 for a pass over whole rows.
   bool has_row_pass() const { return deferred || is_quantized(out.format); }

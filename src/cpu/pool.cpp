@@ -107,13 +107,12 @@ int openmp_threads() {
   return int(std::min<Index>({count, cores, omp_get_thread_limit(), max_threads}));
 }
 
-void run_on_pool(const char* op, Index threads, bool hosts_size, Index count,
-                 FunctionRef<void(int)> task) {
+void run_on_pool(const char* op, Index threads, Index count, FunctionRef<void(int)> task) {
   using Clock = Crowding::Clock;
   thread_local Crowding crowding;
   require_threads(op, threads);
   // The size does not follow `count`, because GNU OpenMP ends and restarts threads when it changes.
-  const Index size = crowding.threads(threads, hosts_size);
+  const Index size = crowding.threads(threads);
   const auto share = [count, task](int thread, int team) {
     for (int i = thread; i < count; i += team) task(i);
   };
@@ -129,7 +128,7 @@ void run_on_pool(const char* op, Index threads, bool hosts_size, Index count,
     while (seen < busy && !longest.compare_exchange_weak(seen, busy, std::memory_order_relaxed)) {
     }
   });
-  crowding.record(threads, hosts_size, count, begin, Clock::now(), longest.load());
+  crowding.record(threads, count, begin, Clock::now(), longest.load());
 }
 
 }  // namespace tilefold::detail

@@ -11,8 +11,6 @@ namespace tilefold::detail {
 int openmp_threads();
 
 /// Calls `task(0)` to `task(count - 1)`, which must not throw, on a team of up to `threads`.
-/// `hosts_size` says that the host may be running teams of that size too.
-void run_on_pool(const char* op, Index threads, bool hosts_size, Index count,
-                 FunctionRef<void(int)> task);
+void run_on_pool(const char* op, Index threads, Index count, FunctionRef<void(int)> task);
 
 }  // namespace tilefold::detail

@@ -6,6 +6,7 @@
 
 #include "cpu/float_environment.hpp"
 #include "cpu/pool.hpp"
+#include "cpu/track.hpp"
 #include "plan/planner.hpp"
 #include "support/fail.hpp"
 
@@ -37,10 +38,22 @@ Team::Team(const char* op, const Context& context)
       context_(context),
       isa_(context.isa ? *context.isa : tilefold::isa()),
       kernels_(&require_kernels(op, isa_)),
-      workers_(count_workers(op, context)) {}
+      workers_(count_workers(op, context)),
+      track_(dynamic_cast<Track*>(context.executor)) {}
 
 Team::~Team() {
-  if (borrowed_.size() > kept_workspace.size()) kept_workspace = std::move(borrowed_);
+  if (borrowed_.size() > 0 && borrowed_.size() > home().size()) home() = std::move(borrowed_);
+}
+
+/// Any member of a Crew may lead an operator, and not each of them should keep a workspace.
+Pages& Team::home() const {
+  return track_ != nullptr && !track_->is_in_phase() ? track_->workspace() : kept_workspace;
+}
+
+Index Team::nodes() const { return track_ == nullptr ? 1 : track_->nodes().count(); }
+
+void Team::place(const Weights& weights) const {
+  if (nodes() > 1) track_->nodes().place(*this, weights);
 }
 
 std::span<std::byte> Team::workspace(std::size_t size) {
@@ -50,7 +63,7 @@ std::span<std::byte> Team::workspace(std::size_t size) {
     }
     return context_.workspace;
   }
-  borrowed_ = std::exchange(kept_workspace, {});
+  borrowed_ = std::exchange(home(), {});
   if (borrowed_.size() < size) {
     borrowed_ = {};
     borrowed_ = Pages(size);
@@ -64,17 +77,21 @@ void Team::run(Index count, FunctionRef<void(Index)> task) const {
   const auto guarded = [&](int index) noexcept {
     try {
       const FloatEnvironment environment;
-      task(index);
+      if (track_ == nullptr || count == 1) return task(index);
+      traced("task", index, track_->call(), {0, count}, {}, [&] { task(index); });
     } catch (...) {
       if (!failed.test_and_set()) failure = std::current_exception();
     }
   };
   if (count == 1) {
     guarded(0);
+  } else if (track_ != nullptr) {
+    traced("phase", 0, track_->call(), {0, count}, {},
+           [&] { track_->run(int(count), std::cref(guarded)); });
   } else if (context_.executor != nullptr) {
     context_.executor->run(int(count), std::cref(guarded));
   } else {
-    run_on_pool(op_, workers_, context_.threads > 0, count, guarded);
+    run_on_pool(op_, workers_, count, guarded);
   }
   if (failure) std::rethrow_exception(failure);
 }

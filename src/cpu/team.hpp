@@ -23,6 +23,9 @@ struct Route {
   }
 };
 
+class Track;
+struct Weights;
+
 class Team {
  public:
   /// Checks the context, which must outlive the Team. `op` names the operator in errors.
@@ -35,10 +38,14 @@ class Team {
   const Kernels& kernels() const { return *kernels_; }
   const Tuning& tuning() const { return context_.tuning; }
   Index workers() const { return workers_; }
+  /// The NUMA nodes that the workers are on, in equal runs. Only a Crew knows of more than one.
+  Index nodes() const;
+  /// Moves each node's slice of the weights there.
+  void place(const Weights& weights) const;
   Hardware hardware(const TileShape& tile) const { return {tile, host_caches(), workers_}; }
 
   /// Calls `lay_out(arena)` twice, to count and then to carve, and returns its second result. The
-  /// memory is the context's or the calling thread's, and lasts as long as the Team.
+  /// memory is the context's, its Crew's or the calling thread's, and lasts as long as the Team.
   template <typename LayOut>
   auto in_workspace(const LayOut& lay_out) {
     Arena arena(workspace(workspace_size(lay_out)));
@@ -74,12 +81,15 @@ class Team {
 
  private:
   std::span<std::byte> workspace(std::size_t size);
+  Pages& home() const;
 
   const char* op_;
   const Context& context_;
   Isa isa_;
   const Kernels* kernels_;
   Index workers_;
+  /// The executor, if it is a Crew's.
+  Track* track_;
   Pages borrowed_;
 };
 

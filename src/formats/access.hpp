@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstring>
+#include <span>
+#include <utility>
 
 #include "support/arithmetic.hpp"
 #include "tilefold/tensor.hpp"
@@ -33,6 +35,28 @@ auto* element_address(const BasicView<Void>& view, Index row, Index element = 0)
   using Address = typename BasicView<Void>::template Pointer<std::byte>;
   const Index offset = row * view.strides.row + element * view.strides.column;
   return static_cast<Address>(view.data) + offset * element_size(view.format);
+}
+
+/// From the lowest byte of a checked view's data to past its highest.
+inline Range address_range(const View& view) {
+  const auto base = reinterpret_cast<std::intptr_t>(view.data);
+  const Index size = element_size(view.format);
+  Range range = {base, base + size};
+  for (const auto& [count, stride] :
+       {std::pair(view.shape.matrices, view.strides.matrix),
+        std::pair(view.shape.rows, view.strides.row),
+        std::pair(elements_per_row(view.format, view.shape.columns), view.strides.column)}) {
+    if (count == 0) return {base, base};
+    (stride < 0 ? range.begin : range.end) += stride * (count - 1) * size;
+  }
+  return range;
+}
+
+/// The same as bytes.
+inline std::span<const std::byte> bytes_spanned(const View& view) {
+  const Range range = address_range(view);
+  const Index before = reinterpret_cast<std::intptr_t>(view.data) - range.begin;
+  return {static_cast<const std::byte*>(view.data) - before, std::size_t(range.size())};
 }
 
 template <typename Void>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "formats/access.hpp"
 #include "formats/codec.hpp"
 
 namespace tilefold::detail {
@@ -110,6 +111,26 @@ void Weights::summarize() {
   all_folded = format != Format::mxfp4 || folded == std::ssize(notes);
   has_corrections = std::ranges::any_of(
       notes, [](const PanelNotes& panel) { return !panel.corrections.empty(); });
+}
+
+std::array<std::span<const std::byte>, strands> Weights::memory_of(Index matrix,
+                                                                   Range panels) const {
+  std::array<std::span<const std::byte>, strands> stretches;
+  if (panels.empty()) return stretches;
+  if (!is_in_rows()) {
+    for (Index strand = 0; strand < strands; ++strand) {
+      stretches[strand] = {panel_bytes(matrix, panels.begin) + strand * layout.strand_bytes,
+                           std::size_t(panels.size() * layout.panel_bytes)};
+    }
+    return stretches;
+  }
+  const auto stretch = [&](Index first, Index end) {
+    return bytes_spanned(rows.matrix(matrix).rows(first, end - first));
+  };
+  const PanelColumns first = order.columns(panels.begin);
+  const PanelColumns last = order.columns(panels.end - 1);
+  if (!order.paired) return {stretch(first.low.begin, last.high.end)};
+  return {stretch(first.low.begin, last.low.end), stretch(first.high.begin, last.high.end)};
 }
 
 std::size_t Weights::size_bytes() const {

@@ -208,6 +208,9 @@ struct Weights {
     return side.data() + index(matrix, panel) * layout.side_bytes;
   }
 
+  /// The stretches of memory that hold some panels, without their side data. Some may be empty.
+  std::array<std::span<const std::byte>, strands> memory_of(Index matrix, Range panels) const;
+
   Panel panel(Index matrix, Index number) const {
     return {&layout, panel_bytes(matrix, number), &notes[index(matrix, number)],
             side_bytes(matrix, number)};

@@ -3,24 +3,10 @@
 
 #include <limits>
 
+#include "formats/access.hpp"
 #include "ops/check.hpp"
 
 namespace tilefold::detail {
-
-/// From the lowest byte of a checked view's data to past its highest.
-inline Range address_range(const View& view) {
-  const auto base = reinterpret_cast<std::intptr_t>(view.data);
-  const Index size = element_size(view.format);
-  Range range = {base, base + size};
-  for (const auto& [count, stride] :
-       {std::pair(view.shape.matrices, view.strides.matrix),
-        std::pair(view.shape.rows, view.strides.row),
-        std::pair(elements_per_row(view.format, view.shape.columns), view.strides.column)}) {
-    if (count == 0) return {base, base};
-    (stride < 0 ? range.begin : range.end) += stride * (count - 1) * size;
-  }
-  return range;
-}
 
 /// The outputs of a call, for each of which `for_each(visit)` calls `visit(name, view)`. Views are
 /// compared in pairs only if they lie among the outputs, which in a large batch is rare.

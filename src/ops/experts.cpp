@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ops/check_experts.hpp"
+#include "tilefold/program.hpp"
 
 namespace tilefold {
 namespace {
@@ -11,22 +12,55 @@ using namespace detail;
 
 constexpr const char* experts_op = "Experts";
 
-struct Call {
-  Call(Arena& arena, const Team& team, const Experts& layer, const View& x, Index top_k)
+struct LayerCall {
+  LayerCall(Arena& arena, const Team& team, const Experts& layer, const View& x, Index top_k,
+            Arena* plans = nullptr)
       : weigh_inputs(layer.options().weigh_inputs),
         weighted(arena, weigh_inputs ? x.shape.rows * top_k : 0, layer.hidden_size()),
         slots(arena, layer.expert_count(), x.shape.rows * top_k),
         rows(arena, team, layer,
              {weigh_inputs ? View(weighted.tokens()) : x, layer.options().scale_rule,
               slots.token_of_row()},
-             x.shape.rows * top_k),
+             x.shape.rows * top_k, {}, plans),
         sum(arena, team, layer.hidden_size()) {}
+
+  void run(const Team& team, const View& x, const Routing& routing, const MutableView& out) {
+    const Routing summed = weigh_inputs ? weighted.fill(team, x, routing) : routing;
+    slots.sort({summed.ids, summed.weights, weigh_inputs ? 1 : summed.top_k});
+    rows.run(slots.ends());
+    sum.run(rows.results(), slots.row_of_slot(), summed, out);
+  }
 
   bool weigh_inputs;
   WeightedInputs weighted;
   SortedSlots slots;
   ExpertRows rows;
   WeightedSum sum;
+};
+
+class PreparedExperts final : public Prepared {
+ public:
+  PreparedExperts(const Experts& layer, const View& x, const Routing& routing,
+                  const MutableView& out)
+      : layer_(layer), x_(x), routing_(routing), out_(out) {}
+
+  void lay_out(Arena& plans, Arena& scratch, const Team& team) override {
+    team_ = &team;
+    call_.emplace(scratch, team, layer_, x_, routing_.top_k, &plans);
+  }
+
+  void run() override {
+    check_expert_ids(experts_op, routing_, layer_.expert_count());
+    call_->run(*team_, x_, routing_, out_);
+  }
+
+ private:
+  const Experts& layer_;
+  View x_;
+  Routing routing_;
+  MutableView out_;
+  const Team* team_ = nullptr;
+  std::optional<LayerCall> call_;
 };
 
 /// The most tokens that run at once.
@@ -39,12 +73,8 @@ Index piece_tokens(const Experts& layer, Index top_k) {
 void run_piece(const Experts& layer, const View& x, const Routing& routing, const MutableView& out,
                const Context& context) {
   Team team(experts_op, context);
-  Call call =
-      team.in_workspace([&](Arena& arena) { return Call(arena, team, layer, x, routing.top_k); });
-  const Routing summed = call.weigh_inputs ? call.weighted.fill(team, x, routing) : routing;
-  call.slots.sort({summed.ids, summed.weights, call.weigh_inputs ? 1 : summed.top_k});
-  call.rows.run(call.slots.ends());
-  call.sum.run(call.rows.results(), call.slots.row_of_slot(), summed, out);
+  team.in_workspace([&](Arena& arena) { return LayerCall(arena, team, layer, x, routing.top_k); })
+      .run(team, x, routing, out);
 }
 
 std::optional<Tensor> copy_of(std::optional<View>& bias) {
@@ -86,13 +116,30 @@ void Experts::operator()(const View& x, const Routing& routing, const MutableVie
   }
 }
 
+void Program::experts(const Experts& layer, const View& x, const Routing& routing,
+                      const MutableView& out) {
+  check_layer_call(experts_op, layer.gate_up(), layer.down(), x, routing, out);
+  // Planning is nothing beside a batch that runs in pieces.
+  if (x.shape.rows > piece_tokens(layer, routing.top_k))
+    return call([=, &layer](const Context& context) { layer(x, routing, out, context); });
+  Uses uses = Uses::for_rows(x.shape.rows);
+  uses.read(x);
+  uses.read(std::as_bytes(routing.ids));
+  uses.read(std::as_bytes(routing.weights));
+  uses.read(layer.gate_up());
+  uses.read(layer.down());
+  uses.write(out);
+  calls_->add(std::make_unique<PreparedExperts>(layer, x, routing, out), std::move(uses));
+}
+
 std::size_t Experts::workspace_size(std::int64_t tokens, std::int64_t top_k,
                                     const Context& context) const {
   check_slots(experts_op, tokens, top_k);
   const Team team(experts_op, context);
   const auto size_for = [&](Index count) {
     const View x(Format::float32, {count, hidden_size()}, nullptr);
-    return Team::workspace_size([&](Arena& arena) { return Call(arena, team, *this, x, top_k); });
+    return Team::workspace_size(
+        [&](Arena& arena) { return LayerCall(arena, team, *this, x, top_k); });
   };
   const Index most = piece_tokens(*this, top_k);
   if (tokens <= most) return size_for(tokens);

@@ -1,9 +1,11 @@
 #include "tilefold/float_linear.hpp"
 
 #include "cpu/attention/operands.hpp"
+#include "cpu/calls.hpp"
 #include "cpu/row_codec.hpp"
 #include "ops/check_floats.hpp"
 #include "plan/planner.hpp"
+#include "tilefold/program.hpp"
 
 namespace tilefold {
 namespace {
@@ -52,10 +54,9 @@ class LinearBlock {
   float* bias_;
 };
 
-/// A task is one block of rows times one chunk of the weights.
+/// A work item is one block of rows times one chunk of the weights.
 struct LinearPlan {
-  LinearPlan(Arena& arena, const Team& team, const Shape& x, Index columns)
-      : chunks(divide_up(columns, chunk_keys)) {
+  LinearPlan(Arena& arena, const Team& team, const Shape& x, Index columns) {
     if (x.columns < 1 || x.columns > max_float_width) {
       fail(float_linear_op, ": x has ", x.columns, " columns, not 1 to ", max_float_width);
     }
@@ -63,44 +64,96 @@ struct LinearPlan {
     const Index fitting =
         round_down(host_caches().l2 / 2 / (x.columns * Index{sizeof(float)}), query_tile);
     height = std::clamp<Index>(x.rows, 1, std::clamp(fitting, 4 * query_tile, 16 * query_tile));
-    tasks = {0, divide_up(x.rows, height) * chunks};
     const double cycles = double(x.rows + 8) * double(columns) * double(x.columns) / 16;
-    workers = plan_workers(cycles, std::clamp<Index>(tasks.size(), 1, team.workers()));
+    workers = plan_workers(cycles, team.workers());
+    // A router has few rows of weights, and with few tokens reading them is all the work.
+    const Index share = round_up(std::max<Index>(divide_up(columns, workers), 1), dot_chains);
+    width = x.rows < many_queries ? std::min(share, chunk_keys) : chunk_keys;
+    chunks = divide_up(columns, width);
+    items = {0, divide_up(x.rows, height) * chunks};
+    workers = std::clamp<Index>(items.size(), 1, workers);
     memory = WorkerMemory(arena, workers, scratch_size<LinearBlock>(team, height, x.columns));
   }
 
-  Index chunks;
   Index height;
-  Range tasks;
+  Index width;
+  Index chunks;
+  Range items;
   Index workers;
   WorkerMemory memory;
+};
+
+class Linear final : public Prepared {
+ public:
+  Linear(const View& x, const View& weights, const std::optional<View>& bias,
+         const MutableView& out)
+      : x_(x), weights_(weights), bias_(bias), out_(out) {
+    const Index columns = weights.shape.rows;
+    check_float_output(float_linear_op, out, {x.shape.rows, columns});
+    check_float_input({float_linear_op, "x"}, x, {x.shape.rows, x.shape.columns}, out);
+    check_float_input({float_linear_op, "weights"}, weights, {columns, x.shape.columns}, out);
+    if (bias) check_float_input({float_linear_op, "bias"}, *bias, {columns}, out);
+  }
+
+  void lay_out(Arena& /*plans*/, Arena& scratch, const Team& team) override {
+    team_ = &team;
+    plan_.emplace(scratch, team, x_.shape, weights_.shape.rows);
+  }
+
+  void run() override {
+    const LinearPlan& plan = *plan_;
+    team_->run(plan.workers, [&](Index worker) {
+      Arena arena = plan.memory.of(worker);
+      LinearBlock block(arena, *team_, plan.height, x_.shape.columns);
+      const Range share = plan.items.share(worker, plan.workers);
+      for (Index item = share.begin; item < share.end; ++item) {
+        const Range rows = Range{0, x_.shape.rows}.chunk(item / plan.chunks, plan.height);
+        if (item == share.begin || item % plan.chunks == 0)
+          block.load(x_.rows(rows.begin, rows.size()));
+        block.multiply(weights_, bias_, columns_of(item), out_.rows(rows.begin, rows.size()));
+      }
+    });
+  }
+
+  Index foreseen_tasks() const override { return plan_->items.empty() ? 0 : plan_->workers; }
+
+  FirstReads first_reads(Index task) const override {
+    const Range columns = columns_of(plan_->items.share(task, plan_->workers).begin);
+    return {bytes_spanned(weights_.rows(columns.begin, columns.size()))};
+  }
+
+ private:
+  Range columns_of(Index item) const {
+    return Range{0, weights_.shape.rows}.chunk(item % plan_->chunks, plan_->width);
+  }
+
+  View x_;
+  View weights_;
+  std::optional<View> bias_;
+  MutableView out_;
+  const Team* team_ = nullptr;
+  std::optional<LinearPlan> plan_;
 };
 
 }  // namespace
 
 void float_linear(const View& x, const View& weights, const std::optional<View>& bias,
                   const MutableView& out, const Context& context) {
-  const Range rows = {0, x.shape.rows};
-  const Range columns = {0, weights.shape.rows};
-  const Index depth = x.shape.columns;
-  check_float_output(float_linear_op, out, {rows.end, columns.end});
-  check_float_input({float_linear_op, "x"}, x, {rows.end, depth}, out);
-  check_float_input({float_linear_op, "weights"}, weights, {columns.end, depth}, out);
-  if (bias) check_float_input({float_linear_op, "bias"}, *bias, {columns.end}, out);
+  Linear linear(x, weights, bias, out);
   Team team(float_linear_op, context);
-  const LinearPlan plan = team.in_workspace(
-      [&](Arena& arena) { return LinearPlan(arena, team, x.shape, columns.end); });
-  team.run(plan.workers, [&](Index worker) {
-    Arena arena = plan.memory.of(worker);
-    LinearBlock block(arena, team, plan.height, depth);
-    const Range share = plan.tasks.share(worker, plan.workers);
-    for (Index task = share.begin; task < share.end; ++task) {
-      const Range its = rows.chunk(task / plan.chunks, plan.height);
-      if (task == share.begin || task % plan.chunks == 0) block.load(x.rows(its.begin, its.size()));
-      block.multiply(weights, bias, columns.chunk(task % plan.chunks, chunk_keys),
-                     out.rows(its.begin, its.size()));
-    }
-  });
+  team.in_workspace([&](Arena& arena) { linear.lay_out(arena, arena, team); });
+  linear.run();
+}
+
+void Program::float_linear(const View& x, const View& weights, const std::optional<View>& bias,
+                           const MutableView& out) {
+  auto linear = std::make_unique<Linear>(x, weights, bias, out);
+  Uses uses = Uses::for_rows(x.shape.rows);
+  uses.read(x);
+  uses.read(weights);
+  if (bias) uses.read(*bias);
+  uses.write(out);
+  calls_->add(std::move(linear), std::move(uses));
 }
 
 std::size_t float_linear_workspace_size(const View& x, const View& weights,

@@ -2,6 +2,7 @@
 #include "cpu/job.hpp"
 #include "formats/access.hpp"
 #include "ops/check_matmul.hpp"
+#include "tilefold/program.hpp"
 
 namespace tilefold {
 namespace {
@@ -21,15 +22,36 @@ auto lay_out(const Team& team, const Operation& op, Index parts) {
   return [&team, op, parts](Arena& arena) { return Job(arena, team, op, parts); };
 }
 
-auto lay_out(const Team& team, std::span<const Problem> problems) {
-  return [&team, problems](Arena& arena) {
+auto lay_out(const Team& team, std::span<const Problem> problems, Arena* buffers = nullptr) {
+  return [&team, problems, buffers](Arena& arena) {
     const auto operation = [&](Index index) {
       const Problem& problem = problems[index];
       return describe(team, problem.a, problem.w, problem.out, problem.options);
     };
-    return Job(arena, team, std::ssize(problems), operation, std::ssize(problems));
+    Job job(arena, team, std::ssize(problems), operation, std::ssize(problems), buffers);
+    for (Index index = 0; index < std::ssize(problems) && !arena.only_counts(); ++index)
+      job.add(whole(index, problems[index].a));
+    return job;
   };
 }
+
+class PreparedMatmul final : public Prepared {
+ public:
+  explicit PreparedMatmul(std::span<const Problem> problems)
+      : problems_(problems.begin(), problems.end()) {}
+
+  void lay_out(Arena& plans, Arena& scratch, const Team& team) override {
+    job_.emplace(tilefold::lay_out(team, problems_, &scratch)(plans));
+    if (!plans.only_counts()) job_->plan();
+  }
+  void run() override { job_->execute(); }
+  Index foreseen_tasks() const override { return job_->tasks(); }
+  FirstReads first_reads(Index task) const override { return job_->first_reads(task); }
+
+ private:
+  std::vector<Problem> problems_;
+  std::optional<Job> job_;
+};
 
 /// In every format, zeros have codes and scales whose bytes are all zero.
 void zero_rows(const Team& team, const MutableView& out) {
@@ -77,10 +99,30 @@ void matmul(std::span<const Problem> problems, const Context& context) {
   constexpr const char* op = "matmul";
   check_problems(op, problems, true);
   Team team(op, context);
-  Job job = team.in_workspace(lay_out(team, problems));
-  for (Index index = 0; index < std::ssize(problems); ++index)
-    job.add(whole(index, problems[index].a));
-  job.run();
+  team.in_workspace(lay_out(team, problems)).run();
+}
+
+void Program::matmul(const View& a, const PackedWeights& w, const MutableView& out,
+                     const MatmulOptions& options) {
+  check_matmul_shapes("matmul", a, w, out, options, Grouping::none);
+  check_matmul_memory("matmul", a, w, out, options);
+  matmul(std::array{Problem{a, w, out, options}});
+}
+
+void Program::matmul(std::span<const Problem> problems) {
+  check_problems("matmul", problems, true);
+  Index rows = 0;
+  for (const Problem& problem : problems) rows = std::max(rows, problem.a.shape.rows);
+  Uses uses = Uses::for_rows(rows);
+  for (const auto& [a, w, out, options] : problems) {
+    if (!options.steps.empty()) uses = Uses::alone();
+    for (const std::optional<View>& input : {{a}, options.bias, options.residual}) {
+      if (input) uses.read(*input);
+    }
+    uses.read(w);
+    uses.write(out);
+  }
+  calls_->add(std::make_unique<PreparedMatmul>(problems), std::move(uses));
 }
 
 void grouped_matmul(const View& a, const PackedWeights& w, const Groups& groups,

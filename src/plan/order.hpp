@@ -76,4 +76,13 @@ constexpr Range block_of(Index size, Index limit, Index index, bool even) {
   return even ? all.share(index, divide_up(size, limit)) : all.chunk(index, limit);
 }
 
+/// Whose share a worker takes from on each turn: its own, then the others' of its NUMA node, and
+/// then those of the other nodes.
+constexpr Index victim_order(Index worker, Index turn, Index workers, Index nodes) {
+  const Index node = worker * nodes / workers;
+  const Index first = divide_up(node * workers, nodes);
+  const Index size = divide_up((node + 1) * workers, nodes) - first;
+  return turn < size ? first + (worker - first + turn) % size : (first + turn) % workers;
+}
+
 }  // namespace tilefold::detail

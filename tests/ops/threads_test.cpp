@@ -83,7 +83,6 @@ TEST(Threads, TheDefaultFollowsTheAffinity) {
 /// Phases on a made-up clock, each of which stalls for a time slice if it has too many threads.
 struct CrowdedMachine {
   Index wanted;
-  bool all_or_one;
   Crowding::Duration work;
   Crowding crowding = {};
   Crowding::Clock::time_point now = {};
@@ -94,11 +93,10 @@ struct CrowdedMachine {
     constexpr int phases = 20000;
     const auto start = now;
     for (int phase = 0; phase < phases; ++phase) {
-      const Index size = crowding.threads(wanted, all_or_one);
+      const Index size = crowding.threads(wanted);
       const auto begin = now;
       now += work / size + (size > free_cores && phase % stall_every == 0 ? 6ms : 5us);
-      if (crowding.times_next())
-        crowding.record(wanted, all_or_one, wanted, begin, now, work / size);
+      if (crowding.times_next()) crowding.record(wanted, wanted, begin, now, work / size);
       sizes.insert(size);
     }
     return (now - start) / (1.0 * phases * (work / free_cores + 5us));
@@ -107,24 +105,18 @@ struct CrowdedMachine {
 
 TEST(Threads, ACrowdedTeamShrinksAndGrowsBack) {
   for (const auto& [wanted, free_cores] : {std::pair{2, 1}, {64, 16}, {64, 1}}) {
-    CrowdedMachine machine{wanted, false, 200us * free_cores};
+    CrowdedMachine machine{wanted, 200us * free_cores};
     EXPECT_LT(machine.slowdown(free_cores), 1.3) << wanted << " on " << free_cores;
     machine.slowdown(wanted);
-    EXPECT_EQ(machine.crowding.threads(wanted, false), wanted);
+    EXPECT_EQ(machine.crowding.threads(wanted), wanted);
   }
 }
 
-TEST(Threads, ATeamThatTheHostSharesHasAllItsThreadsOrOne) {
-  CrowdedMachine machine{8, true, 200us};
-  EXPECT_LT(machine.slowdown(1), 1.3);
-  EXPECT_EQ(machine.sizes, (std::set<Index>{1, 8}));
-}
-
 TEST(Threads, StallsThatCostLessThanTheThreadsSaveChangeNothing) {
-  CrowdedMachine long_phases{8, false, 80ms};
+  CrowdedMachine long_phases{8, 80ms};
   long_phases.slowdown(1);
   EXPECT_EQ(long_phases.sizes, std::set<Index>{8});
-  CrowdedMachine rare_stalls{8, false, 800us};
+  CrowdedMachine rare_stalls{8, 800us};
   rare_stalls.slowdown(1, 200);
   EXPECT_EQ(rare_stalls.sizes, std::set<Index>{8});
 }

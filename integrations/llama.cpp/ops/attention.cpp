@@ -54,6 +54,8 @@ struct AttentionNodes {
   float scale;
   float soft_cap;
   std::vector<float> slopes;
+  /// Keeps its capacity from run to run.
+  std::vector<AttentionSequence> batch = {};
 
   bool is_flash() const { return out->op == GGML_OP_FLASH_ATTN_EXT; }
 
@@ -101,9 +103,9 @@ struct AttentionNodes {
     return sequence;
   }
 
-  void operator()(Resources& resources) const {
+  void operator()(Resources& resources) {
     AttentionOptions options = {.scale = scale, .soft_cap = std::abs(soft_cap)};
-    std::vector<AttentionSequence> batch;
+    batch.clear();
     if (mask == nullptr) {
       for (std::int64_t slice = 0; slice < query->ne[3]; ++slice)
         batch.push_back(whole_slice(slice));
@@ -118,7 +120,7 @@ struct AttentionNodes {
     }
     if (sinks != nullptr) options.sinks = slice_view(*sinks, 0);
     if (!slopes.empty()) options.slopes = View(slopes.data(), {std::ssize(slopes)});
-    attention(batch, options, resources.context);
+    attention(batch, options, *resources.context);
   }
 };
 
@@ -142,7 +144,7 @@ bool is_flash_attention(const ggml_tensor& node) {
 }
 
 std::optional<Match> match_flash_attention(Cursor& cursor) {
-  return Match{flash_nodes(*cursor.take(GGML_OP_FLASH_ATTN_EXT))};
+  return Match{.run = flash_nodes(*cursor.take(GGML_OP_FLASH_ATTN_EXT))};
 }
 
 /// Keys are a view of a cache, or of the batch's own.
@@ -189,7 +191,7 @@ std::optional<Match> match_plain_attention(Cursor& cursor) {
       .soft_cap = scale * outer,
       .slopes = alibi_slopes(dots->ne[2], ggml_get_op_params_f32(scores, 1))};
   if (!nodes.are_supported()) return std::nullopt;
-  Match match = {nodes, nodes.query, {nodes.key}};
+  Match match = {.run = nodes, .input = nodes.query, .kept = {nodes.key}};
   if (nodes.mask != nullptr) match.kept.push_back(nodes.mask);
   if (nodes.sinks != nullptr) match.kept.push_back(nodes.sinks);
   return match;

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "ops.hpp"
+#include "recorder.hpp"
 #include "weights.hpp"
 
 namespace tilefold::ggml {
@@ -24,10 +24,10 @@ bool is_indexed_product(const ggml_tensor& node) {
 
 std::optional<Match> match_indexed(Cursor& cursor) {
   const ggml_tensor* node = cursor.take(GGML_OP_MUL_MAT_ID);
-  return Match{[=, w = weight_of(*node->src[0])](Resources& resources) {
+  return Match{.run = [=, w = weight_of(*node->src[0])](Resources& resources) {
     gather(*node->src[2], resources.ids);
     indexed_matmul(float_rows(*node->src[1], resources.rows), w, resources.ids, result_rows(*node),
-                   {}, resources.context);
+                   {}, *resources.context);
   }};
 }
 
@@ -213,22 +213,22 @@ std::optional<Match> match_layer(Cursor& cursor) {
   const ggml_tensor* total = take_sum(cursor, *weighted);
   if (total == nullptr || !cursor.only_last_is_needed()) return std::nullopt;
 
-  return Match{[=, kept = std::shared_ptr<KeptLayer>()](Resources& resources) mutable {
-                 if (!kept) kept = layer->find_or_make(resources);
-                 gather(*ids, resources.ids);
-                 gather(*weights, resources.weights);
-                 kept->experts(float_rows(*x, resources.rows),
-                               {resources.ids, resources.weights, ids->ne[0]}, result_rows(*total),
-                               resources.context);
-               },
-               x};
+  const auto record = [=](Recorder& recorder) {
+    const View rows = recorder.rows_of(*x);
+    const Routing routing = {recorder.copy_of<std::int32_t>(*ids),
+                             recorder.copy_of<float>(*weights), ids->ne[0]};
+    const std::shared_ptr<KeptLayer> kept = layer->find_or_make(recorder.resources());
+    recorder.keep(kept);
+    recorder.program().experts(kept->experts, rows, routing, result_rows(*total));
+  };
+  return Match{.record = record, .input = x};
 }
 
 /// The same without the weighted sum, which llama.cpp gives to the GPU if there is one.
 std::optional<Match> match_slots(Cursor& cursor) {
   const std::optional<Layer> layer = take_layer(cursor);
   if (!layer || !cursor.only_last_is_needed()) return std::nullopt;
-  return Match{[=, kept = std::shared_ptr<KeptLayer>()](Resources& resources) mutable {
+  return Match{.run = [=, kept = std::shared_ptr<KeptLayer>()](Resources& resources) mutable {
     if (!kept) kept = layer->find_or_make(resources);
     const Experts& experts = kept->experts;
     const ExpertsOptions options = experts.options();
@@ -238,9 +238,9 @@ std::optional<Match> match_slots(Cursor& cursor) {
     const MutableView between(resources.weights.data(), shape);
     indexed_matmul(float_rows(*layer->gate.x, resources.rows), experts.gate_up(), resources.ids,
                    between, {.bias = options.gate_up_bias, .activation = options.activation},
-                   resources.context);
+                   *resources.context);
     indexed_matmul(between, experts.down(), resources.ids, result_rows(*layer->down.result),
-                   {.bias = options.down_bias}, resources.context);
+                   {.bias = options.down_bias}, *resources.context);
   }};
 }
 

@@ -1,6 +1,6 @@
 // MUL_MAT on floats, such as a router's weights. ggml's own gives other bits for a token alone than
 // in a batch.
-#include "ops.hpp"
+#include "recorder.hpp"
 #include "tilefold/float_linear.hpp"
 #include "weights.hpp"
 
@@ -17,20 +17,22 @@ bool is_float_product(const ggml_tensor& node) {
 
 std::optional<Match> match_float_product(Cursor& cursor) {
   const ggml_tensor* node = cursor.take(GGML_OP_MUL_MAT);
-  return Match{[=](Resources& resources) {
+  if (ggml_is_matrix(node->src[0])) {
+    return Match{.record = [=](Recorder& recorder) {
+      const View x = recorder.rows_of(*node->src[1]);
+      recorder.program().float_linear(x, slice_view(*node->src[0], 0), {}, result_rows(*node));
+    }};
+  }
+  return Match{.run = [=](Resources& resources) {
     const ggml_tensor& weights = *node->src[0];
     const ggml_tensor& x = *node->src[1];
-    if (ggml_is_matrix(&weights)) {
-      return float_linear(float_rows(x, resources.rows), slice_view(weights, 0), {},
-                          result_rows(*node), resources.context);
-    }
     // A matrix for each head. ggml repeats them if the input has more.
     for (std::int64_t slice = 0; slice < x.ne[3]; ++slice) {
       const View stack = slice_view(weights, slice * weights.ne[3] / x.ne[3]);
       for (std::int64_t head = 0; head < x.ne[2]; ++head) {
         float_linear(slice_view(x, slice).matrix(head),
                      stack.matrix(head * weights.ne[2] / x.ne[2]), {},
-                     slice_view(*node, slice).matrix(head), resources.context);
+                     slice_view(*node, slice).matrix(head), *resources.context);
       }
     }
   }};
@@ -49,7 +51,7 @@ bool is_mean_pooling(const ggml_tensor& node) {
 /// One sum through a sequence's own tokens, so that their place in the batch does not matter.
 std::optional<Match> match_mean_pooling(Cursor& cursor) {
   const ggml_tensor* node = cursor.take(GGML_OP_MUL_MAT);
-  return Match{[=](Resources& resources) {
+  return Match{.run = [=](Resources& resources) {
     const auto row_of = [](const ggml_tensor* tensor, std::int64_t row) {
       return reinterpret_cast<float*>(static_cast<char*>(tensor->data) + row * tensor->nb[1]);
     };

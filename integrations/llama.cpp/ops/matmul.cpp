@@ -1,5 +1,5 @@
 // MUL_MAT on weights.
-#include "ops.hpp"
+#include "recorder.hpp"
 #include "weights.hpp"
 
 namespace tilefold::ggml {
@@ -24,20 +24,18 @@ bool is_batched_product(const ggml_tensor& node) {
 std::optional<Match> match_products(Cursor& cursor) {
   const ggml_tensor* x = cursor.peek(GGML_OP_MUL_MAT)->src[1];
   std::vector<const ggml_tensor*> nodes;
-  std::vector<Problem> problems;
   for (const ggml_tensor* node = cursor.peek(GGML_OP_MUL_MAT);
        node != nullptr && is_dense_product(*node) && node->src[1] == x;
        node = cursor.peek(GGML_OP_MUL_MAT)) {
     nodes.push_back(cursor.take(GGML_OP_MUL_MAT));
-    problems.push_back({{}, weight_of(*node->src[0]), {}});
   }
-  return Match{[=](Resources& resources) mutable {
-    const View a = float_rows(*x, resources.rows);
-    for (std::size_t i = 0; i < nodes.size(); ++i) {
-      problems[i].a = a;
-      problems[i].out = result_rows(*nodes[i]);
-    }
-    matmul(problems, resources.context);
+  return Match{.record = [=](Recorder& recorder) {
+    const View a = recorder.rows_of(*x);
+    std::vector<Problem> problems;
+    problems.reserve(nodes.size());
+    for (const ggml_tensor* node : nodes)
+      problems.push_back({a, weight_of(*node->src[0]), result_rows(*node)});
+    recorder.program().matmul(problems);
   }};
 }
 
@@ -55,12 +53,12 @@ std::optional<Match> match_gated(Cursor& cursor) {
       !can_join(*first->src[0], *second->src[0]) || !cursor.only_last_is_needed()) {
     return std::nullopt;
   }
-  const PackedWeights w = join(weight_of(*gate->src[0]), weight_of(*up->src[0]));
-  return Match{[=](Resources& resources) {
-                 matmul(float_rows(*x, resources.rows), w, result_rows(*glu),
-                        {.activation = *activation}, resources.context);
-               },
-               x};
+  const auto record = [=](Recorder& recorder) {
+    const View a = recorder.rows_of(*x);
+    recorder.program().matmul(a, join(weight_of(*gate->src[0]), weight_of(*up->src[0])),
+                              result_rows(*glu), {.activation = *activation});
+  };
+  return Match{.record = record, .input = x};
 }
 
 /// A matrix for each head. ggml repeats them if the input has more.
@@ -75,9 +73,9 @@ std::optional<Match> match_batched(Cursor& cursor) {
       pairs.push_back(node->ne[1]);
     }
   }
-  return Match{[=, w = weight_of(*node->src[0])](Resources& resources) {
+  return Match{.run = [=, w = weight_of(*node->src[0])](Resources& resources) {
     grouped_matmul(float_rows(*node->src[1], resources.rows), w, Groups::pairs(pairs),
-                   result_rows(*node), {}, resources.context);
+                   result_rows(*node), {}, *resources.context);
   }};
 }
 

@@ -144,9 +144,9 @@ std::optional<Match> match_delta_rule(Cursor& cursor) {
   DeltaOptions options = {.cyclic_heads = true};
   if (has_norms) options.norm_epsilon = unit_key.epsilon;
 
-  return Match{[=](Resources& resources) mutable {
+  return Match{.run = [=, batch = std::vector<DeltaSequence>()](Resources& resources) mutable {
     const ggml_tensor& gate = *node->src[3];
-    std::vector<DeltaSequence> batch;
+    batch.clear();
     for (const RecurrentState& state : route.begin(resources.rows)) {
       const auto i = std::ssize(batch);
       const std::int64_t shared = i / (values->ne[3] / key->ne[3]);
@@ -155,7 +155,7 @@ std::optional<Match> match_delta_rule(Cursor& cursor) {
                        numbers_of(*node->src[4], *values, i), results_of(*node, *values, i),
                        state});
     }
-    gated_delta_rule(batch, options, resources.context);
+    gated_delta_rule(batch, options, *resources.context);
     route.end();
   }};
 }
@@ -189,8 +189,8 @@ std::optional<Match> match_scan(Cursor& cursor) {
   route.source_ids = node->src[6];
   choose_target(route, cursor, *node, *x);
 
-  return Match{[=](Resources& resources) mutable {
-    std::vector<ScanSequence> batch;
+  return Match{.run = [=, batch = std::vector<ScanSequence>()](Resources& resources) mutable {
+    batch.clear();
     for (const RecurrentState& state : route.begin(resources.rows)) {
       const auto i = std::ssize(batch);
       batch.push_back({slice_view(*x, i), numbers_of(*node->src[2], *x, i),
@@ -198,7 +198,7 @@ std::optional<Match> match_scan(Cursor& cursor) {
                        results_of(*node, *x, i), state});
     }
     mamba2_scan(batch, {.rates = View(static_cast<const float*>(node->src[3]->data), {x->ne[1]})},
-                resources.context);
+                *resources.context);
     route.end();
   }};
 }
@@ -265,9 +265,9 @@ std::optional<Match> match_convolution(Cursor& cursor) {
     return std::nullopt;
   }
 
-  const auto run = [=](Resources& resources) mutable {
+  const auto run = [=, batch = std::vector<ConvolutionSequence>()](Resources& resources) mutable {
     const Shape shape = {x->ne[0], x->ne[1]};
-    std::vector<ConvolutionSequence> batch;
+    batch.clear();
     for (const RecurrentState& state : route.begin(resources.rows)) {
       const auto i = std::ssize(batch);
       View rows(StatePlaces{x, 0, x->nb[2]}.at(i), shape);
@@ -277,10 +277,10 @@ std::optional<Match> match_convolution(Cursor& cursor) {
     }
     ConvolutionOptions options = {.weights = slice_view(*weights, 0).matrix(0), .silu = has_silu};
     if (bias != nullptr) options.bias = slice_view(*bias, 0);
-    causal_convolution(batch, options, resources.context);
+    causal_convolution(batch, options, *resources.context);
     route.end();
   };
-  return Match{run, x};
+  return Match{.run = run, .input = x};
 }
 
 bool may_be_gated_norm(const ggml_tensor& node) {
@@ -306,9 +306,9 @@ std::optional<Match> match_gated_norm(Cursor& cursor) {
   const auto run = [=](Resources& resources) {
     gated_rms_norm(result_rows(*norm->src[0]), slice_view(*gains, 0),
                    float_rows(*gate, resources.rows), ggml_get_op_params_f32(norm, 0),
-                   result_rows(*out), resources.context);
+                   result_rows(*out), *resources.context);
   };
-  return Match{run, norm->src[0], {gate}};
+  return Match{.run = run, .input = norm->src[0], .kept = {gate}};
 }
 
 }  // namespace

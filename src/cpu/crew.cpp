@@ -1,0 +1,199 @@
+#include "cpu/crew.hpp"
+
+#include <utility>
+
+#include "support/fail.hpp"
+
+namespace tilefold::detail {
+namespace {
+
+constexpr const char* crew_op = "Crew";
+
+/// Fetches a worker's first weights into L2, a little at a time.
+class Fetcher {
+ public:
+  /// Whether it has been given this call's.
+  bool is_for(const Call* call) const { return call == call_; }
+
+  void begin(const Call* call, const FirstReads& reads) {
+    call_ = call;
+    reads_ = reads;
+    fetched_ = 0;
+    budget_ = host_caches().l2 / 4;
+  }
+
+  /// Returns false if there is no more.
+  bool advance() {
+    constexpr Index piece = 2048;
+    const Index before = budget_;
+    for (const std::span<const std::byte> bytes : reads_) {
+      const Index end = std::min(fetched_ + std::min(piece, budget_), std::ssize(bytes));
+      for (Index at = fetched_; at < end; at += cache_line, budget_ -= cache_line)
+        __builtin_prefetch(&bytes[at], 0, 2);
+    }
+    fetched_ += piece;
+    return budget_ < before;
+  }
+
+ private:
+  const Call* call_ = nullptr;
+  FirstReads reads_;
+  Index fetched_ = 0;
+  Index budget_ = 0;
+};
+
+}  // namespace
+
+/// One member's work in one run.
+class CrewState::Shift {
+ public:
+  Shift(CrewState& crew, const CallList& calls, Index rank)
+      : crew_(crew), calls_(calls), member_(rank) {}
+
+  void work() {
+    while (!crew_.has_failed_.load(std::memory_order_relaxed)) {
+      bool has_worked = false;
+      for (Index track = 0; track < track_count; ++track) has_worked |= help(track);
+      if (is_done(0) && is_done(1)) return;
+      if (member_.needs_rest(false)) member_.rest();
+      for (Index track = 0; track < track_count && !has_worked; ++track) has_worked = lead(track);
+      if (!has_worked && !fetch()) relax();
+    }
+  }
+
+ private:
+  Index progress(Index track) const {
+    return crew_.lines_[track].progress.load(std::memory_order_acquire);
+  }
+  bool is_done(Index track) const {
+    return progress(track) == 2 * std::ssize(calls_.on_track(track));
+  }
+  bool is_ready(Index track, Index call) const {
+    const std::span<const Call> calls = calls_.on_track(track);
+    return call < std::ssize(calls) && progress(1 - track) / 2 >= calls[call].waits_for;
+  }
+
+  bool help(Index track) {
+    const Index call = progress(track) / 2;
+    if (!crew_.lines_[track].track.help(member_, seen_[track])) return false;
+    if (track == 0) helped_ = call;
+    return true;
+  }
+
+  /// Runs the track's calls for as long as they are ready, unless another member is doing so.
+  bool lead(Index track) {
+    Line& line = crew_.lines_[track];
+    Index state = progress(track);
+    if (state % 2 != 0 || !is_ready(track, state / 2) ||
+        !line.progress.compare_exchange_strong(state, state + 1, std::memory_order_acquire)) {
+      return false;
+    }
+    for (Index index = state / 2;;) {
+      run(line.track, calls_.on_track(track)[index++]);
+      seen_[track] = line.track.posted();
+      const bool goes_on = is_ready(track, index) && !member_.needs_rest(true) &&
+                           !crew_.has_failed_.load(std::memory_order_relaxed);
+      line.progress.store(2 * index + (goes_on ? 1 : 0), std::memory_order_release);
+      if (!goes_on) return true;
+    }
+  }
+
+  void run(Track& track, const Call& call) {
+    track.lead(member_, call.number);
+    try {
+      crew_.host_.traced("call", member_.rank(), call.number, {}, {}, [&] {
+        call.prepared ? call.prepared->run() : call.function(track.context());
+      });
+    } catch (...) {
+      crew_.has_failed_ = true;
+      throw;
+    }
+  }
+
+  /// Looks along the first track, past the host's functions and the call that this member is done
+  /// with. An operator whose weights are not foreseen would drive out what was fetched.
+  bool fetch() {
+    const std::span<const Call> calls = calls_.on_track(0);
+    const auto next =
+        std::find_if(calls.begin() + progress(0) / 2, calls.end(), [&](const Call& call) {
+          return call.prepared &&
+                 (&call != calls.data() + helped_ || call.prepared->foreseen_tasks() == 0);
+        });
+    if (next == calls.end()) return false;
+    if (!fetcher_.is_for(&*next)) {
+      const std::optional<Index> task =
+          own_task(member_.rank(), next->prepared->foreseen_tasks(), crew_.workers());
+      fetcher_.begin(&*next, task ? next->prepared->first_reads(*task) : FirstReads());
+    }
+    return fetcher_.advance();
+  }
+
+  CrewState& crew_;
+  const CallList& calls_;
+  Member member_;
+  std::array<std::uint64_t, track_count> seen_{};
+  /// The latest call of the first track in which this member has had work.
+  Index helped_ = std::ssize(calls_.on_track(0));
+  Fetcher fetcher_;
+};
+
+CrewState::Line::Line(const Context& context, Nodes& nodes)
+    : track(context, nodes), team(crew_op, track.context()) {}
+
+CrewState::CrewState(const Context& context, std::function<int(Index)> node_of)
+    : context_(context),
+      host_(crew_op, context_),
+      node_of_(node_of ? std::move(node_of) : [](Index) { return current_node(); }),
+      nodes_(call_roll()),
+      ranks_(workers()),
+      lines_{{{settled(), nodes_}, {settled(), nodes_}}} {
+  if (!context.workspace.empty()) fail(crew_op, ": it keeps its own workspace, and takes none");
+}
+
+std::vector<int> CrewState::call_roll() const {
+  std::vector<int> nodes(workers());
+  host_.run(workers(), [&](Index task) { nodes[task] = node_of_(task); });
+  return nodes;
+}
+
+/// Later changes to the process-wide settings do not reach a Crew.
+Context CrewState::settled() const {
+  Context context = context_;
+  context.threads = int(workers());
+  context.isa = host_.isa();
+  return context;
+}
+
+CrewState::Turn::Turn(CrewState& crew) : crew_(crew) {
+  if (crew.is_running_.exchange(true)) fail("Program: its Crew is already running one");
+}
+
+std::span<std::byte> CrewState::scratch(Index track, std::size_t size) {
+  Pages& pages = lines_[track].scratch;
+  if (pages.size() < size) {
+    pages = {};
+    pages = Pages(size);
+  }
+  return pages.bytes();
+}
+
+/// Threads may have changed places since the last run. One that finds its node's ranks taken gets
+/// another node's.
+Index CrewState::take_rank(Index task) {
+  if (nodes_.count() == 1) return task;
+  const Index node = nodes_.index_of(node_of_(task));
+  for (Index rank = divide_up(node * workers(), nodes_.count());; ++rank) {
+    std::atomic<std::uint64_t>& run = ranks_[rank % workers()].run;
+    if (run.load(std::memory_order_relaxed) != runs_ && run.exchange(runs_) != runs_)
+      return rank % workers();
+  }
+}
+
+void CrewState::run(const CallList& calls) {
+  ++runs_;
+  has_failed_ = false;
+  for (Line& line : lines_) line.progress = 0;
+  host_.run(workers(), [&](Index task) { Shift(*this, calls, take_rank(task)).work(); });
+}
+
+}  // namespace tilefold::detail
