@@ -63,7 +63,7 @@ ggml_status Backend::run(ggml_cgraph& graph, Recording& recording) {
                                                : cpu_.compute_part(stretch.nodes, stretch.parallel);
     if (status != GGML_STATUS_SUCCESS) return status;
   }
-  for (const auto [op, count] : recording.calls) calls_[op] += count;
+  for (const auto& [op, count] : recording.calls) calls_[op] += count;
   return GGML_STATUS_SUCCESS;
 }
 

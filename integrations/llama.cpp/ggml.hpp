@@ -31,6 +31,7 @@ inline constexpr int oldest_api = 2, newest_api = 3;
   X(TRANSPOSE, 1, 0)         \
   X(ADD, 2, 0)               \
   X(ADD_ID, 3, 0)            \
+  X(ARGSORT, 1, 1)           \
   X(CONCAT, 2, 1)            \
   X(CONT, 1, 0)              \
   X(CPY, 2, 0)               \
@@ -86,6 +87,7 @@ inline constexpr int GGML_MAX_DIMS = 4;
 inline constexpr int GGML_MAX_SRC = 10;
 inline constexpr int GGML_N_TASKS_MAX = -1;
 inline constexpr int GGML_HINT_NONE = 0;
+inline constexpr int GGML_SORT_ORDER_DESC = 1;
 inline constexpr int GGML_LOG_LEVEL_DEBUG = 1;
 inline constexpr int GGML_TENSOR_FLAG_INPUT = 1;
 inline constexpr int GGML_TENSOR_FLAG_OUTPUT = 2;
@@ -119,7 +121,8 @@ struct ggml_tensor {
   ggml_tensor* view_src;
   std::size_t view_offs;
   void* data;
-  // The name and more follow, in a size that a build may choose. We never make or copy a tensor.
+  // The name and more follow, in a size that a build may choose. So we never hand ggml a tensor
+  // that we have made or copied.
 };
 
 /// Every tensor of a whole graph, by open addressing. A part of a graph shares the whole's.

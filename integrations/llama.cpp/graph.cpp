@@ -25,7 +25,10 @@ bool has_readable_sources(const ggml_tensor& node) {
   });
 }
 
-bool is_plain(const ggml_tensor& node) { return is_described(node) && has_readable_sources(node); }
+bool is_plain(const ggml_tensor& node) {
+  return (node.type == GGML_TYPE_F32 || node.op == GGML_OP_ARGSORT) && is_described(node) &&
+         has_readable_sources(node);
+}
 
 int Cursor::next() const {
   int index = end_;
@@ -37,7 +40,7 @@ const ggml_tensor* Cursor::peek(ggml_op op) const {
   const int index = next();
   if (index == graph_->n_nodes) return nullptr;
   const ggml_tensor* node = graph_->nodes[index];
-  return node->op == op && node->type == GGML_TYPE_F32 && is_plain(*node) ? node : nullptr;
+  return node->op == op && is_plain(*node) ? node : nullptr;
 }
 
 const ggml_tensor* Cursor::take(ggml_op op) {
@@ -70,6 +73,14 @@ bool Cursor::is_unread_later(const ggml_tensor& node, std::size_t bytes) const {
     }
   }
   return uses == ggml_node_get_use_count(graph_, place);
+}
+
+const ggml_tensor* Cursor::only_view_of_last() const {
+  const ggml_tensor* last = graph_->nodes[end_ - 1];
+  if (end_ == graph_->n_nodes || (last->flags & GGML_TENSOR_FLAG_OUTPUT) != 0) return nullptr;
+  const ggml_tensor* view = graph_->nodes[end_];
+  const bool is_only = ggml_node_get_use_count(graph_, end_ - 1) == 1;
+  return view->op == GGML_OP_VIEW && view->src[0] == last && is_only ? view : nullptr;
 }
 
 bool Cursor::only_last_is_needed() const {

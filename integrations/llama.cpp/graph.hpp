@@ -25,7 +25,8 @@ bool is_readable(const ggml_tensor& tensor);
 
 bool has_readable_sources(const ggml_tensor& node);
 
-/// Whether we know all that the node means, and can read all its sources.
+/// Whether we know all that the node means and can read all its sources, and whether its result is
+/// float32, unless it is a sort's.
 bool is_plain(const ggml_tensor& node);
 
 /// Walks over consecutive nodes that compute something, to recognize a pattern.
@@ -33,7 +34,7 @@ class Cursor {
  public:
   Cursor(const ggml_cgraph& graph, int first) : graph_(&graph), first_(first), end_(first) {}
 
-  /// The next node, if it has this op and is plain and float32.
+  /// The next node, if it has this op and is plain.
   const ggml_tensor* peek(ggml_op op) const;
 
   /// The same, and moves past it.
@@ -47,6 +48,9 @@ class Cursor {
 
   /// Whether a node is among those taken, or the views between them.
   bool took(const ggml_tensor& node) const;
+
+  /// The view that follows the last node taken, if nothing else reads that node.
+  const ggml_tensor* only_view_of_last() const;
 
   /// Whether nothing else needs the nodes taken before the last, so that they may stay unwritten.
   bool only_last_is_needed() const;

@@ -60,7 +60,7 @@ struct Op {
 
 extern const Op expert_layer, expert_slots, indexed_product, gated_product, batched_product,
     products, float_product, flash_attention, plain_attention, mean_pooling, cached_delta_rule,
-    delta_rule, scan, convolution, gated_norm;
+    delta_rule, scan, convolution, gated_norm, scaled_norm, top_k;
 
 /// The first row that matches wins. A node that none matches goes to ggml's CPU back end.
 inline constexpr const Op* all_ops[] = {
@@ -79,6 +79,8 @@ inline constexpr const Op* all_ops[] = {
     &scan,
     &convolution,
     &gated_norm,
+    &scaled_norm,
+    &top_k,
 };
 
 /// Makes neighbours of the nodes that the Ops of a recurrent layer take together.

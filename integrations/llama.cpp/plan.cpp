@@ -37,7 +37,7 @@ bool overlap(const ggml_tensor& a, const ggml_tensor& b) {
 }
 
 bool may_begin(const Op& op, const ggml_tensor& node) {
-  return op.op == node.op && node.type == GGML_TYPE_F32 && is_plain(node) && op.takes(node);
+  return op.op == node.op && is_plain(node) && op.takes(node);
 }
 
 std::optional<Piece> match_at(const ggml_cgraph& graph, int index) {

@@ -6,7 +6,7 @@
 namespace tilefold::ggml {
 namespace {
 
-/// A smaller copy is made by one worker, into memory that no other call has to wait for.
+/// A smaller copy gets memory of its own, so that no other call has to wait for it.
 constexpr std::size_t large_copy = 1 << 17;
 
 /// While this lives, the data of some tensors are their copies.
@@ -60,30 +60,17 @@ std::byte* Recorder::take_buffer(std::size_t size) {
   return buffer.bytes.get();
 }
 
-std::byte* Recorder::add_copy(const ggml_tensor& tensor, std::size_t size,
-                              const std::function<void(std::byte*)>& fill) {
-  std::byte* buffer = take_buffer(size);
-  const std::span<const std::byte> from = bytes_of(tensor), to(buffer, size);
-  program_.call([=] { fill(buffer); }, {{&from, 1}, {&to, 1}});
-  return buffer;
-}
-
 std::byte* Recorder::set_aside(const ggml_tensor& tensor) {
+  constexpr std::size_t line = 64;
   const std::span<const std::byte> from = bytes_of(tensor);
-  if (from.size() < large_copy) {
-    return add_copy(tensor, from.size(), [from](std::byte* to) { std::ranges::copy(from, to); });
-  }
-  std::byte* buffer = take_buffer(from.size());
-  program_.call([=](const Context& context) {
-    const std::size_t size = from.size();
-    const std::size_t parts = std::min<std::size_t>(size / large_copy, context.threads);
-    const auto copy = [&](int part) {
-      const std::size_t first = size * part / parts, end = size * (part + 1) / parts;
-      std::memcpy(buffer + first, &from[first], end - first);
-    };
-    context.executor->run(int(parts), std::cref(copy));
-  });
-  return buffer;
+  const std::span to(take_buffer(from.size()), from.size());
+  const auto copy = [=](std::size_t first, std::size_t end) {
+    std::memcpy(&to[first * line], &from[first * line],
+                std::min(end * line, to.size()) - first * line);
+  };
+  share(std::int64_t((to.size() + line - 1) / line), 4, copy,
+        {std::array{from}, std::array{std::as_bytes(to)}});
+  return to.data();
 }
 
 }  // namespace tilefold::ggml

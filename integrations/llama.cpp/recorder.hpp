@@ -1,6 +1,7 @@
 // Turns the pieces of a graph into the calls of a Program, once for all the runs of that graph.
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "plan.hpp"
@@ -21,12 +22,30 @@ class Recorder {
   Program& program() const { return program_; }
   Resources& resources() const { return resources_; }
 
+  /// Adds calls of `work(first, end)` that cover `count` items, which each cost as much as so many
+  /// elements of a sum. Little work is done by one worker, beside any call that uses other memory.
+  template <typename Work>
+  void share(std::int64_t count, std::int64_t cost, const Work& work, const Accesses& accesses) {
+    const std::int64_t most = std::min(count, count * cost / work_for_a_task);
+    if (most < 2) return program_.call([=] { work(0, count); }, accesses);
+    program_.call([=](const Context& context) {
+      const auto tasks = int(std::min<std::int64_t>(most, context.threads));
+      const auto task = [&](int index) {
+        work(count * index / tasks, count * (index + 1) / tasks);
+      };
+      context.executor->run(tasks, std::cref(task));
+    });
+  }
+
   /// A copy of the tensor's elements in order, which is made at this point of each run.
   template <typename T>
   std::span<const T> copy_of(const ggml_tensor& tensor) {
     const std::size_t count = ggml_nelements(&tensor);
-    const auto gather_all = [&tensor](std::byte* to) { gather(tensor, reinterpret_cast<T*>(to)); };
-    return {reinterpret_cast<const T*>(add_copy(tensor, count * sizeof(T), gather_all)), count};
+    const std::span to(reinterpret_cast<T*>(take_buffer(count * sizeof(T))), count);
+    // A copy of the description, whose data is what it is now.
+    program_.call([from = tensor, to] { gather(from, to.data()); },
+                  {std::array{bytes_of(tensor)}, std::array{std::as_bytes(to)}});
+    return to;
   }
 
   /// Keeps something alive for as long as the Program.
@@ -36,9 +55,9 @@ class Recorder {
   View rows_of(const ggml_tensor& tensor);
 
  private:
+  static constexpr std::int64_t work_for_a_task = 1 << 13;
+
   std::byte* take_buffer(std::size_t size);
-  std::byte* add_copy(const ggml_tensor& tensor, std::size_t size,
-                      const std::function<void(std::byte*)>& fill);
   std::byte* set_aside(const ggml_tensor& tensor);
 
   Program& program_;

@@ -41,17 +41,25 @@ std::optional<SmallNodes> SmallNodes::find(const ggml_cgraph& part, ggml_threadp
 void SmallNodes::add_to(Program& program) && {
   std::vector<std::span<const std::byte>> reads;
   std::vector<std::span<const std::byte>> writes;
+  const auto note = [this](const ggml_tensor* tensor, auto& accesses) {
+    if (tensor == nullptr) return;
+    accesses.push_back(bytes_of(*tensor));
+    if (std::ranges::count(lines_, tensor) > 0) return;
+    for (std::size_t at = 0; at < sizeof(ggml_tensor) + 63; at += 64)
+      lines_.push_back(reinterpret_cast<const std::byte*>(tensor) + at);
+    lines_.push_back(tensor->data);
+  };
   for (const Node& node : nodes_) {
-    writes.push_back(bytes_of(*node.tensor));
-    for (const ggml_tensor* source : node.tensor->src) {
-      if (source != nullptr) reads.push_back(bytes_of(*source));
-    }
+    note(node.tensor, writes);
+    for (const ggml_tensor* source : node.tensor->src) note(source, reads);
   }
   program.call([self = std::move(*this)]() mutable { self.compute(); }, {reads, writes});
 }
 
 void SmallNodes::compute() {
   const ggml_compute_params alone = {0, 1, scratch_.size(), scratch_.data(), pool_, false, {}};
+  // The weights have driven everything out of the caches. Fetching it all at once is much faster.
+  for (const void* line : lines_) __builtin_prefetch(line);
   for (const Node& node : nodes_) node.function(&alone, node.tensor);
 }
 

@@ -27,6 +27,8 @@ class SmallNodes {
   void compute();
 
   std::vector<Node> nodes_;
+  /// The cache lines that describe their tensors, and the first line of the data of each.
+  std::vector<const void*> lines_;
   std::vector<std::byte> scratch_;
   ggml_threadpool* pool_ = nullptr;
 };

@@ -9,6 +9,8 @@ namespace {
 
 constexpr const char* crew_op = "Crew";
 
+}  // namespace
+
 /// Fetches a worker's first weights into L2, a little at a time.
 class Fetcher {
  public:
@@ -41,8 +43,6 @@ class Fetcher {
   Index fetched_ = 0;
   Index budget_ = 0;
 };
-
-}  // namespace
 
 /// One member's work in one run.
 class CrewState::Shift {

@@ -174,7 +174,7 @@ void AttentionJob::run_whole(Index worker, std::atomic<Index>& next,
   const std::span blocks(list, abreast_);
   std::iota(blocks.begin(), blocks.end(), blocks_ + worker * abreast_);
   construct(worker, blocks);
-  Index index = next.fetch_add(1, std::memory_order_relaxed);
+  Index index = worker;
   Index first = 0;
   for (const AttentionSequence& sequence : batch_) {
     const Index end = first + task_count(sequence);
@@ -226,7 +226,7 @@ void AttentionJob::run_split(Index worker, int stage, const AttentionOptions& op
 
 void AttentionJob::run(const AttentionOptions& options) {
   if (parts_ == 1) {
-    std::atomic<Index> next = 0;
+    std::atomic<Index> next = workers_;
     return team_.run(workers_, [&](Index worker) { run_whole(worker, next, options); });
   }
   for (int stage = 0; stage < std::ssize(all_stages); ++stage) {

@@ -101,9 +101,10 @@ void run_convolution(Team& team, std::span<const ConvolutionSequence> batch,
   const Range channels = {0, options.weights.shape.rows};
   const Index taps = options.weights.shape.columns;
   if (channels.empty()) return;
+  // Reading the weights and turning the state around costs as much as seven tokens do.
   double cycles = 0;
   for (const ConvolutionSequence& sequence : batch)
-    cycles += double(sequence.x.shape.rows + 1) * double(channels.size()) * 2;
+    cycles += double(sequence.x.shape.rows + 7) * double(channels.size()) * 2;
   const Range steps = {0, divide_up(channels.size(), state_step)};
   const Index workers = plan_workers(cycles, std::min(team.workers(), steps.size()));
   const WorkerMemory memory = team.in_workspace([&](Arena& arena) {

@@ -1,0 +1,106 @@
+// The two small nodes of a layer that keep all workers waiting longest if ggml computes them: its
+// norm adds up one square at a time, and its choice of a few experts sorts them all.
+#include <array>
+#include <cmath>
+
+#include "recorder.hpp"
+
+namespace tilefold::ggml {
+namespace {
+
+bool is_norm(const ggml_tensor& node) {
+  return has_float_rows(*node.src[0]) && even_rows(*node.src[0]);
+}
+
+/// Float32 squares are summed in float64, as in ggml.
+float inverse_rms(std::span<const float> row, float epsilon) {
+  std::array<double, 16> sums{};
+  std::size_t i = 0;
+  for (; i + sums.size() <= row.size(); i += sums.size()) {
+    for (std::size_t lane = 0; lane < sums.size(); ++lane)
+      sums[lane] += row[i + lane] * row[i + lane];
+  }
+  double total = 0;
+  for (; i < row.size(); ++i) total += row[i] * row[i];
+  for (const double sum : sums) total += sum;
+  return 1 / std::sqrt(float(total / double(row.size())) + epsilon);
+}
+
+/// RMS_NORM and the MUL by its gains.
+std::optional<Match> match_norm(Cursor& cursor) {
+  const ggml_tensor* norm = cursor.take(GGML_OP_RMS_NORM);
+  const ggml_tensor* out = cursor.take(GGML_OP_MUL);
+  if (out == nullptr || out->src[0] != norm || !cursor.only_last_is_needed()) return std::nullopt;
+  const ggml_tensor* x = norm->src[0];
+  const ggml_tensor* gains = out->src[1];
+  if (!has_float_rows(*gains) || !ggml_is_vector(gains) || gains->ne[0] != x->ne[0] ||
+      cursor.took(owner_of(*gains))) {
+    return std::nullopt;
+  }
+  const auto record = [=](Recorder& recorder) {
+    const View rows = *even_rows(*x);
+    const auto change = [from = static_cast<const float*>(rows.data), stride = rows.strides.row,
+                         to = static_cast<float*>(out->data), width = std::size_t(x->ne[0]),
+                         factors = static_cast<const float*>(gains->data),
+                         epsilon = ggml_get_op_params_f32(norm, 0)](std::int64_t first,
+                                                                    std::int64_t end) {
+      for (std::int64_t index = first; index < end; ++index) {
+        const std::span row(from + index * stride, width);
+        const float scale = inverse_rms(row, epsilon);
+        float* result = to + index * width;
+        for (std::size_t i = 0; i < width; ++i) result[i] = row[i] * scale * factors[i];
+      }
+    };
+    recorder.share(rows.shape.rows, x->ne[0], change,
+                   {std::array{bytes_of(*x), bytes_of(*gains)}, std::array{bytes_of(*out)}});
+  };
+  const bool is_in_place = x->data == out->data && ggml_is_contiguous(x);
+  return Match{.record = record, .input = is_in_place ? nullptr : x, .kept = {gains}};
+}
+
+bool is_descending_sort(const ggml_tensor& node) {
+  return ggml_get_op_params_i32(&node, 0) == GGML_SORT_ORDER_DESC && has_float_rows(*node.src[0]) &&
+         even_rows(*node.src[0]) && ggml_is_contiguous(&node);
+}
+
+/// The places of the largest values, from the largest down. Of equal ones, the first comes first.
+void find_largest(std::span<const float> values, std::span<std::int32_t> places) {
+  for (std::size_t next = 0; next < values.size(); ++next) {
+    std::size_t rank = std::min(next, places.size());
+    for (; rank > 0 && values[next] > values[places[rank - 1]]; --rank) {
+      if (rank < places.size()) places[rank] = places[rank - 1];
+    }
+    if (rank < places.size()) places[rank] = std::int32_t(next);
+  }
+}
+
+/// An ARGSORT of which only the first few of each row are read.
+std::optional<Match> match_top_k(Cursor& cursor) {
+  constexpr std::int64_t most = 32;
+  const ggml_tensor* sort = cursor.take(GGML_OP_ARGSORT);
+  const ggml_tensor* top = cursor.only_view_of_last();
+  if (top == nullptr || top->view_offs != 0 || top->ne[0] > std::min(most, sort->ne[0]) ||
+      !std::equal(top->nb, std::end(top->nb), sort->nb)) {
+    return std::nullopt;
+  }
+  const ggml_tensor* x = sort->src[0];
+  const auto record = [=](Recorder& recorder) {
+    const View rows = *even_rows(*x);
+    const auto choose = [from = static_cast<const float*>(rows.data), stride = rows.strides.row,
+                         to = static_cast<std::int32_t*>(sort->data), width = std::size_t(x->ne[0]),
+                         count = std::size_t(top->ne[0])](std::int64_t first, std::int64_t end) {
+      for (std::int64_t row = first; row < end; ++row)
+        find_largest({from + row * stride, width}, {to + row * width, count});
+    };
+    recorder.share(rows.shape.rows, 4 * x->ne[0], choose,
+                   {std::array{bytes_of(*x)}, std::array{bytes_of(*sort)}});
+  };
+  return Match{.record = record, .input = x};
+}
+
+}  // namespace
+
+const Op scaled_norm = {"norm", GGML_OP_RMS_NORM, is_norm, match_norm};
+const Op top_k = {"top k", GGML_OP_ARGSORT, is_descending_sort, match_top_k};
+
+}  // namespace tilefold::ggml
