@@ -32,8 +32,9 @@ constexpr Architecture transformers_architectures[] = {
     {.types = "qwen2_moe", .normalizes = Normalizes::on_request, .gates_shared = true},
     {.types = "qwen3_next qwen4_exp qwen4_moe", .normalizes = Normalizes::by_default, .gates_shared = true},
     {.types = "qwen3_5_moe", .gates_shared = true},
-    {.types = "gpt_oss", .interleaved = true, .clamp = Clamp::gpt_oss, .default_limit = 7, .default_top_k = 4},
-    {.types = "openai_privacy_filter", .clamp = Clamp::gpt_oss, .default_limit = 7},
+    {.types = "gpt_oss", .interleaved = true, .turns_stacks = true,
+     .clamp = Clamp::gpt_oss, .default_limit = 7, .default_top_k = 4},
+    {.types = "openai_privacy_filter", .turns_stacks = true, .clamp = Clamp::gpt_oss, .default_limit = 7},
     {.types = "ernie4_5_moe", .selection_bias = always},
     {.types = "deepseek_ocr2 deepseek_v2 unlimited_ocr",
      .normalizes = Normalizes::never, .groups = maybe, .group_top_k = 1, .scale = maybe},
@@ -46,7 +47,8 @@ constexpr Architecture transformers_architectures[] = {
 
     // Sigmoid
     {.types = "flint", .scores = sigmoid, .normalizes = Normalizes::by_default},
-    {.types = "llama4", .weighs_inputs = true, .scores = sigmoid, .normalizes = Normalizes::never},
+    {.types = "llama4", .turns_stacks = true, .weighs_inputs = true,
+     .scores = sigmoid, .normalizes = Normalizes::never},
     {.types = "minimax_m2", .scores = sigmoid, .selection_bias = always},
     {.types = "afmoe hy_v3", .scores = sigmoid, .selection_bias = always, .scale = always},
     {.types = "laguna", .scores = sigmoid, .selection_bias = always, .scale = maybe, .softcap = maybe},

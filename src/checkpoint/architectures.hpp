@@ -43,6 +43,8 @@ struct Architecture {
   bool gated = true;
   /// Whether a tensor that holds gate and up has them in alternate rows.
   bool interleaved = false;
+  /// Whether transformers always saves a `gate_up_proj` and a `down_proj` of floats as `[E, K, N]`.
+  bool turns_stacks = false;
   Clamp clamp = Clamp::none;
   Role clamps_up_to = Role::dense;
   float default_limit = 0;

@@ -54,6 +54,8 @@ struct Survey {
   /// Whether any expert has modules of its own, and whether any such expert is to stay floats.
   bool separate_experts = false;
   bool float_experts = false;
+  /// Whether any layer is to keep just one of its two stacks.
+  bool half_kept = false;
 };
 
 /// compressed-tensors unpacks 4-bit matrices, but no stack of them.
@@ -77,6 +79,23 @@ void check_kept_together(const Projection& projection, const QuantizeCheckpointO
            " is to be kept, but they run as one matrix: keep both or neither");
     }
   }
+}
+
+/// Whether just one of a layer's two stacks is kept. A quantized stack is written as `[E, N, K]`
+/// and a kept one as it lies, so this throws if readers could no longer tell how the kept one lies.
+bool keeps_one_stack(const Site& site, const Matrices& layer,
+                     const QuantizeCheckpointOptions& options) {
+  const StoredWeights& gate_up = layer.gate_up.first();
+  const StoredWeights& down = layer.down.first();
+  const bool keeps_down = is_kept(*down.data, options);
+  if (down.shape.rank != 3 || keeps_down == is_kept(*gate_up.data, options)) return false;
+  const StoredWeights& kept = keeps_down ? down : gate_up;
+  if (kept.shape.rows == kept.shape.columns && kept.transposed != site.turns_stacks()) {
+    fail("quantize: ", quote(kept.data->name), " is square, so only ",
+         quote((keeps_down ? gate_up : down).data->name),
+         " shows whether it is transposed: keep both or neither");
+  }
+  return true;
 }
 
 void survey_experts(const Store& store, const LayerBlocks& blocks, const OutputScheme& scheme,
@@ -105,6 +124,7 @@ void survey_experts(const Store& store, const LayerBlocks& blocks, const OutputS
                                                           !scheme.fits(weights.shape.columns));
     }
   }
+  survey.half_kept |= keeps_one_stack(site, layer, options);
   if (needs_unstacking(layer, blocks.main, scheme, options)) {
     const std::string prefix = blocks.main.prefix + "experts.";
     survey.separate_experts = true;
@@ -223,7 +243,7 @@ std::string ragged_note(const std::map<std::int64_t, std::int64_t>& counts) {
 /// Why transformers' own loader would misread the output. Empty if it would not.
 std::string trouble_in_transformers(const Store& store, const Survey& survey,
                                     const ConversionPlan& plan) {
-  if (plan.gpt_oss) return "";
+  if (plan.gpt_oss) return survey.half_kept ? "it takes both stacks of experts in one format" : "";
   if (plan.experts.format == Format::mxfp8_e5m2 || plan.linears.format == Format::mxfp8_e5m2) {
     return "compressed-tensors defines MXFP8 with E4M3 only";
   }
@@ -313,6 +333,10 @@ ConversionPlan plan_conversion(const Store& store, const QuantizeCheckpointOptio
     if (survey.gpt_oss && !options.tilefold_only) {
       constexpr const char* otherwise =
           ", or ask for a checkpoint for Tilefold alone (--tilefold-only)";
+      if (plan.gpt_oss) {
+        fail("quantize: transformers cannot load gpt-oss with only one of gate_up_proj and ",
+             "down_proj quantized: keep both or neither", otherwise);
+      }
       if (options.format == Format::mxfp4) {
         fail("quantize: transformers can load gpt-oss with mxfp4 experts only if the other layers ",
              "are floats: give no linear format", otherwise);

@@ -168,16 +168,27 @@ void Declarations::add_side_file(std::string_view text, const std::string& file)
 
 void Declarations::add_metadata(const Safetensors& contents, const std::string& file) {
   const std::string place = "the metadata of " + quote(file);
+  // safetensors lists a tied tensor that it has left out, with the name of its twin.
+  std::map<std::string_view, bool> names_a_tensor;
+  for (const auto& entry : contents.metadata) names_a_tensor[entry.second] = false;
+  for (const StoredTensor& tensor : contents.tensors) {
+    const auto found = names_a_tensor.find(tensor.name);
+    if (found != names_a_tensor.end()) found->second = true;
+  }
+  const auto declare = [&](const std::string& key, std::string_view object, std::string_view tool) {
+    try {
+      add({&*documents_.emplace_back(object), place, tool, !tool.empty()});
+    } catch (const Error&) {
+      strangers_.push_back({key, place});  // What is not JSON is refused, and can be excused.
+    }
+  };
   for (const auto& [key, value] : contents.metadata) {
-    // safetensors lists a tied tensor that it has left out, with the name of its twin.
-    const bool tied = std::ranges::count(contents.tensors, value, &StoredTensor::name) > 0;
-    if (key == "quantization_config" && value.starts_with('{')) {
-      add({&*documents_.emplace_back(value), place});
+    if (key == "quantization_config") {
+      declare(key, value, "");
     } else if (is_one_of(key, {"gptq_bits", "gptq_group_size", "gptq_desc_act"})) {
       // AutoGPTQ's, as Python prints them.
-      const std::string object = concatenate("{\"", key.substr(5), "\": ", lower_case(value), '}');
-      add({&*documents_.emplace_back(object), place, "gptq", true});
-    } else if (!tied && !is_harmless_in_safetensors(key)) {
+      declare(key, concatenate("{\"", key.substr(5), "\": ", lower_case(value), '}'), "gptq");
+    } else if (!names_a_tensor.at(value) && !is_harmless_in_safetensors(key)) {
       strangers_.push_back({key, place, true, !sounds_like_quantization(key)});
     }
   }

@@ -26,11 +26,21 @@ bool fit(const Shape& gate_up, const Shape& down, bool gated) {
          gate_up.rows == down.columns * (gated ? 2 : 1);
 }
 
+/// Whether one of a layer's two stacks is quantized, and the other is square floats.
+bool has_lone_square_floats(const StoredWeights& one, const StoredWeights& other) {
+  const Shape& floats = is_float(one.format) ? one.shape : other.shape;
+  return is_float(one.format) != is_float(other.format) && floats.rows == floats.columns;
+}
+
 /// Stacks may be `[E, H, 2I]` and `[E, I, H]`. Either may be square, but the two together fit in
-/// one way only. The readers have turned quantized stacks already, and floats follow them.
-void orient(Projection& gate_up, Projection& down, bool fused, bool gated) {
-  const bool turned = gate_up.first().transposed || down.first().transposed ||
-                      !fit(gate_up.shape(), down.shape(), gated);
+/// one way only. The readers have turned quantized stacks already, and floats follow them. But
+/// `tilefold quantize` turns only the stack that it quantizes, so if it has kept a square one, only
+/// the architecture tells how that lies.
+void orient(const Site& site, Projection& gate_up, Projection& down, bool fused, bool gated) {
+  const bool turned =
+      gate_up.first().transposed || down.first().transposed ||
+      !fit(gate_up.shape(), down.shape(), gated) ||
+      (site.turns_stacks() && has_lone_square_floats(gate_up.first(), down.first()));
   for (Projection* each : {&gate_up, &down}) {
     if (turned && fused && each->first().shape.rank == 3 && is_float(each->first().format)) {
       each->transpose();
@@ -172,6 +182,10 @@ std::string Site::model() const {
   return type.empty() ? "a model of no stated type" : "the model type " + quote(type);
 }
 
+bool Site::turns_stacks() const {
+  return architecture.turns_stacks && block.naming->up == "gate_up_proj";
+}
+
 void Site::refuse_to_guess(std::string_view what, std::string_view example) const {
   fail(what, " is not known for ", model(), ". Supply the setting, as in ", supplying(example),
        ", or supply a model_type that computes the same");
@@ -192,19 +206,20 @@ Matrices resolve_matrices(Site& site) {
       block.numbered_experts == 0
           ? 0
           : std::max(block.numbered_experts, site.settings.count(expert_count_keys).value_or(0));
-  const std::string order = site.known ? "" : site.settings.text(row_order_keys).value_or("");
+  const std::string order = site.settings.text(row_order_keys).value_or("");
   if (!is_one_of(order, {"", "halves", "interleaved"})) {
     fail(site.settings.quoted(row_order_keys), ", and must be halves or interleaved");
   }
-  const bool interleaved = gate.empty() && (naming.interleaved || site.architecture.interleaved ||
-                                            order == "interleaved");
+  const bool interleaved =
+      gate.empty() && (order.empty() ? naming.interleaved || site.architecture.interleaved
+                                     : order == "interleaved");
   Matrices matrices{Projection(site.ledger, block, {gate, naming.up}, numbered),
                     Projection(site.ledger, block, {naming.down}, numbered),
                     !gated        ? Gated::none
                     : interleaved ? Gated::interleaved
                                   : Gated::halves,
                     site.known || !gated || !gate.empty() || interleaved || !order.empty()};
-  orient(matrices.gate_up, matrices.down, gate.empty(), gated);
+  orient(site, matrices.gate_up, matrices.down, gate.empty(), gated);
   matrices.gate_up.check_biases();
   matrices.down.check_biases();
   if (const std::string_view name = site.architecture.output_bias; !name.empty()) {

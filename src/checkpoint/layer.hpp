@@ -15,6 +15,8 @@ struct Site {
 
   /// As in "the model type 'mixtral'".
   std::string model() const;
+  /// Whether this block's stacks of floats are known to lie as `[E, K, N]`.
+  bool turns_stacks() const;
   /// Throws an Error that shows how to supply a setting. `example` is as in "hidden_act=silu".
   [[noreturn]] void refuse_to_guess(std::string_view what, std::string_view example) const;
 

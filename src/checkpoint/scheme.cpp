@@ -58,14 +58,16 @@ const StoredTensor* StoredModule::sibling(std::string_view leaf) const {
 
 Dimensions StoredModule::parts(std::int64_t rows) const {
   // gpt-oss has gate and up in alternate rows, and other models order the rows of qkv_proj by head.
+  constexpr std::string_view order_key[] = {"gate_up_order"};
+  const LayerSettings settings = config.settings(Tower::language, 0);
   if (is_one_of(leaf(), {"gate_up_proj", "input_linear"}) && rows % 2 == 0 &&
-      config.model_type != "gpt_oss" && store_.find(name_ + "_bias") == nullptr) {
+      settings.text(order_key) != "interleaved" && config.model_type != "gpt_oss" &&
+      store_.find(name_ + "_bias") == nullptr) {
     return {0, rows / 2};
   }
   if (leaf() != "qkv_proj" || config.model_type != "phi3") return {};
   constexpr std::string_view query_key[] = {"num_attention_heads"};
   constexpr std::string_view value_key[] = {"num_key_value_heads"};
-  const LayerSettings settings = config.settings(Tower::language, 0);
   const std::int64_t queries = settings.count(query_key).value_or(0);
   const std::int64_t values = settings.count(value_key).value_or(queries);
   if (queries == 0 || values == 0 || rows % (queries + 2 * values) != 0) return {};

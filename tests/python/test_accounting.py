@@ -161,6 +161,46 @@ def test_an_unknown_model_runs_once_no_guess_is_left(tmp_path, supplied):
     torch.testing.assert_close(run(supplied), wanted, rtol=1e-3, atol=1e-3)
     if usual:
         assert torch.equal(run({"model_type": "mixtral"}), run(supplied))
+    else:
+        layer = tilefold.Experts(packed, tilefold.pack(down), "swiglu")
+        wanted = layer(x, *tilefold.route(x @ router.T, 2))
+        got = run({"model_type": "mixtral", "gate_up_order": "interleaved"})
+        torch.testing.assert_close(got, wanted, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("format", ["int8", "mxfp4"])
+@pytest.mark.parametrize(("kept", "hidden"), [("down_proj", N), ("gate_up_proj", 2 * N)])
+@pytest.mark.parametrize(
+    ("model_type", "turned"),
+    [("gpt_oss", True), ("llama4_text", True), ("qwen3_vl_moe", False), ("qwen3_vl_moe", True)],
+)
+def test_a_square_stack_that_quantize_keeps(tmp_path, model_type, turned, kept, hidden, format):
+    torch.manual_seed(31)
+    stacks = {"gate_up_proj": torch.randn(E, 2 * N, hidden), "down_proj": torch.randn(E, hidden, N)}
+    tensors = {
+        f"{MLP}experts.{leaf}": (each.mT if turned else each).contiguous() / 8
+        for leaf, each in stacks.items()
+    }
+    save_file(tensors, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+
+    def quantize(**options):
+        return tilefold.quantize_checkpoint(
+            tmp_path, tmp_path / "out", format, keep=kept, **options
+        )
+
+    if model_type == "qwen3_vl_moe" and turned:  # Its stacks may lie either way.
+        with pytest.raises(Error, match=r"is square.*keep both or neither"):
+            quantize()
+        return
+    if model_type == "gpt_oss":
+        with pytest.raises(Error, match="--tilefold-only"):
+            quantize()
+    assert quantize(tilefold_only=True).tilefold_only
+    x, routing = torch.randn(E, hidden), tilefold.route(torch.eye(E), 1)
+    wanted = tilefold.load_experts(tmp_path, layer=1, format=None)(x, *routing)
+    got = tilefold.load_experts(tmp_path / "out", layer=1)(x, *routing)
+    assert (got - wanted).norm() / wanted.norm() < (0.03 if format == "int8" else 0.25)
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,10 @@ def test_the_metadata_of_safetensors(tmp_path, novel):
     assert_refused(folder, "bits is '8' in the metadata", "bits is '4' in quantization_config")
     set_metadata(folder, {"format": "pt", "quantization_config": json.dumps({key: 1})})
     assert_refused(folder, key, "metadata")
+    for key, no_json in ("quantization_config", "{'bits': 4}"), ("gptq_desc_act", "None"):
+        set_metadata(folder, {key: no_json})
+        assert_refused(folder, key, "metadata", whole=False)
+        assert torch.equal(values(folder, settings={key: None}), wanted)
 
 
 def test_the_metadata_of_floats_may_say_anything_else(tmp_path, novel):

@@ -39,6 +39,9 @@ Memories::Memories(Recording& recording, std::span<const Argument> arguments,
       local_(recording.cores()),
       multiplies_(multiplies) {
   contents.resize(arguments.size());
+  // A short string holds its bytes within itself, so they would move when a memory is added, which
+  // an instruction may do between reading an argument and using it.
+  contents.reserve(arguments.size() + local_.size() * local_.front().size());
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const Argument& it = arguments[i];
     const Index bytes = it.scalar ? 0 : it.bytes();

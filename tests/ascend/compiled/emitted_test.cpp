@@ -2,6 +2,7 @@
 #include <random>
 #include <set>
 
+#include "ascend/host/memories.hpp"
 #include "tests/ascend/compiled/loaded.hpp"
 #include "tests/ascend/layers.hpp"
 
@@ -38,6 +39,20 @@ TEST(Compiler, TakesEveryInt8KernelForTheA3AndThe950) {
       EXPECT_EQ(kernel.has("INTER_BLOCK_SYNCHRONIZATION"),
                 it.schedule == RowSchedule::split_columns);
     }
+  }
+}
+
+TEST(Memories, ATinyArgumentStaysInPlaceAsTheCoresTouchTheirOwn) {
+  Recording recording{find_chip("ascend910b1")};
+  const std::vector<Argument> arguments = {{"a", "int8", {7}}};
+  std::vector<std::string> contents = {"1234567"};
+  Memories memories(recording, arguments, contents, 0, true);
+  const auto place = [&] { return memories.read(Memory::global, Word{1} << argument_shift, 7); };
+  const std::byte* first = place();
+  for (int core = 0; core < recording.cores(); ++core) {
+    memories.begin(core);
+    memories.write(recording.kind(core) == CoreKind::cube ? Memory::l1 : Memory::ub, 0, 1);
+    ASSERT_EQ(place(), first);
   }
 }
 
