@@ -32,11 +32,18 @@ class LinearBlock {
 
   void multiply(const View& weights, const std::optional<View>& bias, Range columns,
                 const MutableView& out) {
-    // Rows of weights are long, so one tile of them is far enough ahead.
-    const Index next = std::min(columns.begin + dot_chains, weights.shape.rows - 1);
-    rows_.score({0, out.shape.rows},
-                reader_.read({weights}, columns, element_address(weights, next)), reader_.scratch(),
-                sums_);
+    // Rows of weights are long, so a few rows of x take them in small pieces, and one such piece is
+    // far enough ahead to fetch.
+    const CacheHead head = {weights};
+    const Index step = out.shape.rows < many_queries ? dot_chains : chunk_keys;
+    for (Index i = 0; i < divide_up(columns.size(), step); ++i) {
+      const Range piece = columns.chunk(i, step);
+      MemoryRows next = head.memory(piece);
+      next.first += dot_chains * next.stride;
+      Upcoming upcoming(next);
+      rows_.score({0, out.shape.rows}, reader_.read(head, piece), reader_.scratch(),
+                  sums_ + i * step, upcoming);
+    }
     if (bias) load_floats(codecs_, bias->columns(columns.begin, columns.size()), 0, bias_);
     const MutableView part = out.columns(columns.begin, columns.size());
     for (Index row = 0; row < out.shape.rows; ++row) {

@@ -79,6 +79,55 @@ TEST(Attention, SeveralBlocksOfQueriesAndOfHeadsAndLongContexts) {
   }
 }
 
+/// The format, the width and the count of rows choose the tiles. Alone, a row takes the simplest.
+TEST(Attention, EveryFormatHasTheBitsOfItsValuesInEveryTile) {
+  using enum Format;
+  Random random(5);
+  for (const Format format : {float32, bfloat16, float16, q8_0, q4_0, q4_1, q5_0, q5_1, iq4_nl}) {
+    for (const int64_t rows : {1, 2, 3, 4, 7, 11, 12, 23, 25}) {
+      for (const int64_t width : {96, 288}) {
+        SCOPED_TRACE(testing::Message() << to_string(format) << " " << rows << " " << width);
+        const int64_t keys = 64 + random.between(1, 63);
+        AttentionCase made(random, {1, rows, 1, keys, width, width});
+        const Texture texture = is_blocks(format) ? Texture::close_scales : Texture::student;
+        made.key = Array(random_tensor(random, format, {1, keys, width}, texture), Layout::padded);
+        made.value =
+            Array(random_tensor(random, format, {1, keys, width}, texture), Layout::contiguous);
+        made.out = Array(float32, {rows, 1, width});
+        made.mask.reset();
+        made.bias.reset();
+        made.cache_rows.reset();
+        // So flat that every key counts.
+        made.options = {.soft_cap = 2};
+        for (const Isa each : supported_isas()) {
+          attention(made.sequence(), made.options, {.threads = 1, .isa = each});
+          for (const int64_t row : {int64_t{0}, rows / 2, rows - 1})
+            ASSERT_EQ(made.compare_alone(row, 0), "") << to_string(each);
+        }
+      }
+    }
+  }
+}
+
+TEST(Attention, TheTotalIsThatOfTheRoundedWeights) {
+  Random random(6);
+  for (const Isa each : supported_isas()) {
+    const detail::AttentionKernels& kernels = detail::attention_kernels(each);
+    for (const float spread : {0.F, 1.F, 8.F, 50.F}) {
+      std::vector<float> scores(detail::chunk_keys);
+      double units = 0;
+      for (float& score : scores) {
+        score = -spread * std::abs(random.normal());
+        units += kernels.units_of_exponent(score);
+      }
+      detail::Softmax softmax = {};
+      float mass = 0;
+      kernels.weigh(scores.data(), 1, 0, &softmax, &mass);
+      EXPECT_EQ(double(softmax.units), units) << to_string(each) << " " << spread;
+    }
+  }
+}
+
 TEST(Attention, EachInstructionSetHasKernelsOfItsOwn) {
   for (const Isa each : supported_isas()) {
     EXPECT_EQ(each == Isa::portable, detail::attention_kernels(each).add_values ==
@@ -174,17 +223,21 @@ TEST(Attention, ValuesOfAnySizeAreAccurateInAnyOrder) {
 }
 
 TEST(Attention, WorkersShareTheKeysOfOneQuery) {
-  const Tensor cache(Format::q8_0, {1, 4096, 32});
-  const Tensor query(Format::float32, {20, 1, 32});
-  Tensor out(Format::float32, {20, 1, 32});
-  std::map<int, std::pair<int64_t, int64_t>> shares;
-  TestExecutor executor(4, Order::reversed);
-  const auto trace = [&](const TraceEvent& event) {
-    shares[event.worker] = {event.first_column, event.columns};
-  };
-  attention({query, cache, cache, out}, {}, {.executor = &executor, .trace = trace});
-  EXPECT_EQ(shares, (decltype(shares){
-                        {0, {0, 1024}}, {1, {1024, 1024}}, {2, {2048, 1024}}, {3, {3072, 1024}}}));
+  // Even with a head of keys for each, since a worker then reads whole tokens.
+  for (const int64_t key_heads : {1, 4}) {
+    const Tensor cache(Format::q8_0, {key_heads, 4096, 32});
+    const Tensor query(Format::float32, {20, 1, 32});
+    Tensor out(Format::float32, {20, 1, 32});
+    std::map<int, std::pair<int64_t, int64_t>> shares;
+    TestExecutor executor(4, Order::reversed);
+    const auto trace = [&](const TraceEvent& event) {
+      shares[event.worker] = {event.first_column, event.columns};
+    };
+    attention({query, cache, cache, out}, {}, {.executor = &executor, .trace = trace});
+    EXPECT_EQ(shares,
+              (decltype(shares){
+                  {0, {0, 1024}}, {1, {1024, 1024}}, {2, {2048, 1024}}, {3, {3072, 1024}}}));
+  }
 }
 
 TEST(Attention, ABatchOfUnequalSequencesEqualsEachAlone) {

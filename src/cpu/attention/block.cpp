@@ -92,10 +92,16 @@ void AttentionBlock::find_chunks() {
   }
 }
 
-void AttentionBlock::score(Index chunk, const void* next) {
+MemoryRows AttentionBlock::memory_of(Index step) const {
+  if (step < chunk_count_) return keys_.memory(chunks_[step].keys);
+  step -= chunk_count_;
+  return step < chunk_count_ ? values_.memory(chunks_[step].keys) : MemoryRows{};
+}
+
+void AttentionBlock::score(Index chunk, Upcoming& upcoming) {
   const auto [keys, rows] = chunks_[chunk];
-  queries_.score(rows, reader_.read(keys_, keys, next), reader_.scratch(),
-                 scores(chunk, rows.begin));
+  queries_.score(rows, reader_.read(keys_, keys), reader_.scratch(), scores(chunk, rows.begin),
+                 upcoming);
   for (Index row = rows.begin; row < rows.end; ++row) {
     const Visibility& visibility = visibility_[row];
     const Range seen = visibility.keys().intersect(keys);
@@ -153,14 +159,13 @@ void AttentionBlock::begin_values() {
   value_bound_ = 0;
 }
 
-void AttentionBlock::add_values(Index chunk, const void* next) {
+void AttentionBlock::add_values(Index chunk, Upcoming& upcoming) {
   const auto [keys, rows] = chunks_[chunk];
-  const ChunkRows values = reader_.read(values_, keys, next);
-  const float bound = kernels_.bound(values);
-  value_bound_ = larger_magnitude(value_bound_, bound);
   if (!std::isfinite(value_bound_)) return;
-  kernels_.add_values(values, bound, scores(chunk, rows.begin), masses(chunk, rows.begin),
-                      rows.size(), reader_.scratch(), sums_.from(rows.begin));
+  const float bound = kernels_.add_values(reader_.read(values_, keys), scores(chunk, rows.begin),
+                                          masses(chunk, rows.begin), rows.size(), reader_.scratch(),
+                                          sums_.from(rows.begin), upcoming);
+  value_bound_ = larger_magnitude(value_bound_, bound);
 }
 
 /// Calls `visit(weight, value)` for each of a row's nonzero weights, in all the parts.

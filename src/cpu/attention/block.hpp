@@ -44,17 +44,15 @@ class AttentionBlock {
   void begin(const AttentionTask& task, const AttentionOptions& options, Parts parts);
   const AttentionTask& task() const { return task_; }
 
-  /// `score` and `add_values` take each chunk in turn, and meanwhile fetch the memory at `next`.
+  /// `score` and `add_values` take each chunk in turn, and meanwhile fetch what is upcoming.
   Index chunks() const { return chunk_count_; }
-  const void* key_address(Index chunk) const { return keys_.address(chunks_[chunk].keys.begin); }
-  const void* value_address(Index chunk) const {
-    return values_.address(chunks_[chunk].keys.begin);
-  }
+  /// The steps are the chunks of keys, and then those of values. Nothing follows the last.
+  MemoryRows memory_of(Index step) const;
 
-  void score(Index chunk, const void* next);
+  void score(Index chunk, Upcoming& upcoming);
   void weigh();
   void begin_values();
-  void add_values(Index chunk, const void* next);
+  void add_values(Index chunk, Upcoming& upcoming);
   void end_values() { kernels_.settle_sums(sums_, task_.rows()); }
   /// Writes this part's share of the rows.
   void finish();

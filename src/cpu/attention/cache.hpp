@@ -13,18 +13,13 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-inline constexpr Index cache_block = 32;
+/// The columns of a chunk that stay in L1 together, for all the queries.
+inline constexpr Index strip_columns = 64;
 
 template <typename Body>
 TILEFOLD_INLINE void with_cache_format(Format format, const Body& body) {
   using enum Format;
   with_format<float16, float32, bfloat16, q8_0, q4_0, q4_1, q5_0, q5_1, iq4_nl>(format, body);
-}
-
-/// For a float format, or for whole blocks.
-constexpr Index row_bytes(Format format, Index columns) {
-  return is_float(format) ? columns * element_size(format)
-                          : columns / cache_block * traits(format).block_elements;
 }
 
 constexpr bool has_minimum(Format format) {
@@ -69,44 +64,57 @@ TILEFOLD_INLINE F32 block_integers(const std::byte* block, Index first) {
   }
 }
 
-/// Calls `take(column, vector)` for all of a row's values.
-template <Format F, typename Take>
-TILEFOLD_INLINE void for_each_vector(const std::byte* row, Index width, const Take& take) {
-  constexpr Index step = is_float(F) ? width_step : cache_block;
-  constexpr Index step_bytes = row_bytes(F, step);
-  for (Index column = 0; column < width; column += step, row += step_bytes) {
-    if constexpr (is_float(F)) {
-      TILEFOLD_UNROLL
-      for (Index i = 0; i < step; i += lanes)
-        take(column + i, load_as<F>(row + i * element_size(F)));
-    } else {
-      const F32 scale = splat_float16(row);
-      const F32 minimum = has_minimum(F) ? splat_float16(row + 2) : F32{};
-      TILEFOLD_UNROLL
-      for (Index i = 0; i < step; i += lanes) {
-        // The product is exact.
-        const F32 integers = block_integers<F>(row, i);
-        take(column + i,
-             has_minimum(F) ? multiply_add(integers, scale, minimum) : integers * scale);
-      }
-    }
+/// The formats that a tile converts in its registers.
+template <typename Body>
+TILEFOLD_INLINE void with_tile_format(Format format, const Body& body) {
+  using enum Format;
+  with_format<float16, float32, bfloat16, q8_0>(format, body);
+}
+
+/// The columns of a block, or a step of floats.
+constexpr Index step_columns(Format format) { return is_float(format) ? width_step : cache_block; }
+
+/// A vector of values from column `first` after `step`, where a block begins.
+template <Format F>
+TILEFOLD_INLINE F32 load_values(const std::byte* step, Index first) {
+  if constexpr (is_float(F)) {
+    return load_as<F>(step + first * element_size(F));
+  } else {
+    // The product is exact.
+    const F32 integers = block_integers<F>(step, first);
+    const F32 scale = splat_float16(step);
+    return has_minimum(F) ? multiply_add(integers, scale, splat_float16(step + 2))
+                          : integers * scale;
   }
 }
 
-template <Format F, bool Fetches>
-[[gnu::noinline]] void decode_rows(const ChunkRows rows, float* to) {
-  const Index bytes = Fetches ? row_bytes(F, rows.width) : 0;
+/// Calls `take(column, vector)` for all of a row's values, and `fetch` for each step.
+template <Format F, typename Take>
+TILEFOLD_INLINE void for_each_vector(const std::byte* row, Index width,
+                                     PacedFetch<cache_line>& fetch, const Take& take) {
+  constexpr Index step = step_columns(F);
+  constexpr Index step_bytes = row_bytes(F, step);
+  for (Index column = 0; column < width; column += step, row += step_bytes) {
+    fetch();
+    F32 values[step / lanes];
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < step / lanes; ++v) values[v] = load_values<F>(row, v * lanes);
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < step / lanes; ++v) take(column + v * lanes, values[v]);
+  }
+}
+
+template <Format F>
+[[gnu::noinline]] void decode_rows(const ChunkRows rows, float* to, Upcoming& upcoming) {
+  PacedFetch<cache_line> fetch(upcoming, step_columns(F) * copy_work);
   for (Index i = 0; i < rows.count; ++i, to += rows.width) {
-    const std::byte* row = rows.data + rows.indices[i] * rows.stride;
-    for (Index offset = 0; offset < bytes; offset += cache_line)
-      fetch_ahead(row + offset, rows.ahead);
-    for_each_vector<F>(row, rows.width,
+    for_each_vector<F>(rows.data + rows.indices[i] * rows.stride, rows.width, fetch,
                        [to](Index column, F32 x) TILEFOLD_LAMBDA { store(to + column, x); });
   }
 }
 
-inline void decode(const ChunkRows& rows, float* to) {
-  with_cache_format(rows.format, [&](auto f) { decode_rows<f(), true>(rows, to); });
+inline void decode(const ChunkRows& rows, float* to, Upcoming& upcoming) {
+  with_cache_format(rows.format, [&](auto f) { decode_rows<f()>(rows, to, upcoming); });
 }
 
 inline void decode_columns(const std::byte* first, Index stride, Format format, Index width,
@@ -129,38 +137,50 @@ inline void decode_columns(const std::byte* first, Index stride, Format format, 
   });
 }
 
-/// The largest magnitude among floats of 16 or 32 bits, as its bits.
-template <typename Vector, typename Bits>
-TILEFOLD_INLINE std::int32_t largest_bits(const ChunkRows rows) {
+/// The largest magnitude among floats of 16 or 32 bits, as its bits. If it `Gathers`, it copies
+/// them to `strips`.
+template <typename Vector, typename Bits, bool Gathers>
+[[gnu::noinline]] std::int32_t largest_bits(const ChunkRows rows, std::byte* strips,
+                                            Upcoming& upcoming) {
+  constexpr Index size = sizeof(Bits);
+  constexpr Index strip_bytes = strip_columns * size;
   constexpr Bits magnitude_mask = std::numeric_limits<Bits>::max();
-  const Index bytes = rows.width * Index{sizeof(Bits)};
+  const Index whole = round_down(rows.width, strip_columns) * size;
   Vector largest[2] = {};
-  Index at = 0;
-  for (; at + 2 * vector_bytes <= bytes; at += 2 * vector_bytes) {
-    for (const std::int32_t index : std::span(rows.indices, rows.count)) {
-      const std::byte* from = rows.data + at + index * rows.stride;
-      largest[0] = max(largest[0], load<Vector>(from) & magnitude_mask);
-      largest[1] = max(largest[1], load<Vector>(from + vector_bytes) & magnitude_mask);
+  PacedFetch<strip_bytes / 2> fetch(upcoming, strip_columns * bound_work);
+  for (Index row = 0; row < rows.count; ++row) {
+    const std::byte* from = rows.data + rows.indices[row] * rows.stride;
+    for (Index at = 0; at < whole; at += strip_bytes) {
+      fetch();
+      TILEFOLD_UNROLL
+      for (Index v = 0; v < strip_bytes / vector_bytes; ++v) {
+        const auto bits = load<Vector>(from + at + v * vector_bytes);
+        if (Gathers) store(strips + at * chunk_keys + row * strip_bytes + v * vector_bytes, bits);
+        largest[v % 2] = max(largest[v % 2], bits & magnitude_mask);
+      }
     }
-  }
-  for (; at < bytes; at += lanes * sizeof(Bits)) {
-    for (const std::int32_t index : std::span(rows.indices, rows.count)) {
-      const std::byte* from = rows.data + at + index * rows.stride;
-      const I32 rest = sizeof(Bits) == 2 ? load_widened<std::uint16_t>(from) : load<I32>(from);
+    for (Index at = whole; at < rows.width * size; at += lanes * size) {
+      if (Gathers)
+        std::memcpy(strips + whole * (chunk_keys - 1) + row * strip_bytes + at, from + at,
+                    lanes * size);
+      const I32 rest = size == 2 ? load_widened<std::uint16_t>(from + at) : load<I32>(from + at);
       largest[0] = max(largest[0], as<Vector>(rest) & magnitude_mask);
     }
   }
   const I32 words = as<I32>(max(largest[0], largest[1]));
-  return largest_lane(sizeof(Bits) == 2 ? max(words & 0xffff, words >> 16) : words);
+  return largest_of(size == 2 ? max(words & 0xffff, words >> 16) : words);
 }
 
-inline float bound(const ChunkRows& rows) {
-  if (rows.format == Format::float32) return as<float>(largest_bits<I32, std::int32_t>(rows));
-  if (is_float(rows.format)) {
-    const std::int32_t bits = largest_bits<I16, std::int16_t>(rows);
-    return rows.format == Format::float16 ? from_float16(std::uint16_t(bits))
-                                          : as<float>(bits << 16);
-  }
+template <bool Gathers>
+TILEFOLD_INLINE float largest_float(const ChunkRows& rows, std::byte* strips, Upcoming& upcoming) {
+  if (rows.format == Format::float32)
+    return as<float>(largest_bits<I32, std::int32_t, Gathers>(rows, strips, upcoming));
+  const std::int32_t bits = largest_bits<I16, std::int16_t, Gathers>(rows, strips, upcoming);
+  return rows.format == Format::float16 ? from_float16(std::uint16_t(bits)) : as<float>(bits << 16);
+}
+
+inline float bound(const ChunkRows& rows, Upcoming& upcoming) {
+  if (is_float(rows.format)) return largest_float<false>(rows, nullptr, upcoming);
   // A block's first four bytes are its scale, and then its minimum if it has one.
   using Factors [[gnu::vector_size(16)]] = std::int16_t;
   const Index step = row_bytes(rows.format, cache_block);

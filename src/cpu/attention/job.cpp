@@ -19,25 +19,37 @@ Index rows_that_fit(Index keys) {
   return std::max(score_bytes / Index{sizeof(float)} / std::max<Index>(keys, 1), 2 * many_queries);
 }
 
-/// Gives each block its first chunk, then each its second, and so on. A step waits until the next
-/// is known, whose memory it fetches.
-template <auto Step, auto Address>
-void walk_abreast(std::span<AttentionBlock* const> blocks) {
+/// Calls `take(block, upcoming)` with each block's share of the memory that they all read in
+/// their step `step_of(block)`. Heads that lie side by side count as one wide row.
+template <typename StepOf, typename Take>
+void share_memory(std::span<AttentionBlock* const> blocks, const StepOf& step_of,
+                  const Take& take) {
+  MemoryRows own[most_abreast];
+  const Index count = std::ssize(blocks);
+  for (Index i = 0; i < count; ++i) own[i] = blocks[i]->memory_of(step_of(*blocks[i]));
+  for (Index first = 0, end = 0; first < count; first = end) {
+    MemoryRows joined = own[end++];
+    while (end < count && own[end].first == joined.first + joined.bytes)
+      joined.bytes += own[end++].bytes;
+    for (Index i = first; i < end; ++i)
+      take(*blocks[i], Upcoming(joined.share(i - first, end - first)));
+  }
+}
+
+/// Gives each block its first chunk, then each its second, and so on. A round fetches the memory
+/// of the next.
+void walk_abreast(std::span<AttentionBlock* const> blocks, bool has_scores) {
   Index chunks = 0;
   for (const AttentionBlock* block : blocks) chunks = std::max(chunks, block->chunks());
-  AttentionBlock* waiting = nullptr;
-  Index waiting_chunk = 0;
   for (Index chunk = 0; chunk < chunks; ++chunk) {
-    for (AttentionBlock* block : blocks) {
-      if (chunk >= block->chunks()) continue;
-      if (waiting != nullptr) (waiting->*Step)(waiting_chunk, (block->*Address)(chunk));
-      waiting = block;
-      waiting_chunk = chunk;
-    }
+    share_memory(
+        blocks,
+        [&](const AttentionBlock& block) { return (has_scores ? block.chunks() : 0) + chunk + 1; },
+        [&](AttentionBlock& block, Upcoming&& upcoming) {
+          if (chunk >= block.chunks()) return;
+          has_scores ? block.add_values(chunk, upcoming) : block.score(chunk, upcoming);
+        });
   }
-  if (waiting == nullptr) return;
-  const auto first = std::ranges::find_if(blocks, [](auto* block) { return block->chunks() > 0; });
-  (waiting->*Step)(waiting_chunk, (*first)->value_address(0));
 }
 
 enum class Stage : std::uint8_t { score, weigh, add_values, finish };
@@ -48,12 +60,15 @@ void run_stage(Stage stage, std::span<AttentionBlock* const> blocks) {
   const auto in_each = [&](auto function) { std::ranges::for_each(blocks, function); };
   switch (stage) {
     case Stage::score:
-      return walk_abreast<&Block::score, &Block::key_address>(blocks);
+      share_memory(
+          blocks, [](const Block&) { return 0; },
+          [](Block&, Upcoming&& first) { first.fetch_all(); });
+      return walk_abreast(blocks, false);
     case Stage::weigh:
       return in_each(&Block::weigh);
     case Stage::add_values:
       in_each(&Block::begin_values);
-      walk_abreast<&Block::add_values, &Block::value_address>(blocks);
+      walk_abreast(blocks, true);
       return in_each(&Block::end_values);
     case Stage::finish:
       return in_each(&Block::finish);
@@ -119,7 +134,13 @@ bool AttentionJob::choose_parts() {
   const Index tasks = task_count();
   if (tasks == 0) return false;
   // The workers form this many crews, and each crew shares the keys of its own tasks.
-  const Index crews = batch_.size() > 1 && tasks <= most_abreast ? 1 : std::gcd(tasks, workers_);
+  Index crews = batch_.size() > 1 && tasks <= most_abreast ? 1 : std::gcd(tasks, workers_);
+  // With few rows memory sets the pace, and it is fastest if a worker reads all of a token's heads.
+  for (Index fewer = crews - 1; fewer > 0 && size_.rows < many_queries; --fewer) {
+    if (tasks % fewer == 0 && workers_ % fewer == 0 && tasks / fewer <= most_abreast &&
+        workers_ / fewer * 2 * least_part_keys <= size_.keys)
+      crews = fewer;
+  }
   Index parts = workers_ / crews;
   Index abreast = tasks / crews;
   if (abreast > most_abreast || parts * least_part_keys > size_.keys) {

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <span>
 
+#include "cpu/attention/upcoming.hpp"
 #include "cpu/recurrent/kernels.hpp"
 #include "support/arithmetic.hpp"
 #include "tilefold/runtime.hpp"
@@ -32,11 +33,20 @@ inline constexpr float lowest_exponent = -64.0F;
 /// The weights' total counts in units of this.
 inline constexpr double weight_unit = 0x1p-32;
 
+/// The values in a block of a quantized cache.
+inline constexpr Index cache_block = 32;
+
 /// Whether the kernels read keys and values of this format where they lie.
 constexpr bool is_cache_format(Format format) {
   using enum Format;
   return is_float(format) || format == q8_0 || format == q4_0 || format == q4_1 || format == q5_0 ||
          format == q5_1 || format == iq4_nl;
+}
+
+/// For a float format, or for whole blocks.
+constexpr Index row_bytes(Format format, Index columns) {
+  return is_float(format) ? columns * element_size(format)
+                          : columns / cache_block * traits(format).block_elements;
 }
 
 /// 0, 1, 2 and so on.
@@ -55,19 +65,16 @@ struct ChunkRows {
   Index count;
   Index width;
   Format format;
-  /// From each address to one that will be read soon.
-  Index ahead;
 
   /// Up to `most` rows from `first` on.
   ChunkRows from(Index first, Index most) const {
     if (first >= count) first = most = 0;
-    return {data, stride, indices + first, std::min(most, count - first), width, format, ahead};
+    return {data, stride, indices + first, std::min(most, count - first), width, format};
   }
 
   static ChunkRows of_floats(const float* values, Index count, Index width) {
     const auto* bytes = reinterpret_cast<const std::byte*>(values);
-    return {bytes, width * Index{sizeof(float)}, first_rows.data(), count, width, Format::float32,
-            0};
+    return {bytes, width * Index{sizeof(float)}, first_rows.data(), count, width, Format::float32};
   }
 };
 
@@ -131,25 +138,18 @@ enum class Pointwise : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, softplus }
 
 struct AttentionKernels {
   /// Converts rows to contiguous floats.
-  void (*decode)(const ChunkRows& rows, float* to);
+  void (*decode)(const ChunkRows& rows, float* to, Upcoming& upcoming);
   /// The same for `width_step` rows that are stored column by column, `stride` bytes apart.
   void (*decode_columns)(const std::byte* first, Index stride, Format format, Index width,
                          float* to);
   /// No value of the rows has a larger magnitude, and for a float format one has this magnitude.
   /// It is Inf or NaN if a value is.
-  float (*bound)(const ChunkRows& rows);
+  float (*bound)(const ChunkRows& rows, Upcoming& upcoming);
 
-  /// The dot products of `rows` contiguous queries with keys that are read where they lie.
-  void (*score_few)(const ChunkRows& keys, const float* queries, Index rows, float* scores);
-  /// The same through a copy of a few keys at a time in `scratch`.
-  void (*score_some)(const ChunkRows& keys, const float* queries, Index rows, float* scratch,
-                     float* scores);
-  /// The same through a transposed copy. It reads and writes whole tiles of rows.
-  void (*score_many)(const ChunkRows& keys, const float* queries, Index rows, float* scratch,
-                     float* scores);
-  /// The queries from which on each of the two copies pays, for a float format.
-  Index least_for_some;
-  Index least_for_many;
+  /// The dot products of `rows` contiguous queries with the keys. From `many_queries` on, it may
+  /// read and write whole tiles of rows.
+  void (*score)(const ChunkRows& keys, const float* queries, Index rows, float* scratch,
+                float* scores, Upcoming& upcoming);
 
   /// Makes scores of a row of dot products, with -Inf outside `visible`, and raises the maxima.
   /// `bias` may be null.
@@ -166,9 +166,10 @@ struct AttentionKernels {
 
   /// Sets the sums of `rows` queries to zero.
   void (*clear_sums)(const ValueSums& sums, Index rows);
-  /// Adds each value times its weight. `bound` is that of the values, and finite.
-  void (*add_values)(const ChunkRows& values, float bound, float* weights, const float* masses,
-                     Index rows, float* scratch, const ValueSums& sums);
+  /// Adds each value times its weight. Returns their `bound`, and adds nothing unless that is
+  /// finite.
+  float (*add_values)(const ChunkRows& values, float* weights, const float* masses, Index rows,
+                      float* scratch, const ValueSums& sums, Upcoming& upcoming);
   /// Moves the running sums into the exact ones.
   void (*settle_sums)(const ValueSums& sums, Index rows);
   /// Adds one value times its weight to a row of exact sums, with the same rounding.
@@ -186,7 +187,7 @@ struct AttentionKernels {
 
 /// The floats of `scratch` for rows of this width.
 constexpr Index chunk_scratch(Index width) {
-  return (chunk_keys + width_step) * std::max(width, chunk_keys);
+  return (chunk_keys + width_step) * round_up(width, chunk_keys);
 }
 
 /// For an instruction set that this processor has.

@@ -5,12 +5,6 @@
 #include "cpu/row_codec.hpp"
 
 namespace tilefold::detail {
-namespace {
-
-/// Up to this width, the few keys that `score_some` copies stay in L1.
-constexpr Index widest_piece = 640;
-
-}  // namespace
 
 void load_padded(const Kernels& codecs, const View& matrix, Index row, float* to) {
   load_floats(codecs, matrix, row, to);
@@ -23,17 +17,16 @@ ChunkReader::ChunkReader(Arena& arena, const Team& team, Index columns)
       converted_(arena.take<float>(chunk_keys * kernel_width(columns))),
       scratch_(arena.take<float>(chunk_scratch(kernel_width(columns)))) {}
 
-ChunkRows ChunkReader::read(const CacheHead& head, Range keys, const void* next) {
+ChunkRows ChunkReader::read(const CacheHead& head, Range keys) {
   const View& matrix = head.matrix;
   const Index width = kernel_width(matrix.shape.columns);
   if (matrix.strides.column == 1 && width == matrix.shape.columns) {
-    const std::byte* first = head.address(keys.begin);
-    // The stride of a lone row may be anything.
-    const Index stride =
-        matrix.shape.rows > 1 ? matrix.strides.row * element_size(matrix.format) : 0;
-    const Index ahead =
-        reinterpret_cast<std::intptr_t>(next) - reinterpret_cast<std::intptr_t>(first);
-    ChunkRows rows = {first, stride, first_rows.data(), keys.size(), width, matrix.format, ahead};
+    ChunkRows rows = {head.address(keys.begin),
+                      head.stride(),
+                      first_rows.data(),
+                      keys.size(),
+                      width,
+                      matrix.format};
     if (head.list != nullptr) {
       rows.data = element_address(matrix, 0);
       rows.indices = head.list + keys.begin;
@@ -68,15 +61,17 @@ void ChunkReader::convert(const CacheHead& head, Range keys) {
 }
 
 const float* ChunkReader::read_floats(const CacheHead& head, Index key) {
-  kernels_.decode(read(head, {key, key + 1}, head.address(key)), scratch_);
+  Upcoming nothing;
+  kernels_.decode(read(head, {key, key + 1}), scratch_, nothing);
   return scratch_;
 }
 
 float ChunkReader::largest_magnitude(const CacheHead& head, Index key) {
-  const ChunkRows row = read(head, {key, key + 1}, head.address(key));
-  if (is_float(row.format)) return kernels_.bound(row);
-  kernels_.decode(row, scratch_);
-  return kernels_.bound(ChunkRows::of_floats(scratch_, 1, row.width));
+  const ChunkRows row = read(head, {key, key + 1});
+  Upcoming nothing;
+  if (is_float(row.format)) return kernels_.bound(row, nothing);
+  kernels_.decode(row, scratch_, nothing);
+  return kernels_.bound(ChunkRows::of_floats(scratch_, 1, row.width), nothing);
 }
 
 // A tile's pointer into the queries ends up to a step past the last row.
@@ -91,19 +86,12 @@ void QueryRows::append(const View& matrix, Index row) {
   is_padded_ = false;
 }
 
-void QueryRows::score(Range rows, const ChunkRows& keys, float* scratch, float* scores) {
-  const float* first = values_ + rows.begin * width_;
-  const bool piece_fits = width_ <= widest_piece || !is_float(keys.format);
-  if (rows.size() >= (piece_fits ? kernels_.least_for_many : many_queries)) {
-    if (!std::exchange(is_padded_, true)) {
-      std::fill(values_ + count_ * width_, values_ + score_rows(count_) * width_, 0.0F);
-    }
-    kernels_.score_many(keys, first, rows.size(), scratch, scores);
-  } else if (!is_float(keys.format) || (piece_fits && rows.size() >= kernels_.least_for_some)) {
-    kernels_.score_some(keys, first, rows.size(), scratch, scores);
-  } else {
-    kernels_.score_few(keys, first, rows.size(), scores);
+void QueryRows::score(Range rows, const ChunkRows& keys, float* scratch, float* scores,
+                      Upcoming& upcoming) {
+  if (rows.size() >= many_queries && !std::exchange(is_padded_, true)) {
+    std::fill(values_ + count_ * width_, values_ + score_rows(count_) * width_, 0.0F);
   }
+  kernels_.score(keys, values_ + rows.begin * width_, rows.size(), scratch, scores, upcoming);
 }
 
 }  // namespace tilefold::detail

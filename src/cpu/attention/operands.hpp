@@ -32,6 +32,18 @@ struct CacheHead {
 
   Index row(Index key) const { return list == nullptr ? key : list[key]; }
   const std::byte* address(Index key) const { return element_address(matrix, row(key)); }
+
+  /// The stride of a lone row may be anything.
+  Index stride() const {
+    return matrix.shape.rows > 1 ? matrix.strides.row * element_size(matrix.format) : 0;
+  }
+
+  /// Where some keys lie, unless a list scatters them. Nothing if a key is not contiguous.
+  MemoryRows memory(Range keys) const {
+    if (matrix.strides.column != 1) return {};
+    return {reinterpret_cast<std::uintptr_t>(address(keys.begin)), stride(),
+            row_bytes(matrix.format, matrix.shape.columns), keys.size()};
+  }
 };
 
 /// Reads keys or values a chunk at a time.
@@ -40,9 +52,8 @@ class ChunkReader {
   /// For rows of up to `columns` values.
   ChunkReader(Arena& arena, const Team& team, Index columns);
 
-  /// Some of the keys: where they lie if possible, and otherwise as padded floats. The kernels
-  /// will fetch the memory from `next` on, as if it had the same strides.
-  ChunkRows read(const CacheHead& head, Range keys, const void* next);
+  /// Some of the keys: where they lie if possible, and otherwise as padded floats.
+  ChunkRows read(const CacheHead& head, Range keys);
 
   /// One key or value as padded floats, which last until the next call.
   const float* read_floats(const CacheHead& head, Index key);
@@ -76,7 +87,7 @@ class QueryRows {
   void append(const View& matrix, Index row);
 
   /// The dot products of `rows` with a chunk. `scores` is where those of the first belong.
-  void score(Range rows, const ChunkRows& keys, float* scratch, float* scores);
+  void score(Range rows, const ChunkRows& keys, float* scratch, float* scores, Upcoming& upcoming);
 
  private:
   const Kernels& codecs_;

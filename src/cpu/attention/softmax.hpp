@@ -1,14 +1,10 @@
 // From dot products to weights.
 #pragma once
 
+#include "cpu/attention/tiles.hpp"
 #include "cpu/vector/activation.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
-
-using U64 [[gnu::vector_size(vector_bytes)]] = std::uint64_t;
-
-/// Adding this to a weight rounds it to units of 2^-32, held in the low bits of the sum.
-inline constexpr double unit_rounder = 0x1p20;
 
 inline void adjust(float* scores, Range visible, const float* bias, const Scoring& scoring,
                    Softmax& softmax) {
@@ -41,86 +37,129 @@ inline void adjust(float* scores, Range visible, const float* bias, const Scorin
   store(softmax.maxima, largest);
 }
 
-inline float top_score(const Softmax& softmax) {
-  F32 top = load<F32>(softmax.maxima);
-  TILEFOLD_UNROLL
-  for (Index width = lanes; width > 1; width /= 2) {
-    top = max(shuffle<even_lanes>(top, top), shuffle<odd_lanes>(top, top));
-  }
-  return top[0];
-}
+inline float top_score(const Softmax& softmax) { return largest_of(load<F32>(softmax.maxima)); }
 
-/// e^x for an x of at most zero, or zero below `lowest_exponent`. NaN stays NaN.
-TILEFOLD_INLINE F32 weight_of(F32 x) {
-  const F32 rounded = fused_multiply_add(x, splat(log2_e), splat(integer_rounder));
-  const F32 n = rounded - integer_rounder;
-  const F32 r = fused_multiply_add(n, splat(-(ln2_high + ln2_low)), x);
-  F32 series = splat(exp_terms[0]);
+/// Makes e^x of each x, which is at most zero, or zero below `lowest_exponent`. NaN stays NaN.
+template <Index Count>
+TILEFOLD_INLINE void to_weights(F32 (&x)[Count]) {
+  F32 r[Count];
+  F32 powers[Count];
+#if TILEFOLD_LANES == 16
+  __mmask16 kept[Count];
+#endif
+  TILEFOLD_UNROLL
+  for (Index v = 0; v < Count; ++v) {
+    // Without the mask of AVX-512, the series must stay finite for a power of zero to cancel it.
+    const F32 exponent = lanes == 16 ? x[v] : max(splat(lowest_exponent), x[v]);
+    const F32 rounded = fused_multiply_add(exponent, splat(log2_e), splat(integer_rounder));
+    const F32 n = rounded - integer_rounder;
+    r[v] = in_register(fused_multiply_add(n, splat(-(ln2_high + ln2_low)), exponent));
+#if TILEFOLD_LANES == 16
+    powers[v] = n;
+    kept[v] = _mm512_cmp_ps_mask(x[v], splat(lowest_exponent), _CMP_NLT_UQ);
+#else
+    const U32 power = (as<U32>(rounded) << 23) + bits_of(1.0F);
+    powers[v] = in_register(as<F32>(power & as<U32>(x[v] == exponent)));
+#endif
+    x[v] = splat(exp_terms[0]);
+  }
   TILEFOLD_UNROLL
   for (std::size_t i = 1; i < exp_terms.size() + 2; ++i) {
-    series = fused_multiply_add(series, r, splat(i < exp_terms.size() ? exp_terms[i] : 1.0F));
+    const F32 term = splat(i < exp_terms.size() ? exp_terms[i] : 1.0F);
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < Count; ++v) x[v] = in_register(fused_multiply_add(x[v], r[v], term));
   }
+  TILEFOLD_UNROLL
+  for (Index v = 0; v < Count; ++v) {
 #if TILEFOLD_LANES == 16
-  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat(lowest_exponent), _CMP_NLT_UQ), series,
-                                n);
+    x[v] = _mm512_maskz_scalef_ps(kept[v], x[v], powers[v]);
 #else
-  // Without the inner zero, the product could be subnormal and slow.
-  const F32 power = as<F32>((as<U32>(rounded) << 23) + bits_of(1.0F));
-  return x < lowest_exponent ? F32{} : series * (x < lowest_exponent ? F32{} : power);
+    x[v] *= powers[v];
 #endif
+  }
 }
 
 inline double units_of_exponent(float exponent) {
-  return (double{weight_of(splat(exponent))[0]} + unit_rounder - unit_rounder) / weight_unit;
+  constexpr double rounder = 0x1p52;
+  F32 weight[] = {splat(exponent)};
+  to_weights(weight);
+  return weight[0][0] / weight_unit + rounder - rounder;
 }
 
-constexpr Word even_pairs(std::size_t i) { return i / 2 * 4 + i % 2; }
-constexpr Word odd_pairs(std::size_t i) { return even_pairs(i) + 2; }
-
-TILEFOLD_INLINE std::uint64_t total_of_lanes(U64 x) {
-  TILEFOLD_UNROLL
-  for (Index width = lanes / 2; width > 1; width /= 2) {
-    x = shuffle<even_pairs>(x, x) + shuffle<odd_pairs>(x, x);
+/// The total of a chunk's weights, each rounded to units. `coarse` takes a weight to the nearest
+/// 2^16 units, and `fine` counts the units of the exact remainder.
+class UnitTotal {
+ public:
+  TILEFOLD_INLINE void add(F32 weight) {
+    const F32 before = coarse_;
+    coarse_ += weight;
+    fine_ = in_register(fine_ + as<U32>(weight - (coarse_ - before) + fine_rounder));
   }
-  return x[0];
-}
+
+  TILEFOLD_INLINE std::uint64_t units() const {
+    const U32 coarse = as<U32>(coarse_);
+    const U32 both = totals_of<2>(shuffle<zip_within_fours<0>>(coarse, fine_) +
+                                  shuffle<zip_within_fours<1>>(coarse, fine_));
+    return (std::uint64_t{both[0] - Word{lanes} * bits_of(coarse_rounder)} << 16) +
+           std::int32_t(both[1] - Word{chunk_keys} * bits_of(fine_rounder));
+  }
+
+ private:
+  static constexpr float coarse_rounder = 0x1.8p7F;
+  static constexpr float fine_rounder = 0x1.8p-9F;
+
+  F32 coarse_ = coarse_rounder + F32{};
+  U32 fine_ = {};
+};
 
 TILEFOLD_INLINE void note_extreme(U32 candidates, Index chunk, ExtremeWeight& extreme) {
   const I32 ranks = magnitude_bits(as<F32>(candidates));
   if (nonzero_lanes(as<U32>(ranks >= extreme.rank)) == 0) return;
-  const std::int32_t rank = largest_lane(ranks);
+  const std::int32_t rank = largest_of(ranks);
   extreme = {rank, {rank > extreme.rank ? chunk : extreme.chunks.begin, chunk + 1}};
 }
 
-TILEFOLD_INTERLEAVED inline void weigh(float* scores, Index rows, Index chunk, Softmax* softmax,
-                                       float* masses) {
+TILEFOLD_INTERLEAVED inline void exponentiate(float* scores, Index rows, const Softmax* softmax) {
+  for (Index row = 0; row < rows; ++row, scores += chunk_keys) {
+    const F32 top = splat(softmax[row].top);
+    TILEFOLD_NO_UNROLL
+    for (Index i = 0; i < chunk_keys; i += 4 * lanes) {
+      F32 weights[4];
+      TILEFOLD_UNROLL
+      for (Index v = 0; v < 4; ++v) {
+        const float* from = scores + i + v * lanes;
+        if (v * vector_bytes % cache_line == 0)
+          prefetch(reinterpret_cast<std::uintptr_t>(from) + 8 * chunk_keys * sizeof(float));
+        weights[v] = load<F32>(from) - top;
+      }
+      to_weights(weights);
+      TILEFOLD_UNROLL
+      for (Index v = 0; v < 4; ++v) store(scores + i + v * lanes, weights[v]);
+    }
+  }
+}
+
+inline void weigh(float* scores, Index rows, Index chunk, Softmax* softmax, float* masses) {
+  exponentiate(scores, rows, softmax);
   for (Index row = 0; row < rows; ++row, scores += chunk_keys, ++softmax) {
-    const F32 top = splat(softmax->top);
     I32 counts = load<I32>(softmax->counts);
     U32 heaviest = {};
     U32 lightest = {};
-    float weights[chunk_keys];
+    UnitTotal total;
     TILEFOLD_UNROLL
     for (Index i = 0; i < chunk_keys; i += lanes) {
-      prefetch(reinterpret_cast<std::uintptr_t>(scores + i) + 8 * chunk_keys * sizeof(float));
-      const F32 weight = weight_of(load<F32>(scores + i) - top);
-      store(weights + i, weight);
+      const F32 weight = load<F32>(scores + i);
+      total.add(weight);
       // A last bit of 1 rules out ties when a term is rounded to the grid.
       const U32 counted = min(as<U32>(weight), splat(1U));
       const U32 odd = as<U32>(weight) | counted;
       store(scores + i, odd);
-      counts += as<I32>(counted);
-      heaviest = max(heaviest, odd);
-      lightest = max(lightest, -odd);
+      counts = in_register(counts + as<I32>(counted));
+      heaviest = in_register(max(heaviest, odd));
+      lightest = in_register(max(lightest, -odd));
     }
     store(softmax->counts, counts);
-    U64 total = {};
-    TILEFOLD_UNROLL
-    for (Index i = 0; i < chunk_keys; i += lanes / 2) {
-      total += as<U64>(load_doubles(weights + i) + unit_rounder);
-    }
-    const std::uint64_t units =
-        total_of_lanes(total) - chunk_keys * as<std::uint64_t>(unit_rounder);
+    const std::uint64_t units = total.units();
     softmax->units += units;
     masses[row] = float(std::int64_t(units + chunk_keys)) * float{weight_unit};
     note_extreme(heaviest, chunk, softmax->heaviest);

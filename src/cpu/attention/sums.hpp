@@ -73,17 +73,14 @@ inline void add_exactly(const float* value, Index width, float weight, double sp
       const F32 weight = load<F32>(weights + i);
       light += weight <= limit ? weight : F32{};
     }
-    for (Index width = lanes; width > 1; width /= 2) {
-      light = shuffle<even_lanes>(light, light) + shuffle<odd_lanes>(light, light);
-    }
-    mass = light[0];
+    mass = totals_of(light)[0];
   } while (mass > room);
   for (Index i = 0; i < chunk_keys; i += lanes) {
     const F32 weight = load<F32>(weights + i);
     for (unsigned heavy = nonzero_lanes(as<U32>(weight > limit)); heavy != 0; heavy &= heavy - 1) {
       const Index key = i + std::countr_zero(heavy);
-      with_cache_format(values.format,
-                        [&](auto f) { decode_rows<f(), false>(values.from(key, 1), scratch); });
+      Upcoming nothing;
+      decode(values.from(key, 1), scratch, nothing);
       add_exactly(scratch, values.width, weights[key], sums.grids->spacing, sums.exact);
     }
     store(weights + i, weight > limit ? F32{} : weight);
@@ -91,9 +88,13 @@ inline void add_exactly(const float* value, Index width, float weight, double sp
   return double{mass} * bound;
 }
 
-inline void add_values(const ChunkRows& values, float bound, float* weights, const float* masses,
-                       Index rows, float* scratch, const ValueSums& sums) {
+inline float add_values(const ChunkRows& values, float* weights, const float* masses, Index rows,
+                        float* scratch, const ValueSums& sums, Upcoming& upcoming) {
   constexpr Index weight_bytes = chunk_keys * sizeof(float);
+  // A heavy key is converted before the strips.
+  float* strips = scratch + values.width;
+  const float bound = begin_chunk(values, rows, strips, upcoming);
+  if (!std::isfinite(bound)) return bound;
   bool any_held = false;
   for (Index row = 0; row < rows; ++row) {
     SumGrid& grid = sums.grids[row];
@@ -107,12 +108,13 @@ inline void add_values(const ChunkRows& values, float bound, float* weights, con
     if (grid.load + load > capacity(grid)) settle_sums(sums.from(row), 1);
     grid.load += load + grid.spacing * (chunk_keys / 2.0);
   }
-  add_to_running_sums(values, weights, rows, scratch, sums.running);
+  add_to_running_sums(values, weights, rows, strips, sums.running, upcoming);
   for (Index row = 0; any_held && row < rows; ++row) {
     if (std::exchange(sums.grids[row].is_held, false)) {
       std::memcpy(weights + row * chunk_keys, sums.held + row * chunk_keys, weight_bytes);
     }
   }
+  return bound;
 }
 
 inline void normalize(const double* exact, Index width, double factor, float* out) {

@@ -8,6 +8,8 @@ namespace tilefold::detail::TILEFOLD_ISA {
 /// How many vectors wide a tile of `rows` rows is. AVX2 has only 16 registers.
 constexpr Index vectors_across(Index rows) { return lanes == 8 && rows > 2 ? 2 : 4; }
 
+constexpr bool is_one_tile(Index rows) { return rows <= 2 || rows == 4; }
+
 template <typename Body>
 TILEFOLD_INLINE void with_float_format(Format format, const Body& body) {
   with_format<Format::float32, Format::bfloat16, Format::float16>(format, body);
@@ -17,17 +19,41 @@ TILEFOLD_INLINE void fetch_ahead(const std::byte* address, Index ahead) {
   prefetch(reinterpret_cast<std::uintptr_t>(address) + ahead);
 }
 
-/// What lies `ahead` of the first row.
-TILEFOLD_INLINE std::uintptr_t address_ahead(const ChunkRows& rows) {
-  return reinterpret_cast<std::uintptr_t>(rows.data) + rows.indices[0] * rows.stride + rows.ahead;
+/// Converting a value, and bounding a float, take as long as so many multiply-adds.
+inline constexpr Index bound_work = 1;
+inline constexpr Index copy_work = 2;
+
+template <Word Distance>
+constexpr Word lane_across(std::size_t i) {
+  return i ^ Distance;
 }
 
-/// Fetches the lines that begin within some bytes of each row that lies `ahead`.
-TILEFOLD_INLINE void fetch_columns(const ChunkRows& rows, Range bytes) {
-  for (Index at = round_up(bytes.begin, cache_line); at < bytes.end; at += cache_line) {
-    const std::uintptr_t first = address_ahead(rows) + at;
-    for (Index i = 0; i < rows.count; ++i) prefetch_to_l2(first + i * rows.stride);
-  }
+/// Combines the lanes whose numbers are equal modulo `Least`.
+template <Word Least = 1, Word Distance = lanes / 2, typename Vector, typename Combine>
+TILEFOLD_INLINE Vector fold(Vector x, const Combine& combine) {
+  x = combine(x, shuffle<lane_across<Distance>>(x, x));
+  if constexpr (Distance > Least) x = fold<Least, Distance / 2>(x, combine);
+  return x;
+}
+
+template <typename Vector>
+TILEFOLD_INLINE auto largest_of(Vector x) {
+  return fold(x, [](Vector a, Vector b) TILEFOLD_LAMBDA { return max(a, b); })[0];
+}
+
+template <Word Least = 1, typename Vector>
+TILEFOLD_INLINE Vector totals_of(Vector x) {
+  return fold<Least>(x, [](Vector a, Vector b) TILEFOLD_LAMBDA { return a + b; });
+}
+
+/// Computes a vector here and now. With 16 registers, GCC would rather load it again for each use,
+/// and finish one chain of operations before it begins the next.
+template <typename Vector>
+TILEFOLD_INLINE Vector in_register(Vector x) {
+#if TILEFOLD_LANES == 8
+  asm volatile("" : "+x"(x));
+#endif
+  return x;
 }
 
 /// Row `index`, or the last one where a tile reaches past it.

@@ -5,30 +5,20 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-/// The columns that are converted at a time, which stay in L1 for all the queries.
-inline constexpr Index strip_columns = 64;
-
-/// Where a tile's values come from, and how it fetches the next chunk's.
-enum class Reading : std::uint8_t {
-  in_place,        ///< It fetches what lies `ahead` of each address that it reads.
-  strip_fetching,  ///< It fetches one line of each row.
-  strip,
-};
-
-/// The lines of the next chunk that the tiles have yet to fetch.
-struct NextLines {
-  std::uintptr_t first;
-  Index stride;
-  Index count;
-};
-
-template <Format F, Index Rows, Index Vectors, Reading How>
-[[gnu::noinline]] void add_tile(const ChunkRows& values, Index column, const float* weights,
-                                float* sums, Index sum_stride, const NextLines& next) {
-  constexpr Index size = element_size(F);
-  constexpr bool in_place = How == Reading::in_place;
-  const auto [data, stride, indices, count, width, format, ahead] = values;
-  const auto [line, line_stride, lines] = next;
+/// Floats are a strip of whole rows in a copy. Blocks lie in the cache.
+template <Format F, Index Rows, Index Vectors>
+[[gnu::noinline]] void add_tile(const ChunkRows& strip, Index column, const float* weights,
+                                float* sums, Index sum_stride, Upcoming& upcoming) {
+  constexpr Index step = step_columns(F);
+  constexpr Index step_bytes = row_bytes(F, step);
+  const auto [data, stride, indices, count, width, format] = strip;
+  const std::byte* first = data + column / step * step_bytes;
+  const Index within = Vectors * lanes < step ? column % step : 0;
+  // The tallest tile has no time to spare, and little to fetch.
+  constexpr bool is_tall = Rows == query_tile;
+  if (is_tall) upcoming.advance(count * Rows * Vectors * lanes);
+  PacedFetch<is_tall ? 0 : row_bytes(F, cache_block) * Vectors * lanes / cache_block> fetch(
+      upcoming, Rows * Vectors * lanes);
   F32 tile[Rows][Vectors];
   TILEFOLD_UNROLL
   for (Index row = 0; row < Rows; ++row) {
@@ -36,16 +26,14 @@ template <Format F, Index Rows, Index Vectors, Reading How>
     for (Index v = 0; v < Vectors; ++v)
       tile[row][v] = load<F32>(sums + row * sum_stride + v * lanes);
   }
-  for (Index key = 0; key < count; ++key) {
-    const std::byte* from = data + (in_place ? indices[key] : key) * stride + column * size;
-    if (How == Reading::strip_fetching) prefetch_to_l2(line + key * line_stride);
+  Index key = 0;
+  do {
+    fetch();
+    const std::byte* from = first + (is_float(F) ? key : indices[key]) * stride;
     F32 x[Vectors];
     TILEFOLD_UNROLL
-    for (Index v = 0; v < Vectors; ++v) {
-      if (in_place && v * lanes * size % cache_line == 0)
-        fetch_ahead(from + v * lanes * size, ahead);
-      x[v] = load_as<F>(from + v * lanes * size);
-    }
+    for (Index v = 0; v < Vectors; ++v)
+      x[v] = load_values<F>(from + v * lanes / step * step_bytes, within + v * lanes % step);
     TILEFOLD_UNROLL
     for (Index row = 0; row < Rows; ++row) {
       const F32 weight = splat(weights[row * chunk_keys + key]);
@@ -53,7 +41,7 @@ template <Format F, Index Rows, Index Vectors, Reading How>
       for (Index v = 0; v < Vectors; ++v)
         tile[row][v] = fused_multiply_add(weight, x[v], tile[row][v]);
     }
-  }
+  } while (++key < count);
   TILEFOLD_UNROLL
   for (Index row = 0; row < Rows; ++row) {
     TILEFOLD_UNROLL
@@ -62,49 +50,70 @@ template <Format F, Index Rows, Index Vectors, Reading How>
 }
 
 /// Takes tiles of `Rows` rows, and then lower ones.
-template <Format F, Index Rows, Reading How>
-TILEFOLD_INLINE void add_rows(const ChunkRows& values, const float* weights, Index rows,
-                              float* sums, Index sum_stride, NextLines& next) {
+template <Format F, Index Rows>
+TILEFOLD_INLINE void add_rows(const ChunkRows& strip, const float* weights, Index rows, float* sums,
+                              Index sum_stride, Upcoming& upcoming) {
   constexpr Index vectors = vectors_across(Rows);
-  constexpr Reading fetching = How == Reading::strip ? Reading::strip_fetching : How;
   for (; rows >= Rows; rows -= Rows, weights += Rows * chunk_keys, sums += Rows * sum_stride) {
-    Index column = 0;
-    for (; column + vectors * lanes <= values.width; column += vectors * lanes) {
-      if (next.count <= 0) {
-        add_tile<F, Rows, vectors, How>(values, column, weights, sums + column, sum_stride, next);
-        continue;
-      }
-      add_tile<F, Rows, vectors, fetching>(values, column, weights, sums + column, sum_stride,
-                                           next);
-      next = {next.first + cache_line, next.stride, next.count - 1};
-    }
-    for (; column < values.width; column += width_step) {
-      add_tile<F, Rows, width_step / lanes, How>(values, column, weights, sums + column, sum_stride,
-                                                 next);
+    for (Index column = 0; column < strip.width;) {
+      const bool is_whole = column + vectors * lanes <= strip.width;
+      const auto tile =
+          is_whole ? add_tile<F, Rows, vectors> : add_tile<F, Rows, width_step / lanes>;
+      tile(strip, column, weights, sums + column, sum_stride, upcoming);
+      column += is_whole ? vectors * lanes : width_step;
     }
   }
-  if constexpr (Rows > 1) {
-    add_rows<F, (Rows > 2 ? Rows - 2 : 1), How>(values, weights, rows, sums, sum_stride, next);
-  }
+  if constexpr (Rows > 1)
+    add_rows<F, (Rows > 2 ? Rows - 2 : 1)>(strip, weights, rows, sums, sum_stride, upcoming);
+}
+
+/// How a chunk's values reach the tiles.
+enum class ValueRoute : std::uint8_t {
+  /// Floats are copied as they are bounded, since a cache's rows tend to share a few sets of L1.
+  gathered,
+  /// For q8_0, if one tile has all the queries.
+  in_place,
+  /// Each strip is converted to float32 once for all the queries.
+  decoded,
+};
+
+constexpr ValueRoute value_route(Format format, Index rows) {
+  if (is_float(format) && rows < many_queries) return ValueRoute::gathered;
+  return format == Format::q8_0 && is_one_tile(rows) ? ValueRoute::in_place : ValueRoute::decoded;
+}
+
+/// Returns the bound of the values, and leaves in `strips` what `add_to_running_sums` needs.
+inline float begin_chunk(const ChunkRows& values, Index rows, float* strips, Upcoming& upcoming) {
+  const ValueRoute route = value_route(values.format, rows);
+  const Index passes =
+      (is_float(values.format) ? bound_work : 0) + (route == ValueRoute::decoded ? copy_work : 0);
+  upcoming.spread_over(values.count * values.width * (rows + passes));
+  return route == ValueRoute::gathered
+             ? largest_float<true>(values, reinterpret_cast<std::byte*>(strips), upcoming)
+             : bound(values, upcoming);
 }
 
 inline void add_to_running_sums(const ChunkRows& values, const float* weights, Index rows,
-                                float* scratch, float* sums) {
-  NextLines next = {address_ahead(values), values.stride, 0};
-  if (is_float(values.format) && rows < many_queries) {
-    return with_float_format(values.format, [&](auto f) {
-      add_rows<f(), 4, Reading::in_place>(values, weights, rows, sums, values.width, next);
-    });
-  }
-  next.count = divide_up(row_bytes(values.format, values.width), cache_line);
+                                float* strips, float* sums, Upcoming& upcoming) {
+  const ValueRoute route = value_route(values.format, rows);
   for (Index column = 0; column < values.width; column += strip_columns) {
     ChunkRows strip = values;
     strip.data += row_bytes(values.format, column);
     strip.width = std::min(strip_columns, values.width - column);
-    with_cache_format(values.format, [&](auto f) { decode_rows<f(), false>(strip, scratch); });
-    add_rows<Format::float32, query_tile, Reading::strip>(
-        ChunkRows::of_floats(scratch, strip.count, strip.width), weights, rows, sums + column,
-        values.width, next);
+    if (route == ValueRoute::decoded) {
+      decode(strip, strips, upcoming);
+      add_rows<Format::float32, query_tile>(ChunkRows::of_floats(strips, strip.count, strip.width),
+                                            weights, rows, sums + column, values.width, upcoming);
+      continue;
+    }
+    if (route == ValueRoute::gathered) {
+      strip.stride = row_bytes(values.format, strip_columns);
+      strip.data = reinterpret_cast<const std::byte*>(strips) +
+                   row_bytes(values.format, column) * chunk_keys;
+    }
+    with_tile_format(values.format, [&](auto f) {
+      add_rows<f(), 4>(strip, weights, rows, sums + column, values.width, upcoming);
+    });
   }
 }
 
