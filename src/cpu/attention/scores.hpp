@@ -18,17 +18,9 @@ inline constexpr Index piece_keys = 8;
 /// Up to this width, a piece and a tile's queries stay in L1.
 inline constexpr Index widest_piece = 640;
 
-template <Word Odd>
-constexpr Word alternate_within_fours(std::size_t i) {
-  return i / 4 * 4 + i % 2 * 2 + Odd + i % 4 / 2 * lanes;
-}
 template <Word High>
 constexpr Word same_fours(std::size_t i) {
   return High * 4 + i % 4 + i / 4 * lanes;
-}
-
-TILEFOLD_INLINE F32 add_neighbours(F32 a, F32 b) {
-  return shuffle<alternate_within_fours<0>>(a, b) + shuffle<alternate_within_fours<1>>(a, b);
 }
 
 /// In each four lanes, the totals of those lanes of four vectors.

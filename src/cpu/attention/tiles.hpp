@@ -23,6 +23,15 @@ TILEFOLD_INLINE void fetch_ahead(const std::byte* address, Index ahead) {
 inline constexpr Index bound_work = 1;
 inline constexpr Index copy_work = 2;
 
+template <Word Odd>
+constexpr Word alternate_within_fours(std::size_t i) {
+  return i / 4 * 4 + i % 2 * 2 + Odd + i % 4 / 2 * lanes;
+}
+
+TILEFOLD_INLINE F32 add_neighbours(F32 a, F32 b) {
+  return shuffle<alternate_within_fours<0>>(a, b) + shuffle<alternate_within_fours<1>>(a, b);
+}
+
 template <Word Distance>
 constexpr Word lane_across(std::size_t i) {
   return i ^ Distance;

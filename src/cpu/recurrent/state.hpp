@@ -27,17 +27,34 @@ constexpr Word half_of_group(std::size_t i) {
   return i / Distance * 2 * Distance + High * Distance + i % Distance;
 }
 
-/// The totals of `Count` vectors' lanes, each still in `lanes / Count` parts.
-template <Index Count = lanes>
-TILEFOLD_INLINE F32 fold_lanes(const F32* sums) {
+/// The totals of the lanes of every fourth vector, `Count` of them, each still in `lanes / Count`
+/// parts.
+template <Index Count = lanes / 4>
+TILEFOLD_INLINE F32 fold_to_fours(const F32* sums) {
   if constexpr (Count == 1) {
     return *sums;
   } else {
-    const F32 a = fold_lanes<Count / 2>(sums);
-    const F32 b = fold_lanes<Count / 2>(sums + Count / 2);
+    const F32 a = fold_to_fours<Count / 2>(sums);
+    const F32 b = fold_to_fours<Count / 2>(sums + Count / 2 * 4);
     return shuffle<half_of_group<lanes / Count, 0>>(a, b) +
            shuffle<half_of_group<lanes / Count, 1>>(a, b);
   }
+}
+
+template <Word High>
+constexpr Word pairs_within_fours(std::size_t i) {
+  return i / 4 * 4 + High * 2 + i % 2 + i % 4 / 2 * lanes;
+}
+
+/// The totals of `lanes` vectors. The last two distances stay within fours, where shuffles are
+/// cheap.
+TILEFOLD_INLINE F32 fold_lanes(const F32* sums) {
+  const auto two_rows = [sums](Index first) TILEFOLD_LAMBDA {
+    const F32 a = fold_to_fours(sums + first);
+    const F32 b = fold_to_fours(sums + first + 1);
+    return shuffle<pairs_within_fours<0>>(a, b) + shuffle<pairs_within_fours<1>>(a, b);
+  };
+  return add_neighbours(two_rows(0), two_rows(2));
 }
 
 /// The dot product of two rows, in `lanes` parts.

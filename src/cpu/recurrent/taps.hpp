@@ -8,13 +8,19 @@ namespace tilefold::detail::TILEFOLD_ISA {
 TILEFOLD_INTERLEAVED inline void convolve(const ConvolutionWindow& window, Index oldest,
                                           float* out) {
   const auto [width, taps, weights, bias, inputs, has_silu] = window;
-  for (Index i = 0; i < width; i += lanes) {
-    F32 sum = load<F32>(bias + i);
+  for (Index i = 0; i < width; i += state_step) {
+    F32 sums[state_step / lanes];
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < state_step / lanes; ++v) sums[v] = load<F32>(bias + i + v * lanes);
     for (Index tap = 0, row = oldest; tap < taps; ++tap, row = row + 1 < taps ? row + 1 : 0) {
-      sum = fused_multiply_add(load<F32>(weights + tap * width + i),
-                               load<F32>(inputs + row * width + i), sum);
+      TILEFOLD_UNROLL
+      for (Index v = 0; v < state_step / lanes; ++v) {
+        sums[v] = fused_multiply_add(load<F32>(weights + tap * width + i + v * lanes),
+                                     load<F32>(inputs + row * width + i + v * lanes), sums[v]);
+      }
     }
-    store(out + i, sum);
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < state_step / lanes; ++v) store(out + i + v * lanes, sums[v]);
   }
   for (Index i = 0; has_silu && i < width; i += lanes) store(out + i, silu(load<F32>(out + i)));
 }
