@@ -12,3 +12,6 @@ target_sources(tilefold PRIVATE
   block.cpp job.cpp kernels.cpp operands.cpp visibility.cpp ${sets})
 set_source_files_properties(${sets} TARGET_DIRECTORY tilefold PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_UNITY_BUILD_INCLUSION ON)
+# On Arm, GCC would move all of a tile's loads to its start, and then spill them.
+set_property(SOURCE isa/neon.cpp TARGET_DIRECTORY tilefold APPEND PROPERTY
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)

@@ -222,6 +222,17 @@ TILEFOLD_INLINE void score_in_place(const ChunkRows& keys, const float* queries,
   if constexpr (Rows > 1) score_in_place<F, Rows / 2>(keys, queries, rows, scores, upcoming);
 }
 
+/// Narrower vectors leave no registers for the scales of q8_0, and wider ones hold two keys.
+inline constexpr bool scores_blocks = lanes == 8;
+
+inline void score_few(const ChunkRows& keys, const float* queries, Index rows, float* scores,
+                      Upcoming& upcoming) {
+  with_tile_format(keys.format, [&](auto f) {
+    if constexpr (scores_blocks || is_float(f()))
+      score_in_place<f()>(keys, queries, rows, scores, upcoming);
+  });
+}
+
 #if TILEFOLD_LANES <= 8
 
 inline void score_some(const ChunkRows& keys, const float* queries, Index rows, float* scratch,
@@ -238,14 +249,9 @@ constexpr ScoreRoute score_route(Format format, Index rows, Index width) {
   // For wide keys, adding up the chains costs less than transposing.
   const bool is_wide = lanes == 8 && width >= 256 && width <= widest_piece;
   if (rows >= (is_wide ? 2 * many_queries : many_queries)) return ScoreRoute::many;
-  return is_float(format) || (format == Format::q8_0 && is_one_tile(rows)) ? ScoreRoute::few
-                                                                           : ScoreRoute::some;
-}
-
-inline void score_few(const ChunkRows& keys, const float* queries, Index rows, float* scores,
-                      Upcoming& upcoming) {
-  with_tile_format(keys.format,
-                   [&](auto f) { score_in_place<f()>(keys, queries, rows, scores, upcoming); });
+  const bool in_place =
+      is_float(format) || (scores_blocks && format == Format::q8_0 && is_one_tile(rows));
+  return in_place ? ScoreRoute::few : ScoreRoute::some;
 }
 
 #else
@@ -271,12 +277,6 @@ constexpr ScoreRoute score_route(Format format, Index rows, Index width) {
   const bool piece_fits = width <= widest_piece || !is_float(format);
   if (rows >= (piece_fits ? 2 * many_queries : many_queries)) return ScoreRoute::many;
   return !is_float(format) || (piece_fits && rows > 4) ? ScoreRoute::some : ScoreRoute::few;
-}
-
-inline void score_few(const ChunkRows& keys, const float* queries, Index rows, float* scores,
-                      Upcoming& upcoming) {
-  with_float_format(keys.format,
-                    [&](auto f) { score_in_place<f()>(keys, queries, rows, scores, upcoming); });
 }
 
 #endif
