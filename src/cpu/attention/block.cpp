@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <memory>
+#include <utility>
 
 #include "cpu/row_codec.hpp"
 
@@ -127,9 +128,15 @@ void AttentionBlock::weigh() {
   }
   for (Index row = 0; row < task_.rows(); ++row) {
     const Softmax& softmax = softmax_[row];
-    tallies_[row] = {softmax.units, std::reduce(softmax.counts, softmax.counts + width_step),
-                     sample(row, softmax.heaviest, softmax.heaviest.rank),
-                     sample(row, softmax.lightest, (1U << 31) - softmax.lightest.rank)};
+    const std::uint32_t lightest = (1U << 31) - softmax.lightest.rank;
+    Tally& tally = tallies_[row] = {softmax.units,
+                                    std::reduce(softmax.counts, softmax.counts + width_step),
+                                    sample(row, softmax.heaviest, softmax.heaviest.rank),
+                                    {}};
+    // If all the weights are equal, as for a query of zeros, every value is a sample.
+    tally.lightest = std::cmp_equal(lightest, softmax.heaviest.rank)
+                         ? Tally::Sample{softmax.lightest.rank, tally.heaviest.magnitude}
+                         : sample(row, softmax.lightest, lightest);
   }
 }
 
@@ -137,12 +144,9 @@ Tally::Sample AttentionBlock::sample(Index row, const ExtremeWeight& extreme, st
   Tally::Sample result = {extreme.rank};
   for (Index chunk = extreme.chunks.begin; chunk < extreme.chunks.end; ++chunk) {
     if (!chunks_[chunk].has_row(row)) continue;
-    for (auto found = kernels_.find_weight(scores(chunk, row), bits); found != 0;
-         found &= found - 1) {
-      const Index key = chunks_[chunk].keys.begin + std::countr_zero(found);
-      result.magnitude =
-          larger_magnitude(result.magnitude, reader_.largest_magnitude(values_, key));
-    }
+    const std::uint64_t found = kernels_.find_weight(scores(chunk, row), bits);
+    result.magnitude = larger_magnitude(
+        result.magnitude, reader_.largest_magnitude(values_, chunks_[chunk].keys.begin, found));
   }
   return result;
 }

@@ -1,5 +1,6 @@
 #include "cpu/attention/operands.hpp"
 
+#include <bit>
 #include <utility>
 
 #include "cpu/row_codec.hpp"
@@ -66,12 +67,18 @@ const float* ChunkReader::read_floats(const CacheHead& head, Index key) {
   return scratch_;
 }
 
-float ChunkReader::largest_magnitude(const CacheHead& head, Index key) {
-  const ChunkRows row = read(head, {key, key + 1});
+float ChunkReader::largest_magnitude(const CacheHead& head, Index first, std::uint64_t chosen) {
+  if (chosen == 0) return 0;
+  const int skipped = std::countr_zero(chosen);
+  ChunkRows rows = read(head, {first + skipped, first + Index(std::bit_width(chosen))});
+  std::int32_t indices[chunk_keys];
+  for (rows.count = 0; chosen != 0; chosen &= chosen - 1)
+    indices[rows.count++] = rows.indices[std::countr_zero(chosen) - skipped];
+  rows.indices = indices;
   Upcoming nothing;
-  if (is_float(row.format)) return kernels_.bound(row, nothing);
-  kernels_.decode(row, scratch_, nothing);
-  return kernels_.bound(ChunkRows::of_floats(scratch_, 1, row.width), nothing);
+  if (is_float(rows.format)) return kernels_.bound(rows, nothing);
+  kernels_.decode(rows, scratch_, nothing);
+  return kernels_.bound(ChunkRows::of_floats(scratch_, rows.count, rows.width), nothing);
 }
 
 // A tile's pointer into the queries ends up to a step past the last row.

@@ -58,8 +58,8 @@ class ChunkReader {
   /// One key or value as padded floats, which last until the next call.
   const float* read_floats(const CacheHead& head, Index key);
 
-  /// Among one key or value, with NaN above Inf.
-  float largest_magnitude(const CacheHead& head, Index key);
+  /// Among the values of each key `first + i` whose bit i is set, with NaN above Inf.
+  float largest_magnitude(const CacheHead& head, Index first, std::uint64_t chosen);
 
   /// For the kernels' own copy of a chunk.
   float* scratch() const { return scratch_; }
