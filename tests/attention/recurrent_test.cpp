@@ -133,7 +133,7 @@ void try_sequence(Operands& make,
 
 struct RecurrentSizes {
   explicit RecurrentSizes(Random& random)
-      : tokens(random.pick<int64_t>({0, 1, 2, 5, 34})),
+      : tokens(random.pick<int64_t>({0, 1, 2, 5, 66})),
         groups(random.between(1, 2)),
         heads(groups * random.between(1, 2)),
         rows(random.pick<int64_t>({1, 16, 23, 48})),

@@ -39,9 +39,24 @@ inline void apply_pointwise(Pointwise function, float* values, Index width) {
   }
 }
 
-inline void multiply_by_silu(float* values, const float* gates, Index width) {
-  for (Index i = 0; i < width; i += lanes)
-    store(values + i, load<F32>(values + i) * silu(load<F32>(gates + i)));
+/// Calls `body(first, count)` for runs of vectors whose long chains of operations can overlap.
+template <typename Body>
+TILEFOLD_INLINE void in_runs(Index width, const Body& body) {
+  constexpr Index run = 4;
+  Index i = 0;
+  for (; i + run * lanes <= width; i += run * lanes) body(i, std::integral_constant<Index, run>{});
+  for (; i < width; i += lanes) body(i, std::integral_constant<Index, 1>{});
+}
+
+TILEFOLD_INTERLEAVED inline void multiply_by_silu(float* values, const float* gates, Index width) {
+  in_runs(width, [=](Index i, auto count) TILEFOLD_LAMBDA {
+    F32 x[count()];
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < count.value; ++v) x[v] = silu(load<F32>(gates + i + v * lanes));
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < count.value; ++v)
+      store(values + i + v * lanes, load<F32>(values + i + v * lanes) * x[v]);
+  });
 }
 
 inline void divide_by_rms(float* values, const float* gains, Index width, float count,

@@ -82,12 +82,11 @@ void StripPass::run(const ConvolutionSequence& sequence) {
     std::fill_n(inputs_, window_.taps * window_.width, 0.0F);
   }
   for (Index token = 0; token < length; ++token) {
-    if (token + 1 < length) {
-      fetch_row(x, token + 1);
-      fetch_row(out, token + 1);
-    }
+    const Range next = {std::min(token + 1, length - 1), std::min(token + 2, length)};
+    Upcoming next_in(CacheHead{x}.memory(next));
+    Upcoming next_out(CacheHead{out}.memory(next));
     load_padded(codecs_, x, token, rows_[window_.taps - 1]);
-    kernels_.convolve(window_, token % window_.taps, out_);
+    kernels_.convolve(window_, token % window_.taps, out_, next_in, next_out);
     store_floats(codecs_, out_, out, token);
     std::rotate(rows_, rows_ + 1, rows_ + window_.taps);
     const Index left = length - token - 1;

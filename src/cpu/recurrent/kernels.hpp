@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "cpu/attention/upcoming.hpp"
 #include "support/arithmetic.hpp"
 #include "tilefold/runtime.hpp"
 
@@ -66,8 +67,10 @@ struct RecurrentKernels {
   void (*advance)(const TokenRows& tokens, Range which, Range rows, FloatRows<const std::byte> from,
                   FloatRows<std::byte> to);
 
-  /// `oldest` is the row of the ring that meets the first tap.
-  void (*convolve)(const ConvolutionWindow& window, Index oldest, float* out);
+  /// `oldest` is the row of the ring that meets the first tap. Meanwhile it fetches the next
+  /// token's rows.
+  void (*convolve)(const ConvolutionWindow& window, Index oldest, float* out, Upcoming& next_in,
+                   Upcoming& next_out);
   /// Between `[width][count]` and `count` rows of `width` floats, for a count from 2 to 4.
   void (*split_columns)(const std::byte* from, Index width, Index count, float* const* to);
   void (*join_columns)(float* const* from, Index width, Index count, std::byte* to);

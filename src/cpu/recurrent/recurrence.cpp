@@ -10,7 +10,7 @@ namespace tilefold::detail {
 namespace {
 
 /// The tokens that are converted at a time, for all the blocks of a head.
-constexpr Index chunk_tokens = 32;
+constexpr Index chunk_tokens = 64;
 
 /// One head's `[tokens, columns]` of a view of `[T, H, D]`, or `[1, tokens]` of one of `[T, H]`.
 template <typename Void>

@@ -91,7 +91,9 @@ TILEFOLD_INLINE void to_unit_length(float* values, Index width, float epsilon) {
   for (Index i = 0; i < width; i += lanes) store(values + i, load<F32>(values + i) * factor);
 }
 
-inline void prepare_keys(const TokenRows& tokens, Index count, std::optional<float> epsilon) {
+inline void prepare_keys(const TokenRows& shared, Index count, std::optional<float> epsilon) {
+  // A copy, which no store can change.
+  const TokenRows tokens = shared;
   const Index width = tokens.width;
   for (Index token = 0; token < count; ++token) {
     const Index first = token * width;

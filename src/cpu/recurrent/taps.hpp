@@ -1,28 +1,43 @@
 // The short convolution on a strip of channels.
 #pragma once
 
-#include "cpu/vector/activation.hpp"
+#include "cpu/attention/pointwise.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-TILEFOLD_INTERLEAVED inline void convolve(const ConvolutionWindow& window, Index oldest,
-                                          float* out) {
-  const auto [width, taps, weights, bias, inputs, has_silu] = window;
-  for (Index i = 0; i < width; i += state_step) {
-    F32 sums[state_step / lanes];
+TILEFOLD_INTERLEAVED inline void convolve(const ConvolutionWindow& shared, Index oldest, float* out,
+                                          Upcoming& next_in, Upcoming& next_out) {
+  // A copy, which no store can change.
+  const ConvolutionWindow window = shared;
+  const Index width = window.width;
+  next_in.spread_over(width);
+  next_out.spread_over(width);
+  PacedFetch<vector_bytes> fetch_in(next_in, lanes);
+  PacedFetch<vector_bytes> fetch_out(next_out, lanes);
+  in_runs(width, [&](Index i, auto count) TILEFOLD_LAMBDA {
+    F32 sums[count()];
     TILEFOLD_UNROLL
-    for (Index v = 0; v < state_step / lanes; ++v) sums[v] = load<F32>(bias + i + v * lanes);
-    for (Index tap = 0, row = oldest; tap < taps; ++tap, row = row + 1 < taps ? row + 1 : 0) {
+    for (Index v = 0; v < count.value; ++v) {
+      fetch_in();
+      fetch_out();
+      sums[v] = load<F32>(window.bias + i + v * lanes);
+    }
+    for (Index tap = 0, row = oldest; tap < window.taps;
+         ++tap, row = row + 1 < window.taps ? row + 1 : 0) {
       TILEFOLD_UNROLL
-      for (Index v = 0; v < state_step / lanes; ++v) {
-        sums[v] = fused_multiply_add(load<F32>(weights + tap * width + i + v * lanes),
-                                     load<F32>(inputs + row * width + i + v * lanes), sums[v]);
+      for (Index v = 0; v < count.value; ++v) {
+        sums[v] =
+            fused_multiply_add(load<F32>(window.weights + tap * width + i + v * lanes),
+                               load<F32>(window.inputs + row * width + i + v * lanes), sums[v]);
       }
     }
+    if (window.silu) {
+      TILEFOLD_UNROLL
+      for (Index v = 0; v < count.value; ++v) sums[v] = silu(sums[v]);
+    }
     TILEFOLD_UNROLL
-    for (Index v = 0; v < state_step / lanes; ++v) store(out + i + v * lanes, sums[v]);
-  }
-  for (Index i = 0; has_silu && i < width; i += lanes) store(out + i, silu(load<F32>(out + i)));
+    for (Index v = 0; v < count.value; ++v) store(out + i + v * lanes, sums[v]);
+  });
 }
 
 /// Where lane `i` of vector `Which` comes from, among `Count` vectors laid end to end.
