@@ -51,10 +51,10 @@ def tree(tmp_path):
     return tmp_path
 
 
-def check(tree):
+def check(tree, *arguments):
     environment = {"PATH": f"{tree}/bin:{os.environ['PATH']}", "PYTHONPATH": f"{tree}/site"}
     result = subprocess.run(
-        [tree / "scripts/gpu-check"], env=environment, capture_output=True, text=True
+        [tree / "scripts/gpu-check", *arguments], env=environment, capture_output=True, text=True
     )
     return result.returncode, " ".join((result.stdout + result.stderr).split())
 
@@ -94,3 +94,30 @@ def test_it_says_what_to_build_and_bring(tree):
     shutil.rmtree(tree / "build")
     status, output = check(tree)
     assert (status, advice in output, "bring that folder" in output) == (2, True, True)
+
+
+def test_it_times_one_to_all_cores_beside_the_best_stock_setting_that_works(tree):
+    benchmarks = "integrations/llama.cpp/benchmarks"
+    shutil.copytree(ROOT / benchmarks, tree / benchmarks)
+    program(tree / "bin/cmake", "true")
+    write(tree / "site/sitecustomize.py", "import os; os.sched_getaffinity = lambda _: range(12)")
+    program(tree / "bin/python3", f'exec {sys.executable} "$@"')
+    write(
+        tree / "llama/llama-bench",
+        f"""#!{sys.executable} -S
+import json, os, sys
+line = " ".join(sys.argv)
+assert "-dev none" in line and "--repack 1" not in line
+speed = int(sys.argv[sys.argv.index("-t") + 1]) * (20 if "-fa 1" in line else 10)
+if "GGML_BACKEND_PATH" in os.environ:
+    print("tilefold: multiplies 100%", file=sys.stderr)
+    speed *= 3
+print(json.dumps([{{"avg_ts": 10 * speed}}, {{"avg_ts": speed}}]))
+""",
+    )
+    status, output = check(tree, "--cores", tree / "llama", tree / "m.gguf")
+    assert status == 0, output
+    assert output.count("Left out, since it fails") == 2
+    assert output.count("| m, -t ") == 4
+    for n in 1, 3, 6, 12:
+        assert f"| m, -t {n} | {200 * n} / {20 * n} | {300 * n} / {30 * n} | 1.50 " in output
