@@ -1,5 +1,5 @@
 # Each example checks its own result, so ctest runs them too.
-foreach(example matmul experts custom_step)
+foreach(example matmul experts custom_step program)
   add_executable(example_${example} ${example}.cpp)
   target_link_libraries(example_${example} PRIVATE tilefold::tilefold)
   add_test(NAME example_${example} COMMAND example_${example})

@@ -61,7 +61,7 @@ build_llama_libraries() {
 # build_logits FOLDER LIBRARIES HEADERS...: tests/llama/logits.cpp, for another llama.cpp.
 build_logits() {
   local headers=("${@:3}")
-  [[ $1/llama_logits -nt $root/tests/llama/logits.cpp ]] ||
+  [[ $1/llama_logits -nt $root/tests/llama/logits.cpp && $1/llama_logits -nt $root/tests/llama/process.hpp ]] ||
     g++ -std=c++20 -w "${headers[@]/#/-I}" "$root/tests/llama/logits.cpp" -o "$1/llama_logits" \
       -L"$2" -Wl,-rpath,"$2" -lllama -lggml -lggml-base
 }

@@ -1,5 +1,6 @@
 #include "cpu.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace tilefold::ggml {
@@ -24,6 +25,13 @@ ggml_status Cpu::compute_on(ggml_threadpool* pool, int threads, ggml_cgraph& gra
   settings_->threadpool = pool;
   settings_->n_threads = threads;
   return status;
+}
+
+/// A host may leave the count to ggml, by giving one that is not positive.
+int Cpu::workers() const {
+  if (settings_->n_threads > 0) return std::min(settings_->n_threads, max_threads);
+  return ggml_graph_plan == nullptr ? 1
+                                    : ggml_graph_plan(tasks_, 0, settings_->threadpool).n_threads;
 }
 
 ggml_threadpool* Cpu::pool() {

@@ -29,7 +29,7 @@ class Cpu final : public Executor {
 
   ggml_threadpool* pool_of_one();
 
-  int workers() const override { return settings_->n_threads; }
+  int workers() const override;
   void run(int count, const std::function<void(int)>& task) override;
 
  private:

@@ -59,8 +59,8 @@ inline constexpr int oldest_api = 2, newest_api = 3;
   X(CONT, cont) X(CPY, cpy) X(DIV, div) X(FILL, fill) X(GET_ROWS, get_rows) X(GLU, glu)         \
   X(L2_NORM, l2_norm) X(MEAN, mean) X(MUL, mul) X(NORM, norm) X(PAD, pad) X(REPEAT, repeat)     \
   X(RMS_NORM, rms_norm) X(ROPE, rope) X(SCALE, scale) X(SET_ROWS, set_rows)                     \
-  X(SOFT_MAX, soft_max) X(SQR, sqr) X(SQRT, sqrt) X(SUB, sub) X(SUM_ROWS, sum_rows)             \
-  X(TOP_K, top_k) X(UNARY, unary)
+  X(SOFT_MAX, soft_max) X(SQR, sqr) X(SQRT, sqrt) X(SSM_CONV, ssm_conv) X(SUB, sub)             \
+  X(SUM_ROWS, sum_rows) X(TOP_K, top_k) X(UNARY, unary)
 
 #define TILEFOLD_ENUMERATOR(name, ...) GGML_OP_##name,
 enum ggml_op : std::uint8_t { TILEFOLD_GGML_OPS(TILEFOLD_ENUMERATOR) other_op };
@@ -219,11 +219,12 @@ struct ggml_compute_params {
 /// Only the host fills it. This is several times its size.
 struct ggml_cplan {
   std::size_t work_size;
+  void* work_data;
+  int n_threads;
   std::byte more[256];
 };
 
 using ggml_compute_forward_t = void (*)(const ggml_compute_params*, ggml_tensor*);
-using ggml_graph_plan_t = ggml_cplan (*)(const ggml_cgraph*, int threads, ggml_threadpool*);
 using ggml_custom_op_t = void (*)(ggml_tensor*, int worker, int workers, void* data);
 
 // The host's functions, which `bind_host` finds: each one's result, name and arguments.
@@ -273,14 +274,8 @@ using ggml_custom_op_t = void (*)(ggml_tensor*, int worker, int workers, void* d
   X(std::size_t, ggml_backend_reg_dev_count, ggml_backend_reg*)                                    \
   X(void*, ggml_backend_reg_get_proc_address, ggml_backend_reg*, const char*)
 
-struct ggml_backend_feature {
-  const char* name;
-  const char* value;
-};
-
 // The same for those that the CPU's registry hands out, since it may be a plug-in itself.
 #define TILEFOLD_GGML_CPU_FUNCTIONS(X)                                        \
-  X(const ggml_backend_feature*, ggml_backend_get_features, ggml_backend_reg*) \
   X(void, ggml_backend_set_n_threads, ggml_backend*, int)                     \
   X(void, ggml_backend_cpu_set_use_ref, ggml_backend*, bool)                  \
   X(void, ggml_backend_cpu_set_threadpool, ggml_backend*, ggml_threadpool*)   \
@@ -293,6 +288,9 @@ TILEFOLD_GGML_FUNCTIONS(TILEFOLD_POINTER)
 TILEFOLD_GGML_CPU_FUNCTIONS(TILEFOLD_POINTER)
 #undef TILEFOLD_POINTER
 // clang-format on
+
+/// Null if the CPU's library hides it.
+inline ggml_cplan (*ggml_graph_plan)(const ggml_cgraph*, int threads, ggml_threadpool*) = nullptr;
 
 // What ggml has inline, or is too short to call it for.
 

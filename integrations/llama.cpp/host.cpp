@@ -53,6 +53,8 @@ void bind_host(const void* caller) {
   bind(name, #name, ggml_backend_reg_get_proc_address(cpu, #name));
   TILEFOLD_GGML_CPU_FUNCTIONS(TILEFOLD_BIND)
 #undef TILEFOLD_BIND
+  ggml_graph_plan =
+      reinterpret_cast<decltype(ggml_graph_plan)>(find_in_cpu_library("ggml_graph_plan"));
 }
 
 ggml_backend_device* cpu_device() { return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU); }

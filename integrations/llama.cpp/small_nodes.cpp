@@ -24,16 +24,15 @@ ggml_compute_forward_t function_for(const ggml_tensor& node) {
 }  // namespace
 
 std::optional<SmallNodes> SmallNodes::find(const ggml_cgraph& part, ggml_threadpool* alone) {
-  static const auto plan =
-      reinterpret_cast<ggml_graph_plan_t>(find_in_cpu_library("ggml_graph_plan"));
+  if (ggml_graph_plan == nullptr) return std::nullopt;
   SmallNodes small;
   for (ggml_tensor* node : std::span(part.nodes, part.n_nodes)) {
     if (!computes(*node)) continue;
     const ggml_compute_forward_t function = function_for(*node);
-    if (plan == nullptr || function == nullptr || !has_readable_sources(*node)) return std::nullopt;
+    if (function == nullptr || !has_readable_sources(*node)) return std::nullopt;
     small.nodes_.push_back({function, node});
   }
-  small.scratch_.resize(plan(&part, 1, alone).work_size);
+  small.scratch_.resize(ggml_graph_plan(&part, 1, alone).work_size);
   small.pool_ = alone;
   return small;
 }

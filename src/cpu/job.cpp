@@ -272,8 +272,8 @@ void Job::multiply() {
   team_.run(workers_, [&](Index index) {
     Worker worker(*this, index);
     const Index turns = team_.tuning().work_stealing ? workers_ : 1;
-    for (Index turn = 0; turn < turns; ++turn)
-      drain(worker, victim_order(index, turn, workers_, slices_), turn == 0);
+    const Victims victims(index, workers_, slices_);
+    for (Index turn = 0; turn < turns; ++turn) drain(worker, victims.at(turn), turn == 0);
   });
 }
 

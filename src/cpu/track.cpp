@@ -62,8 +62,8 @@ void Track::work_through(const Member& member, std::uint64_t phase) {
     for (const auto since = Clock::now(); Clock::now() - since < head_start;) relax();
   }
   const Index first = own.value_or(member.rank() * tasks / workers());
-  for (Index turn = 0; turn < tasks; ++turn) {
-    if (try_task((first + turn) % tasks, phase)) return;
+  for (Index task = first; task < first + tasks; ++task) {
+    if (try_task(task < tasks ? task : task - tasks, phase)) return;
   }
 }
 

@@ -77,9 +77,10 @@ void run_piece(const Experts& layer, const View& x, const Routing& routing, cons
       .run(team, x, routing, out);
 }
 
+/// On the calling thread, since a host with an Executor wants no team of OpenMP's beside its own.
 std::optional<Tensor> copy_of(std::optional<View>& bias) {
   if (!bias) return std::nullopt;
-  return dequantize(*std::exchange(bias, std::nullopt));
+  return dequantize(*std::exchange(bias, std::nullopt), {.threads = 1});
 }
 
 }  // namespace

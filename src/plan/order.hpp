@@ -77,12 +77,25 @@ constexpr Range block_of(Index size, Index limit, Index index, bool even) {
 }
 
 /// Whose share a worker takes from on each turn: its own, then the others' of its NUMA node, and
-/// then those of the other nodes.
-constexpr Index victim_order(Index worker, Index turn, Index workers, Index nodes) {
-  const Index node = worker * nodes / workers;
-  const Index first = divide_up(node * workers, nodes);
-  const Index size = divide_up((node + 1) * workers, nodes) - first;
-  return turn < size ? first + (worker - first + turn) % size : (first + turn) % workers;
-}
+/// then those of the other nodes. A phase ends only after its last worker has looked at them all,
+/// so a turn must not divide.
+class Victims {
+ public:
+  constexpr Victims(Index worker, Index workers, Index nodes) : worker_(worker), workers_(workers) {
+    const Index node = worker * nodes / workers;
+    near_ = {divide_up(node * workers, nodes), divide_up((node + 1) * workers, nodes)};
+  }
+
+  constexpr Index at(Index turn) const {
+    if (turn < near_.size())
+      return worker_ + turn - (worker_ + turn < near_.end ? 0 : near_.size());
+    return near_.begin + turn - (near_.begin + turn < workers_ ? 0 : workers_);
+  }
+
+ private:
+  Index worker_;
+  Index workers_;
+  Range near_;
+};
 
 }  // namespace tilefold::detail

@@ -5,11 +5,14 @@
 #include <cstdio>
 #include <fstream>
 #include <map>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "ggml-cpu.h"
 #include "llama-cpp.h"
+#include "process.hpp"
 
 namespace {
 
@@ -30,6 +33,12 @@ std::map<std::string, std::string> settings = {
     {"shift", "0"},         // Tokens that are then cut from the context, if the model allows it.
     {"ubatch", "512"},
     {"threads", "2"},
+    {"batch_threads", ""},  // Those for a prompt, if they are others.
+    {"pool", "0"},          // The threads in a pool that the context is given, with these three:
+    {"cpu", "-1"},          // The one processor that they may run on.
+    {"priority", "0"},
+    {"poll", "0"},
+    {"census", "0"},        // Milliseconds to wait for the threads to sleep, before listing them.
     {"mmap", "1"},
     {"repack", "1"},
     {"flash", "-1"},        // Flash attention: automatic, off or on.
@@ -56,10 +65,28 @@ void require(bool condition, const char* failure) {
 }
 
 void print_memory(const std::string& kind) {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(kind)) std::fprintf(stderr, "%s\n", line.c_str());
-  }
+  std::fprintf(stderr, "%s: %s\n", kind.c_str(), process::status("/proc/self", kind).c_str());
+}
+
+/// ggml asks whether to abort after each node that it computes.
+int nodes_of_ggml = 0;
+
+using Pool = std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)>;
+
+/// As llama.cpp's programs make theirs from `--cpu-mask`, `--prio` and `--poll`.
+Pool make_pool() {
+  const auto find = [](const char* name) {
+    ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+    return ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(cpu), name);
+  };
+  if (number("pool") == 0) return {nullptr, nullptr};
+  ggml_threadpool_params parameters = ggml_threadpool_params_default(number("pool"));
+  if (number("cpu") >= 0) parameters.cpumask[number("cpu")] = true;
+  parameters.prio = ggml_sched_priority(number("priority"));
+  parameters.poll = number("poll");
+  return {
+      reinterpret_cast<decltype(&ggml_threadpool_new)>(find("ggml_threadpool_new"))(&parameters),
+      reinterpret_cast<decltype(&ggml_threadpool_free)>(find("ggml_threadpool_free"))};
 }
 
 void set_mmap(auto& parameters, bool on) {
@@ -108,6 +135,7 @@ llama_context_ptr make_context(llama_model* model) {
   parameters.n_ubatch = number("ubatch");
   parameters.kv_unified = number("unified") != 0;
   parameters.n_threads = parameters.n_threads_batch = number("threads");
+  if (!settings["batch_threads"].empty()) parameters.n_threads_batch = number("batch_threads");
   parameters.flash_attn_type = llama_flash_attn_type(number("flash"));
   parameters.type_k = parameters.type_v = ggml_type(number("cache"));
   if (number("value_cache") >= 0) parameters.type_v = ggml_type(number("value_cache"));
@@ -115,6 +143,7 @@ llama_context_ptr make_context(llama_model* model) {
   parameters.pooling_type = static_cast<enum llama_pooling_type>(number("pooling"));
   parameters.embeddings = number("pooling") != 0;
   if (number("watch") != 0) parameters.cb_eval = [](ggml_tensor*, bool, void*) { return true; };
+  parameters.abort_callback = [](void*) { return ++nodes_of_ggml, false; };
   if (number("abort") != 0) parameters.abort_callback = [](void*) { return true; };
   if (number("expert_cache") > 0) set_expert_cache(parameters, number("expert_cache"));
   llama_context_ptr context(llama_init_from_model(model, parameters));
@@ -206,7 +235,11 @@ void decode(llama_context* context, int first, int count, int moved,
     }
   }
   if (first == 0 && llama_model_has_encoder(model)) batch.encode(context);
+  nodes_of_ggml = 0;
+  process::allocations = 0;
   batch.decode(context);
+  std::fprintf(stderr, "decoded: %d nodes, %ld allocations\n", nodes_of_ggml,
+               process::allocations.load());
 
   const bool pools = number("pooling") != 0;
   const std::vector<float> zeros(pools ? llama_model_n_embd(model) : vocabulary);
@@ -228,7 +261,9 @@ void decode(llama_context* context, int first, int count, int moved,
 void run() {
   const llama_model_ptr model = load();
   if (!settings["save"].empty()) llama_model_save_to_file(model.get(), settings["save"].c_str());
+  const Pool pool = make_pool();
   const llama_context_ptr context = make_context(model.get());
+  if (pool) llama_attach_threadpool(context.get(), pool.get(), nullptr);
   if (!settings["lora"].empty()) {
     llama_adapter_lora* adapter = llama_adapter_lora_init(model.get(), settings["lora"].c_str());
     float scale = 1;
@@ -249,6 +284,7 @@ void run() {
     decode(context.get(), first, count, moved, logits);
   }
   print_memory("RssAnon");
+  if (number("census") > 0) process::list_threads(std::chrono::milliseconds(number("census")));
   std::ofstream out(settings["out"], std::ios::binary);
   for (const std::vector<float>& rows : logits)
     out.write(reinterpret_cast<const char*>(rows.data()),

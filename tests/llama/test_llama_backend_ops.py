@@ -56,3 +56,8 @@ def test_recurrent_layers():
 def test_float_matmuls():
     _, calls = backend_ops("MUL_MAT", r"^type_a=(f32|f16|bf16),.*,m=\d\d?,n=\d\d?,k=\d{1,3},")
     assert calls == {"float matmul": 172}
+
+
+def test_norms_and_the_choice_of_experts():
+    assert backend_ops("RMS_NORM_MUL_ADD", r"^type=f32,ne=\[\d+,\d,\d,\d\]")[1] == {"norm": 21}
+    assert backend_ops("TOPK_MOE", r"with_norm=1,.*scale_w=0\.0")[1] == {"top k": 234}

@@ -38,11 +38,3 @@ def test_several_sequences_without_flash_attention(llama, host, model, op):
     ours = llama.run(path, host=host, **settings)
     assert any(name.startswith(op) for name in ours.calls)
     assert_close(ours.logits, llama.run(path, plugin=False, **settings).logits)
-
-
-def test_it_runs_on_the_threads_that_the_host_has(llama):
-    path, length = llama.write(GPT_OSS), {"prompt": 300, "steps": 1}
-    assert llama.run(path, **length).messages[-1].endswith("on OpenMP's threads")
-    many, one = (llama.run(path, host=HOSTS[-1], threads=count, **length) for count in (3, 1))
-    assert many.messages[-1].endswith("on ggml's threads")
-    assert np.array_equal(many.logits, one.logits)

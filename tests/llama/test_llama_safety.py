@@ -56,8 +56,8 @@ def test_one_variable_silences_it_or_switches_it_off(llama):
 def test_a_type_that_the_host_defines_otherwise_stays_with_ggml(llama):
     run = llama.run(llama.write(LLAMA), impostor="types", repack=0)
     assert re.search(
-        r"multiplies 89% .*; 11% stay with ggml, for their type q6_K; .*may vary.*"
-        r" MUL_MAT in the node '\S+'( and \d+ more)?$",
+        r"multiplies 89% .*; 11% stay with ggml, for their type q6_K; the bits may vary with the "
+        r"batch, because of ggml's MUL_MAT in the node 'result_output'$",
         run.messages[0],
     )
     assert_close(run.logits, llama.run(llama.write(LLAMA), plugin=False).logits)

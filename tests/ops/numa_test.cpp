@@ -57,7 +57,7 @@ TEST(Numa, AWorkerStealsWithinItsNodeFirst) {
     for (Index worker = 0; worker < workers; ++worker) {
       std::vector<Index> victims(workers);
       for (Index turn = 0; turn < workers; ++turn)
-        victims[turn] = detail::victim_order(worker, turn, workers, nodes);
+        victims[turn] = detail::Victims(worker, workers, nodes).at(turn);
       EXPECT_EQ(victims[0], worker);
       EXPECT_EQ(std::ssize(std::set(victims.begin(), victims.end())), workers);
       EXPECT_TRUE(std::ranges::is_partitioned(victims, [&, w = workers, n = nodes](Index victim) {

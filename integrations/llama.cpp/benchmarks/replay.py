@@ -1,9 +1,9 @@
 """Records a model's decode steps in llama-bench, and says what would limit them on many cores.
 
-For the count of threads that this machine runs, it measures the share of a step in which no phase is
-open, so that only one thread can work. For each larger count, one thread runs the tasks that were
-planned for that many workers, and the step is replayed on paper: a phase takes as long as its longest
-task, plus the cost of a meeting. docs/threads.md says what the replay leaves out.
+For the count of threads that this machine runs, it measures the share of a step in which no phase
+is open, so that only one thread can work. For each larger count, one thread runs the tasks that
+were planned for that many workers, and the step is replayed on paper: a phase takes as long as its
+longest task, plus the cost of a meeting. docs/threads.md says what the replay leaves out.
 """
 
 import argparse
