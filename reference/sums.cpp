@@ -90,7 +90,6 @@ Product float_steps(const Row& a, const Row& w, const Slice& slice) {
   const double a_factor = integer_factor(a.format);
   const double w_factor = integer_factor(w.format);
   float total = 0;
-  float low = 0;
   for_each_piece(a, w, slice, [&](const Slice& piece) {
     const auto a_scale = float(a.scale(piece.begin) * a.row_scale / a_factor);
     const auto scale = float(w.scale(piece.begin) / w_factor);
@@ -98,17 +97,17 @@ Product float_steps(const Row& a, const Row& w, const Slice& slice) {
     const double a_sum =
         std::accumulate(a.elements.begin() + piece.begin, a.elements.begin() + piece.end, 0.0) *
         a_factor;
-    if (!w.zero_points.empty()) {
-      const double zero_point = w.zero_points[piece.begin / w.span];
-      sum += zero_point * a_sum;
-      low = std::fma(float(-zero_point) * scale, float(a_sum) * a_scale, low);
-    } else if (!w.minimums.empty()) {
-      low = std::fma(float(w.minimums[piece.begin / w.span]), float(a_sum) * a_scale, low);
-    }
+    const double zero_point = w.zero_points.empty() ? 0 : w.zero_points[piece.begin / w.span];
+    sum += zero_point * a_sum;
     const bool spoils = std::isinf(scale) && !is_int4(w.format);
     total = std::fma(spoils ? NAN : float(sum) * scale, a_scale, total);
+    if (!w.zero_points.empty()) {
+      total = std::fma(float(-zero_point) * scale, float(a_sum) * a_scale, total);
+    } else if (!w.minimums.empty()) {
+      total = std::fma(float(w.minimums[piece.begin / w.span]), float(a_sum) * a_scale, total);
+    }
   });
-  const Estimate sum = {(total + 0.0F) + low};
+  const Estimate sum = {total + 0.0F};
   return {sum, sum * Estimate{w.row_scale}};
 }
 

@@ -13,6 +13,7 @@ add_library(tilefold
   cpu/kernel/float_kernel.cpp
   cpu/kernel/int8_kernel.cpp
   cpu/kernel/kernel.cpp
+  cpu/kernel/lengthwise_kernel.cpp
   cpu/kernel/mx_kernel.cpp
   cpu/kernel/scaled_kernel.cpp
   cpu/kernel/segment_walk.cpp

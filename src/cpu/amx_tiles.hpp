@@ -87,15 +87,19 @@ struct AmxTable {
   /// sums += 256 * high, for `[16][32]`.
   void (*add_high)(const Word* high, Word* sums);
 
-  /// For the scaled kernel: as `acquire`, and a pass that makes a chunk's codes signed.
-  AmxConfig (*acquire_scaled)();
+  /// For the scaled kernel: as `acquire` for tiles of up to so many rows, and a pass that makes a
+  /// chunk's codes signed.
+  AmxConfig (*acquire_scaled)(Index rows);
   void (*remove_offset)(ExpandedChunk& chunk, Index steps, int offset);
-  /// Indexed by the Scaling, and by the rows of each tile, in fours less one. It
-  /// advances the streams once for every four steps of half a panel.
+  /// It advances the streams once for every four steps of half a panel.
   using ScaledTile = void (*)(const ScaledJob& job, Index tiles, Index tile_words);
-  std::array<std::array<ScaledTile, amx_rows / amx_row_quantum>, 3> multiply_scaled;
+  ScaledTile (*scaled_tile)(const Coding& coding, Index rows);
   /// For one tile and for two, after `acquire`.
   std::array<void (*)(const AmxFloatJob&), 2> multiply_bfloat16;
+  /// For bfloat16 weights where they lie, and up to `max_tile_rows` rows that are staged as word
+  /// rows.
+  AmxConfig (*acquire_exchanged)(Index rows);
+  void (*multiply_exchanged)(const DirectJob& job, Index rows);
 };
 
 /// Makes `kernels` those of Isa::amx, so that tests can run a model of the instructions. Null

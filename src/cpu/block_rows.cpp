@@ -16,9 +16,10 @@ void decode_column(const ScaledTiles& tiles, const ExpandedChunk& chunk, Index c
   for (Index word = 0; word < blocks * digit_words; ++word) {
     const Index block = word / digit_words;
     const Index step = word >> (coding.step == mx_block ? 3 : 2);
-    const float scale = chunk.scales[step * panel_width + column];
-    const float minimum =
-        coding.second == Coding::Second::none ? -0.0F : chunk.seconds[step * panel_width + column];
+    const float scale = chunk.scales()[step * panel_width + column];
+    const float minimum = coding.second == Coding::Second::none
+                              ? -0.0F
+                              : chunk.seconds()[step * panel_width + column];
     Word codes = chunk.codes[word * panel_width + column];
     for (Index slot = word % digit_words * 4, end = slot + 4; slot < end; ++slot, codes >>= 8) {
       const Index k = tiles.order == nullptr ? slot : (*tiles.order)[block % 4][slot];
@@ -34,10 +35,7 @@ void decode_blocks(const Kernels& kernels, const View& view, Index row, float* v
   const Index columns = view.shape.columns;
   if (columns == 0) return;
   const std::byte* const bytes = element_address(view, row);
-  if (view.format == Format::f8_e4m3) {
-    for (Index k = 0; k < columns; ++k) values[k] = e4m3_values[std::uint8_t(bytes[k])];
-    return;
-  }
+  if (view.format == Format::f8_e4m3) return kernels.row.load(view.format, bytes, columns, values);
   const ScaledTiles& tiles = kernels.scaled->of(view.format);
   const Index span_bytes = elements_per_row(view.format, span_values);
   const Index row_bytes = elements_per_row(view.format, columns);

@@ -42,6 +42,20 @@ struct Features {
   }
 };
 
+/// `Base` with the scaled tiles of two instruction sets, and with any matrix unit.
+template <const Kernels& Base, const ScaledTable& Simpler, const ScaledTable& Richer,
+          const AmxTable* Amx = nullptr>
+const Kernels* combined() {
+  static const ScaledTable scaled = Simpler.with(Richer);
+  static const Kernels kernels = [] {
+    Kernels all = Base;
+    all.scaled = &scaled;
+    all.amx = Amx;
+    return all;
+  }();
+  return &kernels;
+}
+
 const Kernels* find_vector_kernels(Isa isa) {
   static const Features features;
   __builtin_cpu_init();
@@ -53,24 +67,18 @@ const Kernels* find_vector_kernels(Isa isa) {
   const bool vbmi = __builtin_cpu_supports("avx512vbmi");
   const bool bf16 = vbmi && __builtin_cpu_supports("avx512bf16");
   if (isa == Isa::avx2 && avx2) return &avx2_kernels;
-  if (isa == Isa::avx2_vnni && avx2 && features.avx_vnni) return &avx2_vnni_kernels;
+  if (isa == Isa::avx2_vnni && avx2 && features.avx_vnni) {
+    return combined<avx2_vnni_kernels, avx2_scaled, avx2_vnni_scaled>();
+  }
   if (isa == Isa::avx512 && avx512) return &avx512_kernels;
   if (isa == Isa::avx512_vbmi && avx512 && vbmi) {
-    static const Kernels kernels = [] {
-      Kernels with_vbmi = avx512_kernels;
-      with_vbmi.scaled = &avx512_vbmi_scaled;
-      return with_vbmi;
-    }();
-    return &kernels;
+    return combined<avx512_kernels, avx512_scaled, avx512_vbmi_scaled>();
   }
-  if (isa == Isa::avx512_bf16 && avx512 && bf16) return &avx512_bf16_kernels;
+  if (isa == Isa::avx512_bf16 && avx512 && bf16) {
+    return combined<avx512_bf16_kernels, avx512_scaled, avx512_vbmi_scaled>();
+  }
   if (isa == Isa::amx && avx512 && bf16 && features.amx) {
-    static const Kernels kernels = [] {
-      Kernels with_amx = avx512_bf16_kernels;
-      with_amx.amx = &amx_table;
-      return with_amx;
-    }();
-    return &kernels;
+    return combined<avx512_bf16_kernels, avx512_scaled, avx512_vbmi_scaled, &amx_table>();
   }
   return nullptr;
 }
@@ -88,6 +96,20 @@ const Kernels* find_vector_kernels(Isa) { return nullptr; }
 #endif
 
 }  // namespace
+
+ScaledTable ScaledTable::with(const ScaledTable& richer) const {
+  const auto replace = [](ScaledTiles& tiles, ScaledTiles better) {
+    if (better.rows == 0) return;
+    if (better.expand == nullptr) better.expand = tiles.expand;
+    if (better.multiply[0] == nullptr) better.multiply = tiles.multiply;
+    tiles = better;
+  };
+  ScaledTable table = *this;
+  for (std::size_t i = 0; i < by_format.size(); ++i)
+    replace(table.by_format[i], richer.by_format[i]);
+  replace(table.short_int8, richer.short_int8);
+  return table;
+}
 
 void substitute_amx(const Kernels* kernels) { amx_substitute = kernels; }
 

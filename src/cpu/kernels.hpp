@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "cpu/tile_basics.hpp"
 #include "formats/precise.hpp"
@@ -58,6 +59,33 @@ struct Tiles {
                               std::int32_t* sums);
 };
 
+/// Adds the products of a few rows of A and of a panel's float weights, which lie in rows. Each
+/// lane of a vector keeps its own sum, of every so many words of both rows.
+struct LengthwiseJob {
+  /// Rows that lie `a_stride` words apart.
+  const Word* a;
+  Index a_stride;
+  /// Where each of the 32 rows of weights starts.
+  const std::byte* const* w;
+  Index blocks;
+  /// `[rows][32]` vectors. They start from zero unless the job `continues`.
+  float* sums;
+  bool continues;
+  /// Rows to fetch meanwhile, each as long as those of `w`.
+  std::span<const std::byte* const> ahead;
+};
+
+inline constexpr Index lengthwise_rows = 6;
+
+struct LengthwiseTiles {
+  Index lanes;
+  /// For each format of the weights, indexed by the number of rows less one.
+  using ByHeight = std::array<void (*)(const LengthwiseJob&), lengthwise_rows>;
+  ByHeight bfloat16, float16, float32;
+  /// Adds up the lanes of each of some vectors, in order.
+  void (*add_lanes)(const float* sums, Index count, float* totals);
+};
+
 /// How an instruction set runs one Engine.
 struct EngineKernels {
   TileShape shape;
@@ -78,6 +106,7 @@ struct EngineKernels {
   /// For mxfp8_e4m3, mxfp8_e5m2 and fp8_e4m3, tiles that read packed weights for up to `fp8_rows`.
   std::array<Tiles, 3> fp8 = {};
   Index fp8_rows = 0;
+  LengthwiseTiles lengthwise = {};
 
   const Tiles& packed_for(Format format) const {
     if (!is_fp8(format)) return packed;
@@ -131,7 +160,8 @@ struct FloatRow {
 
 /// These work on one row.
 struct RowKernels {
-  /// Converts between floats and contiguous data of a float format; `load` also reads int8.
+  /// Converts between floats and contiguous data of a float format; `load` also reads int8 and
+  /// f8_e4m3.
   void (*load)(Format format, const void* from, Index count, float* to);
   void (*store)(Format format, const float* from, Index count, void* to);
   void (*load_mx)(Format format, const std::uint8_t* codes, const std::uint8_t* scales,

@@ -58,6 +58,8 @@ struct Coding {
 
   constexpr Index words() const { return step / Index{sizeof(Word)}; }
   constexpr Index steps_in(Index blocks) const { return step == mx_block ? blocks : 2 * blocks; }
+  /// What the tiles depend on. Formats that agree in this share them.
+  constexpr Coding arithmetic() const { return {0, 0, step, second, scaling}; }
 };
 
 /// A sum that starts from the bits of this float can be read as the float `sum_bias + sum`. One
@@ -76,10 +78,13 @@ struct Streams {
   /// An integer, because it may lie outside any object.
   std::uintptr_t next = 0;
   Index stride = 0;
+  /// 4, 8 or 16, or 0 to fetch nothing.
   Index count = 0;
   /// How far each stream moves in one call of `advance`, and how far behind it is.
   Index rate = 0;
   Index owed = 0;
+  /// The first stream that has not fetched the line at `next` yet.
+  Index turn = 0;
 };
 
 /// Some blocks of the columns that one call reads.
@@ -97,27 +102,40 @@ struct Columns {
 struct ExpandedChunk {
   /// Word rows of codes.
   Word codes[chunk_blocks * digit_words * panel_width];
-  /// `[step][32]`
-  float scales[max_chunk_steps * panel_width];
-  float seconds[max_chunk_steps * panel_width];
+  /// The scales as `[step][32]`, and then the seconds in the same way.
+  float factors[2 * max_chunk_steps * panel_width];
+
+  float* scales() { return factors; }
+  float* seconds() { return factors + max_chunk_steps * panel_width; }
+  const float* scales() const { return factors; }
+  const float* seconds() const { return factors + max_chunk_steps * panel_width; }
 };
 
 /// How a tile wants its rows of A. For each step, a tile of R rows has these arrays in turn:
 ///
 ///   codes    R x `words` words
 ///   scales   R floats
-///   starts   R int32, which the sums start from
-///   halves   R pairs of int16, for sums of 16 bits, if there is a `center`
+///   starts   R int32, which the sums start from, if it `has_starts`
+///   halves   R pairs of int16, which sums of 16 bits start from, if there is a `center`
+///   sums     R floats, each a row's sum times its scale, if the weights have minimums
 struct StepForm {
   Index words;
-  /// Whether a word of codes is staged as two: its even bytes as int16, and then its odd bytes.
-  bool widens = false;
+  /// Whether a word of codes is staged as two: its magnitudes, and a mask that makes the weights
+  /// signed and inverts those that meet a negative activation.
+  bool moves_signs = false;
   /// What the tile takes away from each code by itself.
   int removed = 0;
   /// Not zero if the tile does that through the start of its 16-bit sums.
   int center = 0;
+  bool has_starts = true;
+  bool has_sums = false;
 
-  constexpr Index row_words() const { return words + (center == 0 ? 2 : 3); }
+  constexpr Index row_words() const {
+    return words + 1 + Index{has_starts} + Index{center != 0} + Index{has_sums};
+  }
+  constexpr StepForm with(Coding::Second second) const {
+    return {words, moves_signs, removed, center, has_starts, second != Coding::Second::none};
+  }
 };
 
 /// One row of A on its way into a tile.
@@ -131,8 +149,6 @@ struct StagedRow {
   Word* tile;
   Index tile_rows;
   Index row;
-  /// Receives each step's sum times its scale, for the minimums. It is written in whole vectors.
-  float* sums;
 };
 
 /// Adds the products of some steps to the totals of a tile.
@@ -149,27 +165,13 @@ struct ScaledJob {
 struct DirectJob {
   Columns w;
   const Word* a;
-  const float* sums;
-  Index sums_stride;
-  /// `[rows][32]`: the totals of the scales and those of the minimums.
+  /// `[rows][32]`
   float* totals;
-  float* lows;
   Streams* streams;
 };
 
 /// Tiles that multiply directly have 1, 2 or 4 rows.
 inline constexpr Index direct_heights = 3;
-
-/// Adds the minimums of some steps, times the rows' `sums`, to `[rows][32]` totals of their own.
-struct MinimumsJob {
-  const ExpandedChunk* w;
-  bool zero_points;
-  Index steps;
-  const float* sums;
-  Index sums_stride;
-  Index rows;
-  float* lows;
-};
 
 struct ScaledTiles {
   Coding coding;
@@ -190,27 +192,23 @@ struct ScaledTiles {
   std::array<void (*)(const ScaledJob&), scaled_tile_rows> multiply;
 };
 
-/// Writes word rows of one vector of columns, from whole blocks of floats in rows.
-using FloatExpander = void (*)(const Columns& from, Word* to, Streams& streams);
-
 struct ScaledTable {
   Index lanes;
   /// Those of int8 are for steps of 32.
   std::array<ScaledTiles, formats().size()> by_format;
   ScaledTiles short_int8;
   void (*stage)(const ScaledTiles& tiles, const StagedRow& row);
-  void (*add_minimums)(const MinimumsJob& job);
   /// Writes `[blocks * 32][32]` weights as float32.
   void (*decode)(const ScaledTiles& tiles, const ExpandedChunk& from, Index blocks, float* to);
-  /// To float32, for the formats whose bytes are floats, and from bfloat16 to pairs of itself.
-  std::array<FloatExpander, formats().size()> expand_floats;
-  FloatExpander copy_pairs;
-  /// `line[lane * count + i]` becomes a lane of vector `first + i` of the totals, plus that of the
-  /// lows if there are any. Panels lie `stride` floats apart. It writes up to a vector too far.
-  void (*untangle)(const float* totals, const float* lows, Index stride, Index first, Index count,
-                   float* line);
+  /// Writes word rows of one vector of columns, from whole blocks of bfloat16 in rows.
+  void (*copy_pairs)(const Columns& from, Word* to, Streams& streams);
+  /// `line[lane * count + i]` becomes a lane of vector `first + i` of the totals. Panels lie
+  /// `stride` floats apart. It writes up to a vector too far.
+  void (*untangle)(const float* totals, Index stride, Index first, Index count, float* line);
 
   constexpr const ScaledTiles& of(Format format) const { return by_format[std::size_t(format)]; }
+  /// This table with the tiles of a richer instruction set, as far as that has its own.
+  ScaledTable with(const ScaledTable& richer) const;
 };
 
 }  // namespace tilefold::detail

@@ -157,6 +157,19 @@ RowReader::Floats RowReader::floats(const Source& given, Index row) {
   return {values, nullptr, false};
 }
 
+const float* RowReader::slice(const Source& source, Index row, Range k, Index origin,
+                              float* scratch) {
+  const Floats given = floats(source, row);
+  if (given.scales == nullptr && k == Range{0, k_}) return given.values;
+  const Index group = path_.a_group;
+  std::fill_n(scratch, round_up(k.end, mx_block) - origin, 0.0F);
+  for (Index i = k.begin; i < k.end; ++i) {
+    const float scale = given.scales == nullptr ? 1 : given.scales[group == 0 ? 0 : i / group];
+    scratch[i - origin] = given.values[i] * scale;
+  }
+  return scratch;
+}
+
 void RowReader::exact_values(const Source& source, Index row, double* values) {
   if (is_mx(path_.a)) {
     const MxRow& mx = read_mx(joined(source, row), row);

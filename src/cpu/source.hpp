@@ -66,7 +66,10 @@ class RowReader {
 
   /// On a float path. The result lasts until the next call.
   Floats floats(const Source& source, Index row);
-  /// The same values, exactly.
+  /// The same with all its scales and with zeros outside `k`, from column `origin` to the end of
+  /// the last block of `k`. It may be written to `scratch`.
+  const float* slice(const Source& source, Index row, Range k, Index origin, float* scratch);
+  /// The values of `floats`, exactly.
   void exact_values(const Source& source, Index row, double* values);
 
  private:

@@ -12,7 +12,10 @@ constexpr CodeBook<Size> parse_grid(std::string_view text) {
   CodeBook<Size> grid{};
   for (Index index = 0; index < Size; ++index, digits += weights + 1) {
     unsigned entry = 0;
-    for (Index i = 0; i < weights; ++i) entry |= (digits[i] - '0') << (12 - i % 4 * 4 + i / 4 * 2);
+    for (Index i = 0; i < weights; ++i) {
+      const Index place = weights == 4 ? 12 - 4 * i : i % 2 * 8 + i / 4 * 4 + 2 - i % 4 / 2 * 2;
+      entry |= (digits[i] - '0') << place;
+    }
     grid.entries[index] = entry;
     grid.planes[0][index] = entry & 0xff;
     grid.planes[1][index] = entry >> 8;

@@ -8,11 +8,11 @@
 
 namespace tilefold::detail {
 
-/// An entry has 16 bits. Each nibble holds the level of one of four weights, the first weight in
-/// the highest nibble. An entry of eight weights has the other four in the same nibbles:
+/// An entry has 16 bits, which hold the levels of four or eight weights. The digits number the
+/// weights, from the highest bit to the lowest:
 ///
 ///   four weights     .000 .111 .222 .333     three bits for each level
-///   eight weights    4400 5511 6622 7733     two bits for each level
+///   eight weights    5577 1133 4466 0022     two bits for each level
 template <Index Size>
 struct alignas(cache_line) CodeBook {
   std::array<std::uint16_t, Size> entries;

@@ -55,6 +55,11 @@ struct Path {
     }
   }
 
+  /// Weights that are not packed count as float32, unless both operands are bfloat16 already.
+  constexpr Engine borrowed_engine() const {
+    return a == Format::bfloat16 && w == a ? Engine::bfloat16 : Engine::float32;
+  }
+
   constexpr bool on_integers() const {
     return engine != Engine::bfloat16 && engine != Engine::float32;
   }

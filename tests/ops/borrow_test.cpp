@@ -44,6 +44,28 @@ TEST(Borrow, FloatsOfEverySizeAndLayout) {
   }
 }
 
+// Several tiles take K in chunks, and one takes it whole.
+TEST(Borrow, ARowOfFloatsHasTheSameBitsInATileOfAnyHeight) {
+  for (const Format format :
+       {Format::float32, Format::float16, Format::bfloat16, Format::f8_e4m3}) {
+    const Trial trial({.pairing = {{}, {format}},
+                       .m = 14,
+                       .n = 35,
+                       .k = 1601,
+                       .texture = Texture::normal,
+                       .borrowed = true});
+    trial.check();
+    on_every_isa([&](const Context& context) {
+      const Array all = trial.run(context);
+      for (const std::int64_t m : {1, 2, 3, 4, 5, 6, 12}) {
+        const Array some(Format::float32, {m, 35});
+        matmul(trial.a.view().rows(2, m), trial.packed, some, {}, context);
+        EXPECT_TRUE(same(all.view().rows(2, m), some)) << m << " rows of " << trial.describe();
+      }
+    });
+  }
+}
+
 // With whole panels every lane reads in place, and the last rows end at the guard page.
 TEST(Borrow, NothingIsReadBeyondEitherEnd) {
   for (const Format format : borrowable_formats()) {

@@ -11,8 +11,7 @@ namespace {
 void expect_route(const Trial& trial, const std::string& route) {
   on_every_isa([&](Context context) {
     if (context.isa == Isa::amx && trial.spec.m > 12) return;
-    const bool on_amx =
-        context.isa == Isa::amx && trial.spec.borrowed && route == "bfloat16, expanded";
+    const bool on_amx = context.isa == Isa::amx && trial.spec.borrowed && route == "bfloat16";
     std::set<std::string> taken;
     context.threads = 1;
     context.trace = [&](const TraceEvent& event) {
@@ -23,7 +22,7 @@ void expect_route(const Trial& trial, const std::string& route) {
     trial.run(context);
     // The portable instruction set has no tile for scaled weights that are not expanded.
     const bool copied = context.isa == Isa::portable && route == "scaled, stepwise";
-    EXPECT_EQ(taken, std::set{on_amx ? "amx, expanded" : route + (copied ? ", expanded" : "")})
+    EXPECT_EQ(taken, std::set{on_amx ? "amx" : route + (copied ? ", expanded" : "")})
         << trial.describe();
   });
 }
@@ -148,9 +147,9 @@ TEST(KernelChoice, Floats) {
   expect_route(trial_of({{}, {Format::float32}}, 4), "float32");
   expect_route(trial_of({{}, {Format::mxfp8_e4m3}}, 60), "bfloat16, expanded");
   expect_route(trial_of({{}, {Format::q4_k}, InputFormat::bfloat16}, 4), "float32, expanded");
-  expect_route(Trial({.pairing = {{}, {Format::bfloat16}}, .borrowed = true}),
-               "bfloat16, expanded");
-  expect_route(Trial({.pairing = {{}, {Format::float16}}, .borrowed = true}), "float32, expanded");
+  expect_route(Trial({.pairing = {{}, {Format::bfloat16}}, .m = 12, .borrowed = true}), "bfloat16");
+  expect_route(Trial({.pairing = {{}, {Format::float16}}, .borrowed = true}), "float32");
+  expect_route(trial_of({{}, {Format::f8_e4m3}}, 4), "float32, expanded");
 }
 
 }  // namespace

@@ -79,7 +79,7 @@ template <Format F, Index Rows>
       TILEFOLD_UNROLL
       for (Index v = 0; v < columns / lanes; ++v) {
         const auto query = [&](Index row) TILEFOLD_LAMBDA {
-          return in_register(load<F32>(queries + row * keys.width + column + v * lanes));
+          return in_its_turn(load<F32>(queries + row * keys.width + column + v * lanes));
         };
         const auto value = [&](Index k)
                                TILEFOLD_LAMBDA { return load_values<F>(key[k] + at, v * lanes); };
@@ -329,7 +329,7 @@ TILEFOLD_INLINE void score_tile(const float* keys, const float* queries, Index w
       for (Index chain = 0; chain < tile_chains; ++chain, keys += tile_keys) {
         F32 x[key_vectors];
         TILEFOLD_UNROLL
-        for (Index v = 0; v < key_vectors; ++v) x[v] = in_register(load<F32>(keys + v * lanes));
+        for (Index v = 0; v < key_vectors; ++v) x[v] = in_its_turn(load<F32>(keys + v * lanes));
         TILEFOLD_UNROLL
         for (Index row = 0; row < tile_rows; ++row) {
           const F32 q = splat(query[row * width + chain]);

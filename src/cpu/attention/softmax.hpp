@@ -53,13 +53,13 @@ TILEFOLD_INLINE void to_weights(F32 (&x)[Count]) {
     const F32 exponent = lanes == 16 ? x[v] : max(splat(lowest_exponent), x[v]);
     const F32 rounded = fused_multiply_add(exponent, splat(log2_e), splat(integer_rounder));
     const F32 n = rounded - integer_rounder;
-    r[v] = in_register(fused_multiply_add(n, splat(-(ln2_high + ln2_low)), exponent));
+    r[v] = in_its_turn(fused_multiply_add(n, splat(-(ln2_high + ln2_low)), exponent));
 #if TILEFOLD_LANES == 16
     powers[v] = n;
     kept[v] = _mm512_cmp_ps_mask(x[v], splat(lowest_exponent), _CMP_NLT_UQ);
 #else
     const U32 power = (as<U32>(rounded) << 23) + bits_of(1.0F);
-    powers[v] = in_register(as<F32>(power & as<U32>(x[v] == exponent)));
+    powers[v] = in_its_turn(as<F32>(power & as<U32>(x[v] == exponent)));
 #endif
     x[v] = splat(exp_terms[0]);
   }
@@ -67,7 +67,7 @@ TILEFOLD_INLINE void to_weights(F32 (&x)[Count]) {
   for (std::size_t i = 1; i < exp_terms.size() + 2; ++i) {
     const F32 term = splat(i < exp_terms.size() ? exp_terms[i] : 1.0F);
     TILEFOLD_UNROLL
-    for (Index v = 0; v < Count; ++v) x[v] = in_register(fused_multiply_add(x[v], r[v], term));
+    for (Index v = 0; v < Count; ++v) x[v] = in_its_turn(fused_multiply_add(x[v], r[v], term));
   }
   TILEFOLD_UNROLL
   for (Index v = 0; v < Count; ++v) {
@@ -93,7 +93,7 @@ class UnitTotal {
   TILEFOLD_INLINE void add(F32 weight) {
     const F32 before = coarse_;
     coarse_ += weight;
-    fine_ = in_register(fine_ + as<U32>(weight - (coarse_ - before) + fine_rounder));
+    fine_ = in_its_turn(fine_ + as<U32>(weight - (coarse_ - before) + fine_rounder));
   }
 
   TILEFOLD_INLINE std::uint64_t units() const {
@@ -154,9 +154,9 @@ inline void weigh(float* scores, Index rows, Index chunk, Softmax* softmax, floa
       const U32 counted = min(as<U32>(weight), splat(1U));
       const U32 odd = as<U32>(weight) | counted;
       store(scores + i, odd);
-      counts = in_register(counts + as<I32>(counted));
-      heaviest = in_register(max(heaviest, odd));
-      lightest = in_register(max(lightest, -odd));
+      counts = in_its_turn(counts + as<I32>(counted));
+      heaviest = in_its_turn(max(heaviest, odd));
+      lightest = in_its_turn(max(lightest, -odd));
     }
     store(softmax->counts, counts);
     const std::uint64_t units = total.units();

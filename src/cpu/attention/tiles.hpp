@@ -58,7 +58,7 @@ TILEFOLD_INLINE Vector totals_of(Vector x) {
 /// Computes a vector here and now. With 16 registers, GCC would rather load it again for each use,
 /// and finish one chain of operations before it begins the next.
 template <typename Vector>
-TILEFOLD_INLINE Vector in_register(Vector x) {
+TILEFOLD_INLINE Vector in_its_turn(Vector x) {
 #if TILEFOLD_LANES == 8
   asm volatile("" : "+x"(x));
 #endif

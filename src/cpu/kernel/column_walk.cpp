@@ -21,13 +21,12 @@ Index bytes_of(Format format, Index values) {
 
 }  // namespace
 
-ColumnWalk::ColumnWalk(Arena& arena, const Team& team, const Operation& op, bool has_lows)
+ColumnWalk::ColumnWalk(Arena& arena, const Team& team, const Operation& op)
     : op_(op),
       kernels_(team.kernels()),
       table_(*kernels_.scaled),
       fetches_(team.tuning().double_buffering),
       avoids_aliasing_(team.tuning().bank_aware_buffers),
-      has_lows_(has_lows),
       unit_blocks_(is_scaled(op.w->format) ? span_blocks : 1),
       unit_bytes_(bytes_of(op.w->format, unit_blocks_ * mx_block)),
       row_bytes_(bytes_of(op.w->format, op.size.k)) {
@@ -35,7 +34,6 @@ ColumnWalk::ColumnWalk(Arena& arena, const Team& team, const Operation& op, bool
   const Index floats = (blocking.batch_rows + most_padding * blocking.batch_panels) * panel_width;
   const Index line_rows = std::min(blocking.block_rows, max_tile_rows);
   totals_ = arena.take<float>(floats);
-  lows_ = arena.take<float>(has_lows ? floats : 0);
   lines_ = arena.take<float>(line_rows * blocking.batch_panels * panel_width + max_lanes);
   tile_ = arena.take<float>(line_rows * panel_width);
   copies_ = arena.take<std::byte>(max_lanes * unit_bytes_);
@@ -132,7 +130,6 @@ Route ColumnWalk::multiply(const Weights& w, Index matrix, Range panels, Consume
   panel_count_ = panels.size();
   panel_floats_ = plan_.height * panel_width;
   std::fill_n(totals_, panel_count_ * panel_floats_, 0.0F);
-  if (has_lows_) std::fill_n(lows_, panel_count_ * panel_floats_, 0.0F);
   const View rows = w.rows.matrix(matrix);
   if (w.is_in_rows()) cut_runs(w, panels);
 
@@ -170,8 +167,7 @@ void ColumnWalk::walk_directly(const Weights& w, Index matrix, Range panels) {
     for (Index panel = 0, index = 0; panel < panel_count_; ++panel) {
       for (Index column = 0; column < panel_width; column += table_.lanes) {
         for_each_piece(pass(rows, index++), plan_.blocks, [&](const Columns& columns) {
-          multiply_directly(columns, totals(panel) + column,
-                            has_lows_ ? lows(panel) + column : nullptr, ahead);
+          multiply_directly(columns, totals(panel) + column, ahead);
         });
       }
     }
@@ -180,7 +176,7 @@ void ColumnWalk::walk_directly(const Weights& w, Index matrix, Range panels) {
   for (Index index = 0; index < panel_count_; ++index) {
     const Panel panel = w.panel(matrix, panels.begin + index);
     ahead.next = address_of(panel.bytes) + kernels_.streaming_distance;
-    multiply_directly({nullptr, 0, &panel, plan_.blocks}, totals(index), lows(index), ahead);
+    multiply_directly({nullptr, 0, &panel, plan_.blocks}, totals(index), ahead);
   }
 }
 
@@ -209,7 +205,7 @@ void ColumnWalk::multiply_rows(const View& rows, Index panel, Range blocks, Stre
     const Range chunk = blocks.chunk(index, plan_.chunk);
     const Index done = (chunk.begin - blocks.begin) / unit_blocks_ * unit_bytes_ * vectors;
     streams.next = origin + std::uintptr_t(done / length) * std::uintptr_t(pitch) + done % length;
-    streams.owed = 0;
+    streams.owed = streams.turn = 0;
     streams.rate = divide_up(expanding_rows * row_rate, vectors);
     for (Index v = 0; v < vectors; ++v) {
       for_each_piece(passes[v], chunk, [&](const Columns& columns) {
@@ -217,7 +213,7 @@ void ColumnWalk::multiply_rows(const View& rows, Index panel, Range blocks, Stre
       });
     }
     streams.rate = row_rate;
-    add_chunk(chunk, totals(panel), lows(panel), streams);
+    add_chunk(chunk, totals(panel), streams);
   }
 }
 
@@ -231,11 +227,11 @@ void ColumnWalk::multiply_panel(const Panel& panel, Index index, Range blocks, S
         address_of(panel.bytes) + (chunk.end < blocks.end
                                        ? chunk.end * layout.block_bytes
                                        : layout.panel_bytes + blocks.begin * layout.block_bytes);
-    streams.owed = 0;
+    streams.owed = streams.turn = 0;
     streams.rate = expanding_rows * row_rate;
     expand({nullptr, 0, &panel, chunk}, 0, 0, streams);
     streams.rate = row_rate;
-    add_chunk(chunk, totals(index), lows(index), streams);
+    add_chunk(chunk, totals(index), streams);
   }
 }
 
@@ -251,8 +247,7 @@ void ColumnWalk::finish_rows(const View& rows, const ColumnOrder& order, Range p
     for (Index row = 0; row < count; ++row) {
       const Index at = (first + row) * panel_width;
       for (const Run& run : std::span(runs_).first(run_count_)) {
-        table_.untangle(totals_ + at, has_lows_ ? lows_ + at : nullptr, panel_floats_,
-                        run.first_pass, run.passes,
+        table_.untangle(totals_ + at, panel_floats_, run.first_pass, run.passes,
                         lines_ + row * width + run.first_pass * table_.lanes);
       }
     }
@@ -283,9 +278,6 @@ void ColumnWalk::finish_panels(const Weights& w, Index matrix, Range panels, Con
       // Adding to zeros gives all totals that are zero the same sign.
       std::fill_n(tile_, count * panel_width, 0.0F);
       kernels_.row.add_scaled(tile_, totals(panel) + first * panel_width, 1, count * panel_width);
-      if (has_lows_) {
-        kernels_.row.add_scaled(tile_, lows(panel) + first * panel_width, 1, count * panel_width);
-      }
       consume(panels.begin + panel, {plan_.rows.begin + first, plan_.rows.begin + first + count},
               {tile_, false, count, has_scales ? scales : nullptr, nullptr});
     }

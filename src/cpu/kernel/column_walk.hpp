@@ -38,7 +38,7 @@ class ColumnWalk : public MatmulKernel {
     Index fetching_rows = 0;
   };
 
-  ColumnWalk(Arena& arena, const Team& team, const Operation& op, bool has_lows);
+  ColumnWalk(Arena& arena, const Team& team, const Operation& op);
   ~ColumnWalk() = default;
 
   /// Before and after the products of a batch.
@@ -48,9 +48,9 @@ class ColumnWalk : public MatmulKernel {
   virtual void expand(const Columns& from, Index block, Index column, Streams& streams) = 0;
   /// Adds the products of the chunk to `[rows][32]` totals. `streams.rate` is for one row and
   /// block.
-  virtual void add_chunk(Range blocks, float* totals, float* lows, Streams& streams) = 0;
-  virtual void multiply_directly(const Columns& /*from*/, float* /*totals*/, float* /*lows*/,
-                                 Streams& /*streams*/) {}
+  virtual void add_chunk(Range blocks, float* totals, Streams& streams) = 0;
+  virtual void multiply_directly(const Columns& /*from*/, float* /*totals*/, Streams& /*streams*/) {
+  }
 
   const Operation& op_;
   const Kernels& kernels_;
@@ -88,11 +88,9 @@ class ColumnWalk : public MatmulKernel {
   void finish_panels(const Weights& w, Index matrix, Range panels, Consumer consume);
 
   float* totals(Index panel) const { return totals_ + panel * panel_floats_; }
-  float* lows(Index panel) const { return has_lows_ ? lows_ + panel * panel_floats_ : nullptr; }
 
   const bool fetches_;
   const bool avoids_aliasing_;
-  const bool has_lows_;
   /// A reader of rows takes so many blocks at a time, which have so many bytes.
   const Index unit_blocks_;
   const Index unit_bytes_;
@@ -107,7 +105,6 @@ class ColumnWalk : public MatmulKernel {
   Index panel_floats_ = 0;
 
   float* totals_;
-  float* lows_;
   /// A few rows of totals in the order of their columns, and then one panel of those.
   float* lines_;
   float* tile_;

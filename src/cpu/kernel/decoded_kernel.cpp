@@ -1,7 +1,6 @@
-// Floats for the weights that the float kernel cannot read: floats that lie in rows, and the scaled
-// formats when the activations are not integers. A chunk of weights is decoded into L1, and the
-// float tiles multiply that. AMX takes bfloat16 for any number of rows, because it rounds in its
-// own way and a row must give the same bits in any batch.
+// Float tiles on a chunk of weights that has been decoded into L1: the scaled formats when the
+// activations are not integers, and borrowed bfloat16 on AMX. AMX takes any number of rows, because
+// it rounds in its own way and a row must give the same bits in any batch.
 #include <algorithm>
 #include <cstring>
 
@@ -15,28 +14,22 @@ namespace {
 /// Multiply-adds per cycle.
 constexpr Index amx_bfloat16_rate = 400;
 
-/// Only where both operands are bfloat16 already.
-Engine engine_for(const Path& path) {
-  const bool is_narrow = path.w == Format::bfloat16 && path.a == Format::bfloat16;
-  return is_narrow ? Engine::bfloat16 : Engine::float32;
-}
-
 /// A reader of the scaled formats takes whole spans. Other chunks fill 16 KiB.
 Index chunk_of(const Path& path, const EngineKernels& engine) {
   return is_scaled(path.w) ? span_blocks : 128 / engine.shape.expanded_words;
 }
 
 bool may_use_amx(const Kernels& kernels, const Path& path) {
-  return kernels.amx != nullptr && engine_for(path) == Engine::bfloat16 &&
+  return kernels.amx != nullptr && path.borrowed_engine() == Engine::bfloat16 &&
          kernels[Engine::bfloat16].shape.a_words == amx_row_words;
 }
 
 class DecodedKernel final : public ColumnWalk {
  public:
   DecodedKernel(Arena& arena, const Team& team, const Operation& op)
-      : ColumnWalk(arena, team, op, false),
-        is_narrow_(engine_for(op.path) == Engine::bfloat16),
-        engine_(kernels_[engine_for(op.path)]),
+      : ColumnWalk(arena, team, op),
+        is_narrow_(op.path.borrowed_engine() == Engine::bfloat16),
+        engine_(kernels_[op.path.borrowed_engine()]),
         block_words_(engine_.shape.a_words),
         tiles_(is_scaled(op.path.w) ? &table_.of(op.path.w) : nullptr),
         reader_(arena, kernels_, op.path, op.size.k, false) {
@@ -59,7 +52,8 @@ class DecodedKernel final : public ColumnWalk {
              .staged_bytes = rows.size() * block_words_ * Index{sizeof(Word)},
              .height = rows.size()};
     on_amx_ = !k.empty() && may_use_amx(kernels_, op_.path) && kernels_.amx->is_permitted();
-    if (on_amx_) return stage_for_amx();
+    plan_.is_direct = on_amx_ && rows.size() <= engine_.shape.rows && k == Range{0, op_.size.k};
+    if (on_amx_ && !plan_.is_direct) return stage_for_amx();
     tile_count_ = k.empty() ? 0 : divide_up(rows.size(), engine_.shape.rows);
     for (Index index = 0; index < tile_count_; ++index) {
       const Range tile = Range{0, rows.size()}.share(index, tile_count_);
@@ -114,26 +108,13 @@ class DecodedKernel final : public ColumnWalk {
     return words_ + before * block_words_;
   }
 
-  /// The staged blocks of a row with all their scales, and zeros outside the slice of K.
   const float* row_values(Index row) {
-    const RowReader::Floats given = reader_.floats(op_.a, op_.a.row(row));
-    const Range k = plan_.k;
-    if (given.scales == nullptr && k == Range{0, op_.size.k}) return given.values;
-    const Index origin = plan_.blocks.begin * mx_block;
-    const Index group = op_.path.a_group;
-    std::fill_n(floats_, plan_.blocks.size() * mx_block, 0.0F);
-    for (Index i = k.begin; i < k.end; ++i) {
-      const float scale = given.scales == nullptr ? 1 : given.scales[group == 0 ? 0 : i / group];
-      floats_[i - origin] = given.values[i] * scale;
-    }
-    return floats_;
+    return reader_.slice(op_.a, op_.a.row(row), plan_.k, plan_.blocks.begin * mx_block, floats_);
   }
 
   void expand(const Columns& from, Index block, Index column, Streams& streams) override {
     if (tiles_ != nullptr) return tiles_->expand(from, *chunk_, block, column, streams);
-    const FloatExpander expander =
-        block_words_ < mx_block ? table_.copy_pairs : table_.expand_floats[std::size_t(op_.path.w)];
-    expander(from, decoded_ + block * block_words_ * panel_width + column, streams);
+    table_.copy_pairs(from, decoded_ + block * block_words_ * panel_width + column, streams);
   }
 
   /// A weight outside the slice of K must not count, even if it is NaN.
@@ -147,7 +128,7 @@ class DecodedKernel final : public ColumnWalk {
     }
   }
 
-  void add_chunk(Range blocks, float* totals, float* /*lows*/, Streams& streams) override {
+  void add_chunk(Range blocks, float* totals, Streams& streams) override {
     if (tiles_ != nullptr) {
       table_.decode(*tiles_, *chunk_, blocks.size(), reinterpret_cast<float*>(decoded_));
     }
@@ -167,13 +148,21 @@ class DecodedKernel final : public ColumnWalk {
     }
   }
 
+  void multiply_directly(const Columns& from, float* totals, Streams& streams) override {
+    const Range all = {0, plan_.rows.size()};
+    kernels_.amx->multiply_exchanged({from, words(all, from.blocks.begin), totals, &streams},
+                                     all.size());
+  }
+
   void begin_batch() override {
-    if (on_amx_) host_config_ = kernels_.amx->acquire();
+    if (!on_amx_) return;
+    const AmxTable& amx = *kernels_.amx;
+    host_config_ = plan_.is_direct ? amx.acquire_exchanged(plan_.rows.size()) : amx.acquire();
   }
 
   Route end_batch() override {
     if (on_amx_) kernels_.amx->release(host_config_);
-    return {on_amx_ ? "amx" : is_narrow_ ? "bfloat16" : "float32", true, false};
+    return {on_amx_ ? "amx" : is_narrow_ ? "bfloat16" : "float32", !plan_.is_direct, false};
   }
 
   const bool is_narrow_;
@@ -199,7 +188,8 @@ class DecodedKernel final : public ColumnWalk {
 }  // namespace
 
 KernelChoice decoded_kernel(const Kernels& kernels, const Path& path) {
-  const EngineKernels& engine = kernels[engine_for(path)];
+  const EngineKernels& engine = kernels[path.borrowed_engine()];
+  if (!is_scaled(path.w) && !may_use_amx(kernels, path)) return lengthwise_kernel(kernels, path);
   TileShape shape = engine.shape;
   if (may_use_amx(kernels, path)) {
     shape.rows = 2 * amx_rows;

@@ -34,9 +34,8 @@ class ScaledKernel final : public ColumnWalk {
   void expand(const Columns& from, Index block, Index column, Streams& streams) override {
     tiles_.expand(from, *chunk_, block, column, streams);
   }
-  void add_chunk(Range blocks, float* totals, float* lows, Streams& streams) override;
-  void multiply_directly(const Columns& from, float* totals, float* lows,
-                         Streams& streams) override;
+  void add_chunk(Range blocks, float* totals, Streams& streams) override;
+  void multiply_directly(const Columns& from, float* totals, Streams& streams) override;
 
   void stage_row(Index row, Range tile, Index height);
   void add_on_amx(Index first, Index steps, float* totals, Streams& streams);
@@ -61,15 +60,11 @@ class ScaledKernel final : public ColumnWalk {
   float* step_scales_;
   std::byte* scratch_;
   Word* words_;
-  /// `[row][step]`, if there are minimums.
-  Index sums_stride_;
-  float* sums_;
   ExpandedChunk* chunk_;
 };
 
 ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
-    : ColumnWalk(arena, team, op,
-                 tiles_for(team.kernels(), op.path).coding.second != Coding::Second::none),
+    : ColumnWalk(arena, team, op),
       tiles_(tiles_for(kernels_, op.path)),
       reader_(arena, kernels_, op.path, op.size.k, false) {
   const Index blocks = round_up(divide_up(op.size.k, mx_block), amx_scaled_steps);
@@ -80,10 +75,6 @@ ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
   step_scales_ = arena.take<float>(steps + max_lanes);
   scratch_ = arena.take<std::byte>((blocks + max_lanes) * mx_block);
   words_ = arena.take<Word>(rows * steps * tiles_.form.row_words());
-  sums_stride_ = tiles_.coding.second == Coding::Second::none
-                     ? 0
-                     : bank_aware_stride(steps + max_lanes, team.tuning());
-  sums_ = arena.take<float>(std::max(rows * sums_stride_, steps + max_lanes));
   chunk_ = arena.take<ExpandedChunk>(1);
 }
 
@@ -122,13 +113,13 @@ void ScaledKernel::stage(Range rows, Range k) {
   for (Index index = 0; index < tile_count_; ++index) {
     const Range tile = tile_rows(index);
     const Index padded = on_amx_ ? amx_rows : is_direct ? height : tile.size();
-    // The rows and steps that pad a tile are multiplied too. Their scales must be zero.
+    // The rows and steps that pad a tile are multiplied too. Their terms must be zero.
     for (Index step = tile.size() < padded ? 0 : step_at(blocks.end); step < steps_; ++step) {
-      std::fill_n(words(tile.begin, padded, step) + padded * tiles_.form.words, padded, 0);
+      std::fill(words(tile.begin, padded, step) + padded * tiles_.form.words,
+                words(tile.begin, padded, step + 1), 0);
     }
     for (Index row = tile.begin; row < tile.end; ++row) stage_row(row, tile, padded);
   }
-  if (is_direct) std::fill(sums_ + rows.size() * sums_stride_, sums_ + height * sums_stride_, 0.0F);
 }
 
 void ScaledKernel::stage_row(Index row, Range tile, Index height) {
@@ -158,13 +149,12 @@ void ScaledKernel::stage_row(Index row, Range tile, Index height) {
       used[i] = encoded.scales()[group];
     }
   }
-  table_.stage(tiles_,
-               {values, step_scales_, plan_.blocks.size(), scratch_, words(tile.begin, height, 0),
-                height, row - tile.begin, sums_ + row * sums_stride_});
+  table_.stage(tiles_, {values, step_scales_, plan_.blocks.size(), scratch_,
+                        words(tile.begin, height, 0), height, row - tile.begin});
 }
 
 void ScaledKernel::begin_batch() {
-  if (on_amx_) host_config_ = kernels_.amx->acquire_scaled();
+  if (on_amx_) host_config_ = kernels_.amx->acquire_scaled(std::min(plan_.height, amx_rows));
 }
 
 Route ScaledKernel::end_batch() {
@@ -172,14 +162,13 @@ Route ScaledKernel::end_batch() {
   return {on_amx_ ? "amx" : "scaled", !plan_.is_direct, true};
 }
 
-void ScaledKernel::multiply_directly(const Columns& from, float* totals, float* lows,
-                                     Streams& streams) {
+void ScaledKernel::multiply_directly(const Columns& from, float* totals, Streams& streams) {
   const Index step = step_at(from.blocks.begin);
   tiles_.multiply_directly[std::countr_zero(std::size_t(plan_.height))](
-      {from, words(0, plan_.height, step), sums_ + step, sums_stride_, totals, lows, &streams});
+      {from, words(0, plan_.height, step), totals, &streams});
 }
 
-void ScaledKernel::add_chunk(Range blocks, float* totals, float* lows, Streams& streams) {
+void ScaledKernel::add_chunk(Range blocks, float* totals, Streams& streams) {
   const Index first = step_at(blocks.begin);
   const Index steps = tiles_.coding.steps_in(blocks.size());
   // A step outside the slice of K must not count, even if its factors are NaN.
@@ -187,8 +176,8 @@ void ScaledKernel::add_chunk(Range blocks, float* totals, float* lows, Streams& 
   for (const Range unused : {Range{0, used_steps_.begin - first},
                              Range{std::min(used_steps_.end - first, steps), padded_steps}}) {
     if (unused.empty()) continue;
-    std::fill_n(chunk_->scales + unused.begin * panel_width, unused.size() * panel_width, 0.0F);
-    std::fill_n(chunk_->seconds + unused.begin * panel_width, unused.size() * panel_width, 0.0F);
+    std::fill_n(chunk_->scales() + unused.begin * panel_width, unused.size() * panel_width, 0.0F);
+    std::fill_n(chunk_->seconds() + unused.begin * panel_width, unused.size() * panel_width, 0.0F);
   }
 
   if (on_amx_) {
@@ -206,23 +195,19 @@ void ScaledKernel::add_chunk(Range blocks, float* totals, float* lows, Streams& 
       row += rows;
     }
   }
-  if (tiles_.coding.second == Coding::Second::none) return;
-  table_.add_minimums({chunk_, tiles_.coding.second == Coding::Second::zero_point, steps,
-                       sums_ + first, sums_stride_, plan_.rows.size(), lows});
 }
 
 void ScaledKernel::add_on_amx(Index first, Index steps, float* totals, Streams& streams) {
   const AmxTable& amx = *kernels_.amx;
   if (tiles_.coding.offset != 0) amx.remove_offset(*chunk_, steps, tiles_.coding.offset);
-  const auto& by_height = amx.multiply_scaled[std::size_t(tiles_.coding.scaling)];
   const Index rows = round_up(plan_.rows.size(), amx_row_quantum);
   const Index row_rate = streams.rate;
   const auto add = [&](Index first_row, Index tiles, Index height) {
     if (tiles == 0 || height == 0) return;
     streams.rate = row_rate * height * amx_scaled_steps / 2;
-    by_height[height / amx_row_quantum - 1]({words(first_row, amx_rows, first), chunk_, steps,
-                                             totals + first_row * panel_width, &streams},
-                                            tiles, amx_rows * steps_ * tiles_.form.row_words());
+    amx.scaled_tile(tiles_.coding, height)({words(first_row, amx_rows, first), chunk_, steps,
+                                            totals + first_row * panel_width, &streams},
+                                           tiles, amx_rows * steps_ * tiles_.form.row_words());
   };
   add(0, rows / amx_rows, amx_rows);
   add(round_down(rows, amx_rows), 1, rows % amx_rows);

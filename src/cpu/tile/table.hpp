@@ -4,6 +4,7 @@
 
 #include "cpu/tile/expand.hpp"
 #include "cpu/tile/fallbacks.hpp"
+#include "cpu/tile/lengthwise.hpp"
 #include "cpu/tile/sparse.hpp"
 #include "cpu/tile/tile.hpp"
 #include "cpu/vector/activation.hpp"
@@ -71,7 +72,8 @@ constexpr EngineKernels float_engine(Index rate) {
           .fp8 = {make_tiles<DotTile<D, Fp8<Format::mxfp8_e4m3>>, fp8_height>(),
                   make_tiles<DotTile<D, Fp8<Format::mxfp8_e5m2>>, fp8_height>(),
                   make_tiles<DotTile<D, Fp8<Format::fp8_e4m3>>, fp8_height>()},
-          .fp8_rows = Fp8Rows};
+          .fp8_rows = Fp8Rows,
+          .lengthwise = make_lengthwise<D, F>()};
 }
 
 constexpr Kernels make_kernels(const EngineKernels& int8, const EngineKernels& mxfp4,

@@ -47,6 +47,8 @@ TILEFOLD_INLINE F32 load_as(const void* from) {
     return as<F32>(as<U32>(load_widened<std::uint16_t>(from)) << 16);
   } else if constexpr (F == Format::float16) {
     return load_float16(from);
+  } else if constexpr (F == Format::f8_e4m3) {
+    return decode<Format::fp8_e4m3>(as<U32>(load_widened<std::uint8_t>(from)));
   } else if constexpr (F == Format::int8) {
     return to_float(load_widened<std::int8_t>(from));
   } else {

@@ -30,7 +30,7 @@ TILEFOLD_INLINE void store_row_as(const float* from, Index count, std::byte* to)
 }
 
 inline void load_row(Format format, const void* from, Index count, float* to) {
-  with_format<Format::float32, Format::bfloat16, Format::float16, Format::int8>(
+  with_format<Format::float32, Format::bfloat16, Format::float16, Format::f8_e4m3, Format::int8>(
       format, [=](auto f) { load_row_as<f()>(static_cast<const std::byte*>(from), count, to); });
 }
 

@@ -156,6 +156,15 @@ TILEFOLD_INLINE T opaque(T value) {
   return value;
 }
 
+/// Keeps x86 compilers from loading a vector again for each instruction that uses it.
+template <typename Vector>
+TILEFOLD_INLINE Vector in_register(Vector value) {
+#ifdef __x86_64__
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 /// Into L1: with the hint for L2, Zen 5 takes up to a quarter longer over few rows.
 TILEFOLD_INLINE void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.

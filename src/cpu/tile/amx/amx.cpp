@@ -25,7 +25,7 @@ struct Instructions {
   TILEFOLD_INLINE static void release() { asm volatile("tilerelease"); }
 
   template <int To>
-  TILEFOLD_INLINE static void load(const Word* from, Index stride) {
+  TILEFOLD_INLINE static void load(const void* from, Index stride) {
     asm volatile("tileloadd (%0,%1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(To) : "memory");
   }
   template <int To>

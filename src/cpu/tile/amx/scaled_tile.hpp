@@ -10,14 +10,30 @@ namespace tilefold::detail::TILEFOLD_ISA {
 template <typename Unit>
 class AmxScaledTile {
  public:
-  /// Four registers of sums, two of activations and two of weights.
-  static constexpr AmxConfig config = {.palette = 1,
-                                       .row_bytes = {64, 64, 64, 64, 32, 32, 64, 64},
-                                       .rows = {16, 16, 16, 16, 16, 16, 8, 8}};
+  /// Four registers of sums, two of activations and two of weights. Shorter ones are faster.
+  static constexpr AmxConfig config(std::uint8_t rows) {
+    return {.palette = 1,
+            .row_bytes = {64, 64, 64, 64, 32, 32, 64, 64},
+            .rows = {rows, rows, rows, rows, rows, rows, 8, 8}};
+  }
+
+  static AmxTable::ScaledTile choose(const Coding& coding, Index rows) {
+    using enum Coding::Second;
+    using enum Scaling;
+    const auto& tiles = coding.second == minimum      ? by_height<minimum, biased>
+                        : coding.second == zero_point ? by_height<zero_point, converted>
+                        : coding.scaling == biased    ? by_height<none, biased>
+                        : coding.scaling == converted ? by_height<none, converted>
+                                                      : by_height<none, unfused>;
+    return tiles[rows / amx_row_quantum - 1];
+  }
 
   /// Takes `tiles` tiles of `Rows` rows, whose words lie `tile_words` apart.
-  template <Scaling S, Index Rows>
+  template <Coding C, Index Rows>
   static void multiply(const ScaledJob& job, Index tiles, Index tile_words) {
+    constexpr Scaling S = C.scaling;
+    constexpr Index step_words = amx_rows * StepForm{digit_words}.with(C.second).row_words();
+    using Operands = Steps<step_words>;
     alignas(cache_line) Word sums[amx_scaled_steps][amx_rows * half_panel];
     Streams streams = *job.streams;
     const auto start_of = [&](Index half) TILEFOLD_LAMBDA {
@@ -32,7 +48,7 @@ class AmxScaledTile {
       F32 totals[Rows * vectors];
       TILEFOLD_UNROLL
       for (Index i = 0; i < Rows * vectors; ++i) totals[i] = load<F32>(memory + place(i));
-      const float* scales = job.w->scales + half % 2 * half_panel;
+      const float* scales = job.w->scales() + half % 2 * half_panel;
       TILEFOLD_NO_UNROLL
       for (Index step = amx_scaled_steps; step <= job.steps; step += amx_scaled_steps) {
         advance(streams);
@@ -44,11 +60,15 @@ class AmxScaledTile {
           begin_step<S, (i + 3) % 4>(i == 0 ? now : next);
           Unit::template store<(i + 1) % 4>(sums[(i + 1) % 4], sum_bytes);
           const Word* const row_scales = now.after(i).a + amx_rows * digit_words;
+          const Word* const row_sums = now.after(i + 1).a - amx_rows;
+          StepFactors<C> factors[vectors];
+          TILEFOLD_UNROLL
+          for (Index v = 0; v < vectors; ++v) factors[v] = StepFactors<C>(scales + v * lanes);
           TILEFOLD_UNROLL
           for (Index j = 0; j < Rows * vectors; ++j) {
-            const F32 product = scaled_sum<S>(load<U32>(sums[i] + j * lanes),
-                                              load<F32>(scales + j % vectors * lanes));
-            totals[j] = add_step<S>(totals[j], product, as<F32>(splat(row_scales[j / vectors])));
+            totals[j] = factors[j % vectors].add(totals[j], load<U32>(sums[i] + j * lanes),
+                                                 as<F32>(splat(row_scales[j / vectors])),
+                                                 as<F32>(splat(row_sums[j / vectors])));
           }
           scales += panel_width;
         });
@@ -58,10 +78,6 @@ class AmxScaledTile {
     }
     *job.streams = streams;
   }
-
-  template <Scaling S>
-  static constexpr std::array<AmxTable::ScaledTile, 4> by_height = {
-      multiply<S, 4>, multiply<S, 8>, multiply<S, 12>, multiply<S, 16>};
 
   /// The instruction takes signed codes, since its sums cannot start from a value for each row.
   static void remove_offset(ExpandedChunk& chunk, Index steps, int offset) {
@@ -83,20 +99,25 @@ class AmxScaledTile {
     return words;
   }();
 
-  struct Operands {
+  template <Coding::Second Second, Scaling S, Coding C = Coding{0, 0, mx_block, Second, S}>
+  static constexpr std::array<AmxTable::ScaledTile, 4> by_height = {
+      multiply<C, 4>, multiply<C, 8>, multiply<C, 12>, multiply<C, 16>};
+
+  /// Both operands from some step on.
+  template <Index StepWords>
+  struct Steps {
     const Word* a;
     const Word* w;
 
-    TILEFOLD_INLINE Operands after(Index steps) const {
-      return {a + steps * amx_rows * StepForm{digit_words}.row_words(),
-              w + steps * digit_words * panel_width};
+    TILEFOLD_INLINE Steps after(Index steps) const {
+      return {a + steps * StepWords, w + steps * digit_words * panel_width};
     }
   };
 
   static constexpr Index place(Index i) { return i / vectors * panel_width + i % vectors * lanes; }
 
   /// Multiplies step I of the four at `group` into register I.
-  template <Scaling S, int I>
+  template <Scaling S, int I, typename Operands>
   TILEFOLD_INLINE static void begin_step(Operands group) {
     if constexpr (S == Scaling::biased) {
       Unit::template load<I>(biases.data(), 0);

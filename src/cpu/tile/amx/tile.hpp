@@ -34,11 +34,10 @@ template <MatrixUnit Unit>
 class AmxTile {
  public:
   /// A host may configure a thread once and count on that for ever, as ggml does.
-  template <const AmxConfig& Wanted>
-  static AmxConfig acquire() {
+  static AmxConfig acquire(const AmxConfig& wanted) {
     AmxConfig before;
     Unit::store_config(before);
-    Unit::load_config(Wanted);
+    Unit::load_config(wanted);
     return before;
   }
 
@@ -103,6 +102,43 @@ class AmxTile {
     store_sums<upper_sums>(upper);
     if (Both) store_sums<lower_sums>(lower);
     *job.streams = streams;
+  }
+
+  /// For a few rows of activations, the operands change places, which changes no bit. The weights
+  /// are then loaded as they lie, and only the sums come out transposed.
+  static constexpr AmxConfig exchanged(Index rows) {
+    AmxConfig config = whole_registers;
+    for (const int number : {upper_sums, left_weights, right_weights}) {
+      config.row_bytes[number] = rows * sizeof(Word);
+    }
+    return config;
+  }
+
+  static void multiply_exchanged(const DirectJob& job, Index rows) {
+    constexpr Index fetch_distance = 8 * cache_line;
+    const Index stride = rows * Index{sizeof(Word)};
+    float sums[amx_rows * max_tile_rows];
+    for (Index row = 0; row < rows; ++row) {
+      for (Index i = 0; i < amx_rows; ++i) sums[i * rows + row] = job.totals[row * panel_width + i];
+    }
+    Unit::template load<upper_sums>(sums, stride);
+    const auto add_block = [&]<int Turn>(Index block) {
+      const std::byte* const w = job.w.bytes + block * row_bytes;
+      for (Index lane = 0; lane < job.streams->count; ++lane) {
+        prefetch_to_l2(reinterpret_cast<std::uintptr_t>(w) + lane * job.w.stride + fetch_distance);
+      }
+      Unit::template load<upper_digits + Turn>(w, job.w.stride);
+      Unit::template load<left_weights + Turn>(job.a + block * amx_row_words * rows, stride);
+      Unit::template multiply_pairs<upper_sums, upper_digits + Turn, left_weights + Turn>();
+    };
+    for (Index block = 0; block < job.w.blocks.size(); block += 2) {
+      add_block.template operator()<0>(block);
+      if (block + 1 < job.w.blocks.size()) add_block.template operator()<1>(block + 1);
+    }
+    Unit::template store<upper_sums>(sums, stride);
+    for (Index row = 0; row < rows; ++row) {
+      for (Index i = 0; i < amx_rows; ++i) job.totals[row * panel_width + i] = sums[i * rows + row];
+    }
   }
 
  private:
@@ -190,7 +226,7 @@ constexpr AmxTable make_amx(bool (*is_permitted)()) {
   using Tile = AmxTile<Unit>;
   using Scaled = AmxScaledTile<Unit>;
   return {.is_permitted = is_permitted,
-          .acquire = Tile::template acquire<whole_registers>,
+          .acquire = [] { return Tile::acquire(whole_registers); },
           .release = Tile::release,
           .stage = stage_steps,
           .list_wide = list_steps,
@@ -199,13 +235,13 @@ constexpr AmxTable make_amx(bool (*is_permitted)()) {
           .multiply = {Tile::template multiply<false>, Tile::template multiply<true>},
           .add_wide = add_wide<DotTile<D, ExpandedReader<digit_words>>>,
           .add_high = add_high,
-          .acquire_scaled = Tile::template acquire<Scaled::config>,
+          .acquire_scaled = [](Index rows) { return Tile::acquire(Scaled::config(rows)); },
           .remove_offset = Scaled::remove_offset,
-          .multiply_scaled = {Scaled::template by_height<Scaling::biased>,
-                              Scaled::template by_height<Scaling::converted>,
-                              Scaled::template by_height<Scaling::unfused>},
+          .scaled_tile = Scaled::choose,
           .multiply_bfloat16 = {Tile::template multiply_bfloat16<false>,
-                                Tile::template multiply_bfloat16<true>}};
+                                Tile::template multiply_bfloat16<true>},
+          .acquire_exchanged = [](Index rows) { return Tile::acquire(Tile::exchanged(rows)); },
+          .multiply_exchanged = Tile::multiply_exchanged};
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

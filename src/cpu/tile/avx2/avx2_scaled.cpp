@@ -16,12 +16,6 @@ TILEFOLD_TARGET_BEGIN("avx2,fma,f16c")
 
 namespace tilefold::detail::avx2 {
 
-template <int Largest, Index Words>
-using Dots = std::conditional_t<
-    Largest <= 15, NibbleStepDot<Words>,
-    std::conditional_t<Largest * Words <= 255, CenteredStepDot<Words>,
-                       std::conditional_t<Largest <= 127, PairStepDot<Words>, ByteStepDot<Words>>>>;
-
 constexpr ScaledTable scaled_table = make_scaled<Dots>();
 
 }  // namespace tilefold::detail::avx2

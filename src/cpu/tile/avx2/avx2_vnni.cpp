@@ -14,7 +14,7 @@ namespace tilefold::detail::avx2_vnni {
 
 constexpr Kernels table =
     make_kernels(int8_engine<IntegerDot, 6>(64), mxfp4_engine<IntegerDot, 6>(64),
-                 float_engine<6>(16), float_engine<6>(16), avx2_vnni_scaled);
+                 float_engine<6>(16), float_engine<6>(16), avx2_scaled);
 
 }  // namespace tilefold::detail::avx2_vnni
 

@@ -1,4 +1,4 @@
-// The scaled tiles for AVX2 with AVX-VNNI.
+// The scaled tiles for AVX2 with AVX-VNNI. All but the products are those of avx2_scaled.cpp.
 #include "cpu/scaled_tiles.hpp"
 #include "cpu/tile/target.hpp"
 #include "formats/grids.hpp"
@@ -16,10 +16,10 @@ TILEFOLD_TARGET_BEGIN("avx2,fma,f16c")
 
 namespace tilefold::detail::avx2_vnni {
 
-template <int Largest, Index Words>
-using Dots = StepDot<IntegerDot, Words, Words == digit_words ? 50 : 42>;
+template <int Largest, int Offset, Index Words>
+using Dots = VnniStepDot<IntegerDot, Words, Words == digit_words ? 50 : 42>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots>();
+constexpr ScaledTable scaled_table = make_scaled<Dots, 4, Compiles::products>();
 
 }  // namespace tilefold::detail::avx2_vnni
 

@@ -28,23 +28,18 @@ TILEFOLD_INLINE I32 load_widened(const void* from) {
   }
 }
 
-template <Index Count>
-TILEFOLD_INLINE void load_transposed(const std::byte* from, Index stride, U32* out) {
+template <Index Count, typename Row>
+TILEFOLD_INLINE void load_transposed(const Row& row, U32* out) {
   TILEFOLD_UNROLL
-  for (Index first = 0; first < Count; first += 4, from += 16) {
-    const std::byte* const lower = opaque(from);
-    const std::byte* const upper = opaque(lower + 4 * stride);
-    __m256i rows[4];
+  for (Index first = 0; first < Count; first += 4) {
+    __m256i x[4];
     TILEFOLD_UNROLL
     for (Index i = 0; i < 4; ++i) {
-      rows[i] =
-          _mm256_blend_epi32(_mm256_castsi128_si256(load<__m128i>(lower + i * stride)),
-                             _mm256_broadcastsi128_si256(load<__m128i>(upper + i * stride)), 0xf0);
+      x[i] = _mm256_set_m128i(load<__m128i>(row(i + 4) + 4 * first),
+                              load<__m128i>(row(i) + 4 * first));
     }
-    const __m256i low[2] = {_mm256_unpacklo_epi32(rows[0], rows[1]),
-                            _mm256_unpacklo_epi32(rows[2], rows[3])};
-    const __m256i high[2] = {_mm256_unpackhi_epi32(rows[0], rows[1]),
-                             _mm256_unpackhi_epi32(rows[2], rows[3])};
+    const __m256i low[2] = {_mm256_unpacklo_epi32(x[0], x[1]), _mm256_unpacklo_epi32(x[2], x[3])};
+    const __m256i high[2] = {_mm256_unpackhi_epi32(x[0], x[1]), _mm256_unpackhi_epi32(x[2], x[3])};
     out[first] = as<U32>(_mm256_unpacklo_epi64(low[0], low[1]));
     out[first + 1] = as<U32>(_mm256_unpackhi_epi64(low[0], low[1]));
     out[first + 2] = as<U32>(_mm256_unpacklo_epi64(high[0], high[1]));

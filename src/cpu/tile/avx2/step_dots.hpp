@@ -7,64 +7,63 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-/// Codes of up to 4 bits: half of a step's products fit 16 bits, so one `vpmaddwd` serves the step.
-template <Index Words>
-struct NibbleStepDot : StepDot<PairDot, Words, Words == digit_words ? 48 : 42> {
-  TILEFOLD_INLINE static U16 begin(const Word* /*start*/, Index /*height*/) { return U16{}; }
-  TILEFOLD_INLINE static U32 end(U16 halves, const Word* start) {
-    return add_pairs(halves, splat(0x10001U)) + *start;
-  }
-};
-
-/// Codes of 5 bits, or of 6 in a short step. They fit once they are centered on zero, and then only
-/// negated, since the sums reach from -32512 to 32768. So the products are taken away from what
-/// those of the center add up to.
-template <Index Words>
-struct CenteredStepDot : NibbleStepDot<Words> {
-  static constexpr int center = 128 / Words;
-  static constexpr StepForm form = {.words = Words, .removed = center, .center = center};
+/// Codes for which half of a step's products fit 16 bits once `Center` is taken away from each, so
+/// that one `vpmaddwd` serves the step. Codes of 5 bits, or of 6 in a short step, only just fit,
+/// and only negated, since their sums reach from -32512 to 32768. So the products are taken away
+/// from what those of the center add up to.
+template <Index Words, int Center, bool HasStarts>
+struct NarrowStepDot : StepDot<PairDot, Words, Words == digit_words ? 42 : 32> {
+  static constexpr StepForm form = {
+      .words = Words, .removed = Center, .center = Center, .has_starts = HasStarts};
+  static constexpr Index rows = Words == digit_words ? 6 : 5;
 
   TILEFOLD_INLINE static U16 begin(const Word* start, Index height) {
-    return as<U16>(splat(start[height]));
+    return Center == 0 ? U16{} : as<U16>(splat(start[HasStarts ? height : 0]));
   }
   TILEFOLD_INLINE static U16 accumulate(U16 sum, U16 products) {
-    asm volatile("vpsubw %1, %0, %0" : "+x"(sum) : "x"(products));
+    if constexpr (Center == 0) return PairDot::accumulate(sum, products);
+    asm volatile("vpsubw %2, %1, %0" : "=x"(sum) : "x"(sum), "x"(products));
     return sum;
   }
   TILEFOLD_INLINE static U32 end(U16 halves, const Word* start) {
-    return *start - add_pairs(halves, splat(0x10001U));
+    const U32 sum = add_pairs(halves, splat(Center == 0 ? 0x00010001U : 0xffffffffU));
+    return HasStarts ? sum + *start : sum;
   }
 };
 
 /// Codes of 7 bits: two products fit 16 bits, and are widened at once.
 template <Index Words>
-struct PairStepDot : StepDot<BoundedDot, Words, 32> {
+struct PairStepDot : StepDot<BoundedDot, Words, 28> {
   static constexpr Index rows = 5;
 };
 
-/// In assembly, like BoundedDot.
-struct HalvesDot : WholeWordDot<U32> {
-  TILEFOLD_INLINE static Sum add(Sum sum, U32 w, U32 a) {
+/// Whole bytes could saturate `vpmaddubsw`, unless the activations give their signs to the weights.
+/// Inverting a weight negates it and takes 1 away, which the sum's start makes up for.
+template <Index Words>
+struct ByteStepDot : StepDot<BoundedDot, Words, 24> {
+  static constexpr StepForm form = {
+      .words = 2 * Words, .moves_signs = true, .removed = weight_offset};
+  static constexpr Index rows = 5;
+
+  using BoundedDot::add;
+  TILEFOLD_INLINE static U32 add(U32 sum, U32 w, U32 magnitudes, U32 masks) {
     U32 products;
-    asm("vpmaddwd %[a], %[w], %[products]\n\t"
+    asm volatile(
+        "vpxor %[w], %[masks], %[products]\n\t"
+        "vpmaddubsw %[products], %[a], %[products]\n\t"
+        "vpmaddwd %[ones], %[products], %[products]\n\t"
         "vpaddd %[products], %[sum], %[sum]"
         : [sum] "+x"(sum), [products] "=&x"(products)
-        : [w] "x"(w), [a] "x"(a));
+        : [w] "x"(w), [a] "x"(magnitudes), [masks] "x"(masks), [ones] "x"(splat(0x00010001U)));
     return sum;
   }
 };
 
-/// Whole bytes could saturate `vpmaddubsw`, so both operands are widened to 16 bits.
-template <Index Words>
-struct ByteStepDot : StepDot<HalvesDot, Words, 28> {
-  static constexpr StepForm form = {.words = 2 * Words, .widens = true};
-  static constexpr Index rows = 5;
-
-  template <typename Codes>
-  TILEFOLD_INLINE static U32 code_word(const Codes& codes, Index i) {
-    const U16 bytes = as<U16>(codes(i / 2));
-    return as<U32>(i % 2 == 0 ? bytes & 0xff : bytes >> 8);
-  }
-};
+template <int Largest, int Offset, Index Words, int Reach = 128 / Words>
+using Dots = std::conditional_t<
+    (Offset <= Reach && Largest - Offset < Reach), NarrowStepDot<Words, Offset, false>,
+    std::conditional_t<
+        (Largest < 2 * Reach), NarrowStepDot<Words, Reach, true>,
+        std::conditional_t<(Largest <= 127), PairStepDot<Words>, ByteStepDot<Words>>>>;
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

@@ -26,7 +26,7 @@ using Expander = PermutingExpander;
 constexpr Kernels table = make_kernels(
     int8_engine<IntegerDot, 12>(128), mxfp4_engine<IntegerDot, 12, Expander>(128),
     float_engine<12, Bfloat16Dot, Format::bfloat16, Expander, PermutingFp8Reader, 48>(64),
-    float_engine<12, Float32Dot, Format::float32, Expander>(32), avx512_vbmi_scaled);
+    float_engine<12, Float32Dot, Format::float32, Expander>(32), avx512_scaled);
 
 }  // namespace tilefold::detail::avx512_bf16
 

@@ -15,10 +15,10 @@ TILEFOLD_TARGET_BEGIN("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vn
 
 namespace tilefold::detail::avx512 {
 
-template <int Largest, Index Words>
-using Dots = StepDot<IntegerDot, Words, Words == digit_words ? 100 : 84>;
+template <int Largest, int Offset, Index Words>
+using Dots = VnniStepDot<IntegerDot, Words, Words == digit_words ? 100 : 84>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 2>();
+constexpr ScaledTable scaled_table = make_scaled<Dots>();
 
 }  // namespace tilefold::detail::avx512
 

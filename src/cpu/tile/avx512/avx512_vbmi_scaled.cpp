@@ -1,4 +1,4 @@
-// The scaled tiles for AVX-512 with VNNI and VBMI.
+// The readers that gain from VBMI. All the rest is that of avx512_scaled.cpp.
 #include "cpu/scaled_tiles.hpp"
 #include "cpu/tile/target.hpp"
 #include "formats/grids.hpp"
@@ -15,10 +15,10 @@ TILEFOLD_TARGET_BEGIN("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vn
 
 namespace tilefold::detail::avx512_vbmi {
 
-template <int Largest, Index Words>
-using Dots = StepDot<IntegerDot, Words, Words == digit_words ? 100 : 84>;
+template <int Largest, int Offset, Index Words>
+using Dots = VnniStepDot<IntegerDot, Words, Words == digit_words ? 100 : 84>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots>();
+constexpr ScaledTable scaled_table = make_scaled<Dots, 4, Compiles::look_ups>();
 
 }  // namespace tilefold::detail::avx512_vbmi
 

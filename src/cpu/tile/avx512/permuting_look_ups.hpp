@@ -29,18 +29,35 @@ TILEFOLD_INLINE __m512i look_up_plane(const std::uint8_t* table, __m512i low,
   }
 }
 
-template <Index Size>
-TILEFOLD_INLINE Entries look_up_entries(const CodeBook<Size>& grid, U32 low, U32 high) {
-  const auto bit = [](U32 x, Word i)
-                       TILEFOLD_LAMBDA { return _mm512_movepi8_mask(as<__m512i>(x << (7 - i))); };
-  const __mmask64 bits[] = {bit(low, 6), bit(low, 7), bit(high, 0), bit(high, 1), bit(high, 2)};
-  const auto* const planes = opaque(grid.planes.data());
-  const U32 first = as<U32>(look_up_plane<Size>(planes[0].data(), as<__m512i>(low), bits));
-  const U32 second = as<U32>(look_up_plane<Size>(planes[1].data(), as<__m512i>(low), bits));
-  const U32 moved_up = second << 8;
-  const U32 moved_down = first >> 8;
-  return {((first ^ moved_up) & 0x00ff00ffU) ^ moved_up,
-          ((moved_down ^ second) & 0x00ff00ffU) ^ second};
-}
+class Indices {
+ public:
+  Indices() = default;
+  TILEFOLD_INLINE Indices(U32 low, U32 high) : low_(low), high_(high) {}
+  TILEFOLD_INLINE explicit Indices(const Entries& halves)
+      : low_(interleaved(halves).even), high_(interleaved(halves).odd) {}
+
+  template <Index Size>
+  TILEFOLD_INLINE Entries look_up(const CodeBook<Size>& grid) const {
+    const auto bit = [](U32 x, Word i)
+                         TILEFOLD_LAMBDA { return _mm512_movepi8_mask(as<__m512i>(x << (7 - i))); };
+    const __mmask64 bits[] = {bit(low_, 6), bit(low_, 7), bit(high_, 0), bit(high_, 1),
+                              bit(high_, 2)};
+    const auto* const planes = opaque(grid.planes.data());
+    return interleaved({as<U32>(look_up_plane<Size>(planes[0].data(), as<__m512i>(low_), bits)),
+                        as<U32>(look_up_plane<Size>(planes[1].data(), as<__m512i>(low_), bits))});
+  }
+
+ private:
+  /// The even bytes of both in turn, and then the odd ones.
+  TILEFOLD_INLINE static Entries interleaved(const Entries& both) {
+    const U32 moved_up = both.odd << 8;
+    const U32 moved_down = both.even >> 8;
+    return {((both.even ^ moved_up) & 0x00ff00ffU) ^ moved_up,
+            ((moved_down ^ both.odd) & 0x00ff00ffU) ^ both.odd};
+  }
+
+  U32 low_;
+  U32 high_;
+};
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

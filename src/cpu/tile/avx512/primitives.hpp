@@ -30,19 +30,16 @@ TILEFOLD_INLINE void transpose_quarters(__m512i* x) {
 }
 
 /// The loads do part of the transposing, because inserting from memory needs no shuffle unit.
-template <Index Count>
-TILEFOLD_INLINE void load_transposed(const std::byte* from, Index stride, U32* out) {
-  const std::byte* fours[4];
-  TILEFOLD_UNROLL
-  for (Index i = 0; i < 4; ++i) fours[i] = opaque(i == 0 ? from : fours[i - 1] + 4 * stride);
+template <Index Count, typename Row>
+TILEFOLD_INLINE void load_transposed(const Row& row, U32* out) {
   __m512i x[Count];
   if constexpr (Count == 4) {
     TILEFOLD_UNROLL
     for (Index i = 0; i < 4; ++i) {
-      const auto row = [&](Index n)
-                           TILEFOLD_LAMBDA { return load<__m128i>(fours[n] + i * stride); };
-      x[i] = _mm512_inserti32x4(_mm512_castsi128_si512(row(0)), row(1), 1);
-      x[i] = _mm512_inserti32x4(_mm512_inserti32x4(x[i], row(2), 2), row(3), 3);
+      x[i] = _mm512_castsi128_si512(load<__m128i>(row(i)));
+      x[i] = _mm512_inserti32x4(x[i], load<__m128i>(row(i + 4)), 1);
+      x[i] = _mm512_inserti32x4(x[i], load<__m128i>(row(i + 8)), 2);
+      x[i] = _mm512_inserti32x4(x[i], load<__m128i>(row(i + 12)), 3);
     }
     transpose_quarters(x);
     TILEFOLD_UNROLL
@@ -50,10 +47,9 @@ TILEFOLD_INLINE void load_transposed(const std::byte* from, Index stride, U32* o
   } else {
     TILEFOLD_UNROLL
     for (Index i = 0; i < 8; ++i) {
-      const auto row = [&](Index n) TILEFOLD_LAMBDA {
-        return load<__m256i>(fours[i / 4 * 2 + n] + i % 4 * stride);
-      };
-      x[i] = _mm512_inserti64x4(_mm512_castsi256_si512(row(0)), row(1), 1);
+      const Index lane = i / 4 * 8 + i % 4;
+      x[i] = _mm512_inserti64x4(_mm512_castsi256_si512(load<__m256i>(row(lane))),
+                                load<__m256i>(row(lane + 4)), 1);
     }
     transpose_quarters(x);
     transpose_quarters(x + 4);

@@ -14,7 +14,7 @@ struct Blocks<Format::q2_k> {
   static constexpr Coding coding = {.largest = 3, .step = 16, .second = Coding::Second::minimum};
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     const auto small = rows.words<4>(0);
     const U32 factors = rows.words<4>(68)[3];
     const F32 d = float16_in(factors, 0);
@@ -25,10 +25,11 @@ struct Blocks<Format::q2_k> {
       TILEFOLD_UNROLL
       for (Index j = 0; j < 8; ++j) {
         const Index step = 8 * half + j;
+        const Index raised = Take::takes_bytes ? j / 2 * 2 : 0;
         const auto codes = [&](Index i) TILEFOLD_LAMBDA {
-          return byte_fields(q[j % 2 * 4 + i], j / 2 * 2, 2);
+          return byte_fields(q[j % 2 * 4 + i], j / 2 * 2, 2, raised);
         };
-        take(step, codes, times(d, lane_field(small[step / 4], step % 4 * 8, 4)),
+        take(step, codes, times(lowered(d, raised), lane_field(small[step / 4], step % 4 * 8, 4)),
              times(dmin, lane_field(small[step / 4], step % 4 * 8 + 4, 4)));
       }
     }
@@ -44,7 +45,7 @@ struct Blocks<Format::q3_k> {
   static constexpr Coding coding = {.largest = 7, .offset = 4, .step = 16};
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     const auto end = rows.words<4>(94);
     const F32 d = float16_in(end[3], 1);
     const auto thirds = rows.words<8>(0);
@@ -78,7 +79,7 @@ struct SixBitScales {
   static constexpr Coding coding = {.largest = (1 << Bits) - 1, .second = Coding::Second::minimum};
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     const auto head = rows.words<4>(0);
     const F32 d = float16_in(head[0], 0);
     const F32 dmin = -float16_in(head[0], 1);
@@ -94,10 +95,11 @@ struct SixBitScales {
       const auto q = rows.words<8>(16 + 32 * (Bits - 4 + pair));
       TILEFOLD_UNROLL
       for (Index step = 2 * pair; step < 2 * pair + 2; ++step) {
+        const Index raised = Take::takes_bytes && Bits == 4 ? step % 2 * 4 : 0;
         const auto codes = [&](Index i) TILEFOLD_LAMBDA {
-          return byte_fields(q[i], step % 2 * 4, 4) | byte_fields(fifths[i], step, 1, 4);
+          return byte_fields(q[i], step % 2 * 4, 4, raised) | byte_fields(fifths[i], step, 1, 4);
         };
-        take(step, codes, times(d, small(step, 0)), times(dmin, small(step, 1)));
+        take(step, codes, times(lowered(d, raised), small(step, 0)), times(dmin, small(step, 1)));
       }
     }
   }
@@ -117,7 +119,7 @@ struct Blocks<Format::q6_k> {
   static constexpr Coding coding = {.largest = 63, .offset = 32, .step = 16};
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     const auto scales = rows.words<4>(192);
     const F32 d = float16_in(rows.words<4>(194)[3], 1);
     TILEFOLD_UNROLL
@@ -143,10 +145,11 @@ struct Blocks<Format::q6_k> {
 ///   128 bytes   for each step, nibbles as in IQ4_NL
 template <>
 struct Blocks<Format::iq4_xs> {
+  static constexpr bool looks_up = true;
   static constexpr Coding coding = {.largest = 255, .offset = 128};
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     const auto head = rows.words<4>(0);
     const F32 d = float16_in(head[0], 0);
     TILEFOLD_UNROLL

@@ -9,8 +9,12 @@
 //
 // A format specializes `Blocks` with a Coding and `read(rows, take)`. That calls
 // `take(step, codes, scale, second)` for each step of the span in turn, where `codes(i)` gives the
-// step's word i, and is called for each i in order. It must not load beyond the span. If its codes
-// are not in order, `position(block, word, byte)` says which value of the block each one is.
+// step's word i, and is called for each i in order. If `Take::takes_bytes`, codes without an offset
+// may stay wherever they lie in their bytes, under a lower scale, which saves a shift.
+//
+// A reader must not load beyond the span. If its codes are not in order,
+// `position(block, word, byte)` says which value of the block each one is. One that uses
+// look_ups.hpp declares `looks_up`, and is compiled once more for VBMI.
 #pragma once
 
 #include "cpu/tile/fallbacks.hpp"
@@ -31,28 +35,78 @@ struct Words {
   TILEFOLD_INLINE U32 operator[](Index i) const { return at[i]; }
 };
 
-struct SpanOfRows {
-  const std::byte* bytes;
-  Index stride;
-  /// Fewer than `span_blocks` only at the end of a row, in formats with shorter blocks.
-  Index blocks;
+/// A position in as many rows as a vector has lanes.
+class LaneRows {
+ public:
+  TILEFOLD_INLINE LaneRows(const std::byte* bytes, Index stride)
+      : stride_(stride), three_strides_(opaque(3 * stride)) {
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < lanes / 4; ++i) fours_[i] = bytes + 4 * i * stride;
+  }
 
   /// Four or eight words, from byte `offset` on.
   template <Index Count>
-  TILEFOLD_INLINE Words<Count> words(Index offset) const {
+  TILEFOLD_INLINE void load(Index offset, U32* out) {
+    forget();
+    load_transposed<Count>(
+        [&](Index lane) TILEFOLD_LAMBDA { return fours_[lane / 4] + beyond(lane % 4) + offset; },
+        out);
+  }
+
+  template <Index Count>
+  TILEFOLD_INLINE Words<Count> words(Index offset) {
     Words<Count> result;
-    load_transposed<Count>(bytes + offset, stride, result.at);
+    load<Count>(offset, result.at);
     return result;
   }
+
+  /// Fetches the line at `offset` for the lanes from `4 * four` to `4 * four + 3`.
+  TILEFOLD_INLINE void fetch(Index four, Index offset) {
+    forget();
+    const auto first =
+        opaque(reinterpret_cast<std::uintptr_t>(fours_[0]) + 4 * four * stride_ + offset);
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 4; ++i) prefetch(first + beyond(i));
+  }
+
+  TILEFOLD_INLINE void skip(Index bytes) {
+    TILEFOLD_UNROLL
+    for (const std::byte*& four : fours_) four += bytes;
+  }
+
+ private:
+  TILEFOLD_INLINE void forget() {
+    TILEFOLD_UNROLL
+    for (const std::byte*& four : fours_) four = opaque(four);
+    stride_ = opaque(stride_);
+    three_strides_ = opaque(three_strides_);
+  }
+
+  TILEFOLD_INLINE Index beyond(Index rows) const {
+    return rows == 3 ? three_strides_ : rows * stride_;
+  }
+
+  /// Every fourth row. On x86 the addressing modes reach the others, whereas a pointer for each row
+  /// would not fit the registers. So the pointers are kept opaque.
+  const std::byte* fours_[lanes / 4];
+  Index stride_;
+  Index three_strides_;
 };
 
+struct SpanOfRows : LaneRows {
+  /// Fewer than `span_blocks` only at the end of a row, in formats with shorter blocks.
+  Index blocks;
+};
+
+template <typename Body, Index... I>
+TILEFOLD_INLINE void repeat(const Body& body, std::integer_sequence<Index, I...>) {
+  (body(std::integral_constant<Index, I>{}), ...);
+}
+
 /// Calls `body` with 0 to `Count - 1` as compile-time constants.
-template <Index Count, Index First = 0, typename Body>
+template <Index Count, typename Body>
 TILEFOLD_INLINE void repeat(const Body& body) {
-  if constexpr (First < Count) {
-    body(std::integral_constant<Index, First>{});
-    repeat<Count, First + 1>(body);
-  }
+  repeat(body, std::make_integer_sequence<Index, Count>{});
 }
 
 /// The bits of `a` where `mask` has ones, and elsewhere those of `b`.
@@ -81,6 +135,11 @@ TILEFOLD_INLINE F32 float16_in(U32 x, Index half) {
 
 /// A span's factor times a step's small integer, which is exact.
 TILEFOLD_INLINE F32 times(F32 factor, U32 integers) { return factor * to_float(as<I32>(integers)); }
+
+/// The factor for codes that are left `raised` bits up in their bytes.
+TILEFOLD_INLINE F32 lowered(F32 factor, Index raised) {
+  return raised == 0 ? factor : factor * (1.0F / float(1 << raised));
+}
 
 template <std::size_t A, std::size_t B, std::size_t C, std::size_t D, std::size_t... I>
 TILEFOLD_INLINE U32 shuffle_bytes(U8 x, std::index_sequence<I...>) {

@@ -33,30 +33,49 @@ TILEFOLD_INLINE auto joined(const Eight* parts) {
   }
 }
 
-/// One by one, because gather instructions are slower than this on many processors.
-template <Index Size>
-TILEFOLD_INLINE U32 look_up_halves(const CodeBook<Size>& grid, U32 indices) {
-  using Eight [[gnu::vector_size(16)]] = std::uint16_t;
-  std::uint16_t names[2 * lanes];
-  store(names, indices);
-  asm("" : "+m"(names));  // Loads are cheaper than moving each lane out of the register.
-  Eight parts[lanes / 4] = {};
-  TILEFOLD_UNROLL
-  for (Index i = 0; i < 2 * lanes; ++i) {
-    Eight& part = parts[i / 8];
-    part[i % 8] = grid.entries[names[i]];
-#ifdef __x86_64__
-    asm("" : "+x"(part));  // Keeps this one insertion from memory.
-#endif
+/// Four indices into a code book for each lane. They are kept in memory, since loads are cheaper
+/// than moving each lane out of a register.
+class Indices {
+ public:
+  Indices() = default;
+  /// Each byte of `low` and the same byte of `high` make an index.
+  TILEFOLD_INLINE Indices(U32 low, U32 high)
+      : Indices(Entries{(low & 0x00ff00ffU) | as<U32>(as<U16>(high) << 8),
+                        as<U32>(as<U16>(low) >> 8) | (high & 0xff00ff00U)}) {}
+  /// Each lies where its entry will.
+  TILEFOLD_INLINE explicit Indices(const Entries& halves) {
+    store(names_[0], halves.even);
+    store(names_[1], halves.odd);
   }
-  return as<U32>(joined<lanes / 4>(parts));
-}
 
-/// Each byte of `low` and the same byte of `high` make an index.
-template <Index Size>
-TILEFOLD_INLINE Entries look_up_entries(const CodeBook<Size>& grid, U32 low, U32 high) {
-  return {look_up_halves(grid, (low & 0x00ff00ffU) | as<U32>(as<U16>(high) << 8)),
-          look_up_halves(grid, as<U32>(as<U16>(low) >> 8) | (high & 0xff00ff00U))};
-}
+  /// One by one, because gather instructions are slower than this on many processors.
+  template <Index Size>
+  TILEFOLD_INLINE U32 look_up(const CodeBook<Size>& grid, Index odd) const {
+    using Eight [[gnu::vector_size(16)]] = std::uint16_t;
+    Eight parts[lanes / 4] = {};
+    const auto insert = [&](Index i, Word name) TILEFOLD_LAMBDA {
+      Eight& part = parts[i / 8];
+      part[i % 8] = grid.entries[name];
+#ifdef __x86_64__
+      asm("" : "+x"(part));  // Keeps this one insertion from memory.
+#endif
+    };
+    TILEFOLD_UNROLL
+    for (Index lane = 0; lane < lanes; ++lane) {
+      const Word two = opaque(names_[odd][lane]);
+      insert(2 * lane, two & 0xffff);
+      insert(2 * lane + 1, two >> 16);
+    }
+    return as<U32>(joined<lanes / 4>(parts));
+  }
+
+  template <Index Size>
+  TILEFOLD_INLINE Entries look_up(const CodeBook<Size>& grid) const {
+    return {look_up(grid, 0), look_up(grid, 1)};
+  }
+
+ private:
+  Word names_[2][lanes];
+};
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

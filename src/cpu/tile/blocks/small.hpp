@@ -18,7 +18,7 @@ class BlockStream {
  public:
   /// Calls `body` with the number of each block that the row has, as a compile-time constant.
   template <typename Body>
-  TILEFOLD_INLINE void for_each_block(const SpanOfRows& rows, const Body& body) {
+  TILEFOLD_INLINE void for_each_block(SpanOfRows& rows, const Body& body) {
     repeat<Count>([&](auto block) TILEFOLD_LAMBDA {
       if (block() * (span_blocks / Count) >= rows.blocks) return;
       constexpr Index first = loaded(decltype(block)::value);
@@ -26,9 +26,9 @@ class BlockStream {
       TILEFOLD_UNROLL
       for (Index i = first; i < end; i += batch) {
         if (i + batch <= size) {
-          load_transposed<batch>(rows.bytes + 4 * i, rows.stride, words_ + i);
+          rows.load<batch>(4 * i, words_ + i);
         } else {
-          load_transposed<4>(rows.bytes + 4 * (size - 4), rows.stride, words_ + size - 4);
+          rows.load<4>(4 * (size - 4), words_ + size - 4);
         }
       }
       body(block);
@@ -93,7 +93,7 @@ struct PlainBlocks : NibbleBlocks<Size> {
       .second = HasMinimum ? Coding::Second::minimum : Coding::Second::none};
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     BlockStream<Size> in;
     in.for_each_block(rows, [&](auto block) TILEFOLD_LAMBDA {
       Words<digit_words> codes;
@@ -145,7 +145,7 @@ struct Blocks<Format::q8_0> {
   }
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     BlockStream<34> in;
     in.for_each_block(rows, [&](Index block) TILEFOLD_LAMBDA {
       take(
@@ -158,10 +158,11 @@ struct Blocks<Format::q8_0> {
 /// A scale, and nibbles that index a table.
 template <>
 struct Blocks<Format::iq4_nl> : NibbleBlocks<18> {
+  static constexpr bool looks_up = true;
   static constexpr Coding coding = {.largest = 255, .offset = 128};
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     Stream in;
     in.for_each_block(rows, [&](Index block) TILEFOLD_LAMBDA {
       const auto codes = [&](Index i) TILEFOLD_LAMBDA {
@@ -175,10 +176,11 @@ struct Blocks<Format::iq4_nl> : NibbleBlocks<18> {
 /// An E8M0 byte, and E2M1 nibbles. Their doubles are integers, so the scale is halved.
 template <>
 struct Blocks<Format::ggml_mxfp4> : NibbleBlocks<17> {
+  static constexpr bool looks_up = true;
   static constexpr Coding coding = {.largest = 24, .offset = 12, .scaling = Scaling::converted};
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     Stream in;
     in.for_each_block(rows, [&](Index block) TILEFOLD_LAMBDA {
       const auto codes = [&](Index i) TILEFOLD_LAMBDA {
@@ -196,10 +198,11 @@ struct Blocks<Format::ggml_mxfp4> : NibbleBlocks<17> {
 /// The scales have no sign, and the byte 0x7f is zero.
 template <>
 struct Blocks<Format::ggml_nvfp4> {
+  static constexpr bool looks_up = true;
   static constexpr Coding coding = {.largest = 24, .offset = 12, .step = 16};
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     BlockStream<36, 4> in;
     in.for_each_block(rows, [&](Index block) TILEFOLD_LAMBDA {
       const U8 bytes = as<U8>(in.word(block, 0, 1, 0));
@@ -227,7 +230,7 @@ struct BitBlocks {
   }
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     constexpr Index steps = 4 / Bits;
     TILEFOLD_UNROLL
     for (Index block = 0; block < span_blocks / steps; ++block) {
@@ -256,7 +259,7 @@ struct Blocks<Format::tq2_0> {
   static constexpr Coding coding = {.largest = 3, .offset = 1};
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     const F32 scale = float16_in(rows.words<4>(50)[3], 1);
     TILEFOLD_UNROLL
     for (Index half = 0; half < 2; ++half) {
@@ -280,7 +283,7 @@ struct Blocks<Format::tq1_0> {
   static constexpr bool is_costly = true;
 
   template <typename Take>
-  TILEFOLD_INLINE static void read(const SpanOfRows& rows, Take& take) {
+  TILEFOLD_INLINE static void read(SpanOfRows& rows, Take& take) {
     const auto end = rows.words<4>(38);
     const F32 scale = float16_in(end[3], 1);
     auto first = rows.words<8>(0);

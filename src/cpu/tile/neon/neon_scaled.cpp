@@ -22,7 +22,7 @@ TILEFOLD_TARGET_BEGIN("arch=armv8.2-a+dotprod")
 
 namespace tilefold::detail::neon {
 
-template <int Largest, Index Words>
+template <int Largest, int Offset, Index Words>
 using Dots = std::conditional_t<Largest <= 127, StepDot<SmallDot, Words, 24>,
                                 StepDot<SignedDot, Words, 20, weight_offset>>;
 

@@ -1,7 +1,7 @@
 // The primitives on NEON. See ../portable/primitives.hpp for what each must do.
 #pragma once
 
-#include "cpu/vector/vector.hpp"
+#include "cpu/tile/four_lanes.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
@@ -22,16 +22,6 @@ TILEFOLD_INLINE I32 load_widened(const void* from) {
     return as<I32>(vmovl_s16(load<int16x4_t>(from)));
   } else {
     return as<I32>(vmovl_u16(load<uint16x4_t>(from)));
-  }
-}
-
-template <Index Count>
-TILEFOLD_INLINE void load_transposed(const std::byte* from, Index stride, U32* out) {
-  TILEFOLD_UNROLL
-  for (Index first = 0; first < Count; first += 4) {
-    TILEFOLD_UNROLL
-    for (Index i = 0; i < 4; ++i) out[first + i] = load<U32>(from + i * stride + 4 * first);
-    transpose(out + first);
   }
 }
 

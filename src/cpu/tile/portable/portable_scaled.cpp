@@ -19,7 +19,7 @@ struct ShortTiles : StepDot<IntegerDot, Words, 4> {
   static constexpr Index rows = 2;
 };
 
-template <int Largest, Index Words>
+template <int Largest, int Offset, Index Words>
 using Dots = ShortTiles<Words>;
 
 constexpr ScaledTable scaled_table = make_scaled<Dots, 0>();

@@ -1,8 +1,9 @@
-// The primitives in plain C++. This file also documents what every instruction set must provide.
+// The primitives in plain C++. With ../four_lanes.hpp, this file also documents what every
+// instruction set must provide.
 #pragma once
 
 #include "cpu/tile/dot.hpp"
-#include "cpu/vector/vector.hpp"
+#include "cpu/tile/four_lanes.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
@@ -13,18 +14,6 @@ template <typename T>
 TILEFOLD_INLINE I32 load_widened(const void* from) {
   const auto values = read<std::array<T, lanes>>(from);
   return I32{values[0], values[1], values[2], values[3]};
-}
-
-/// Loads four or eight words from each of `lanes` rows that lie `stride` bytes apart. Vector i gets
-/// word i of every row.
-template <Index Count>
-TILEFOLD_INLINE void load_transposed(const std::byte* from, Index stride, U32* out) {
-  TILEFOLD_UNROLL
-  for (Index first = 0; first < Count; first += 4) {
-    TILEFOLD_UNROLL
-    for (Index i = 0; i < 4; ++i) out[first + i] = load<U32>(from + i * stride + 4 * first);
-    transpose(out + first);
-  }
 }
 
 /// Keeps the low bits of each lane.

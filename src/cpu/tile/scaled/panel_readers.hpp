@@ -96,6 +96,7 @@ class Int4Block : PanelBlock {
 /// As formats/nvfp4.hpp lays it out.
 class Nvfp4Block : PanelBlock {
  public:
+  static constexpr bool looks_up = true;
   static constexpr Coding coding = {.largest = 24, .offset = 12, .step = nv_block};
 
   TILEFOLD_INLINE Nvfp4Block(const Panel& panel, Index block)

@@ -26,62 +26,76 @@ TILEFOLD_INLINE void narrow_in_order(const StagedRow& row, const CodeOrder* orde
   }
 }
 
-template <Index Words, bool Widens>
+/// In its low half, each lane gets the sum of bytes 0 and 1 of its words, and above that of 2
+/// and 3.
+template <Index Words, typename Pick>
+TILEFOLD_INLINE I16 sum_by_halves(const U32 (&words)[Words], const Pick& pick) {
+  I16 halves{};
+  TILEFOLD_UNROLL
+  for (const U32 word : words) {
+    halves += pick(as<I16>(as<U16>(word) << 8) >> 8) + pick(as<I16>(word) >> 8);
+  }
+  return halves;
+}
+
+TILEFOLD_INLINE I32 sum_of(I16 halves) {
+  return (as<I32>(as<U32>(halves) << 16) >> 16) + (as<I32>(halves) >> 16);
+}
+
+template <Index Words, bool MovesSigns>
 TILEFOLD_INLINE void stage_steps(const ScaledTiles& tiles, const StagedRow& row) {
-  using Eight [[gnu::vector_size(16)]] = std::int16_t;
+  using Step [[gnu::vector_size(16)]] = std::int8_t;
+  using UnsignedStep [[gnu::vector_size(16)]] = std::uint8_t;
   constexpr Index step_bytes = Words * sizeof(Word);
-  constexpr Index words = Widens ? 2 * Words : Words;
+  constexpr Index words = MovesSigns ? 2 * Words : Words;
   const StepForm form = tiles.form;
   const Index steps = tiles.coding.steps_in(row.blocks);
   const Index height = row.tile_rows;
+  const Index stride = height * form.row_words();
   const Word bias = tiles.coding.scaling == Scaling::biased ? bits_of(sum_bias) : 0;
   const auto factor = Word(form.removed - tiles.coding.offset);
-  Word* codes = row.tile + row.row * words;
-  Word* terms = row.tile + height * words + row.row;
   for (Index first = 0; first < steps; first += lanes) {
-    // Each lane adds up one step: in its low half bytes 0 and 1 of the words, and 2 and 3 above.
-    const std::byte* from = row.scratch + first * step_bytes;
-    U32 transposed[Words];
-    load_transposed<Words>(from, step_bytes, transposed);
-    I16 halves{};
-    TILEFOLD_UNROLL
-    for (const U32 word : transposed) {
-      halves += (as<I16>(as<U16>(word) << 8) >> 8) + (as<I16>(word) >> 8);
-    }
-    const I32 sums = (as<I32>(as<U32>(halves) << 16) >> 16) + (as<I32>(halves) >> 16);
-    store(row.sums + first, to_float(sums) * load<F32>(row.scales + first));
-    Word starts[lanes];
-    Word centers[lanes];
-    store(starts, as<U32>(sums) * factor + bias);
-    store(centers, as<U16>(halves) * std::uint16_t(form.center));
-    for (Index i = 0, end = std::min(lanes, steps - first); i < end; ++i, from += step_bytes) {
-      if constexpr (Widens) {
-        TILEFOLD_UNROLL
-        for (Index j = 0; j < Words; j += 4) {
-          const auto pairs = load<Eight>(from + 4 * j);
-          const Eight even = ((pairs & 0xff) ^ 0x80) - 0x80;
-          const Eight odd = pairs >> 8;
-          store(codes + 2 * j, __builtin_shufflevector(even, odd, 0, 1, 8, 9, 2, 3, 10, 11));
-          store(codes + 2 * j + 4, __builtin_shufflevector(even, odd, 4, 5, 12, 13, 6, 7, 14, 15));
-        }
-      } else {
-        std::memcpy(codes, from, step_bytes);
+    const Index count = std::min(lanes, steps - first);
+    const std::byte* const from = row.scratch + first * step_bytes;
+    Word* const codes = row.tile + first * stride + row.row * words;
+    for (Index i = 0; i < count; ++i) {
+      TILEFOLD_UNROLL
+      for (Index j = 0; j < Words; j += 4) {
+        const auto bytes = load<Step>(from + i * step_bytes + 4 * j);
+        const auto signs = as<UnsignedStep>(MovesSigns ? bytes < 0 : Step{});
+        store(codes + i * stride + j, (as<UnsignedStep>(bytes) ^ signs) - signs);
+        if constexpr (MovesSigns) store(codes + i * stride + Words + j, signs ^ 0x80);
       }
-      terms[0] = bits_of(row.scales[first + i]);
-      terms[height] = starts[i];
-      if (form.center != 0) terms[2 * height] = centers[i];
-      codes += height * form.row_words();
-      terms += height * form.row_words();
     }
+
+    // Each lane works out the terms of one step.
+    Word* terms = row.tile + first * stride + height * words + row.row;
+    const auto add_term = [&](auto vector) TILEFOLD_LAMBDA {
+      Word each[lanes];
+      store(each, vector);
+      for (Index i = 0; i < count; ++i) terms[i * stride] = each[i];
+      terms += height;
+    };
+    U32 transposed[Words];
+    LaneRows(from, step_bytes).load<Words>(0, transposed);
+    const I16 halves = sum_by_halves(transposed, [](I16 x) TILEFOLD_LAMBDA { return x; });
+    const I16 negatives = sum_by_halves(
+        transposed, [](I16 x) TILEFOLD_LAMBDA { return MovesSigns ? min(x, I16{}) : I16{}; });
+    const F32 scales = load<F32>(row.scales + first);
+    add_term(scales);
+    if (form.has_starts)
+      add_term(as<U32>(sum_of(halves)) * factor - as<U32>(sum_of(negatives)) + bias);
+    if (form.center != 0) add_term(as<U16>(halves) * std::uint16_t(form.center));
+    if (form.has_sums) add_term(to_float(sum_of(halves)) * scales);
   }
 }
 
 inline void stage_scaled(const ScaledTiles& tiles, const StagedRow& row) {
   narrow_in_order(row, tiles.order);
   if (tiles.coding.step == mx_block) {
-    tiles.form.widens ? stage_steps<8, true>(tiles, row) : stage_steps<8, false>(tiles, row);
+    tiles.form.moves_signs ? stage_steps<8, true>(tiles, row) : stage_steps<8, false>(tiles, row);
   } else {
-    tiles.form.widens ? stage_steps<4, true>(tiles, row) : stage_steps<4, false>(tiles, row);
+    tiles.form.moves_signs ? stage_steps<4, true>(tiles, row) : stage_steps<4, false>(tiles, row);
   }
 }
 
@@ -95,11 +109,11 @@ inline void decode_chunk(const ScaledTiles& tiles, const ExpandedChunk& from, In
     for (Index column = 0; column < panel_width; column += lanes) {
       const Index at = step * panel_width + column;
       const U32 codes = load<U32>(from.codes + word * panel_width + column);
-      const F32 scale = load<F32>(from.scales + at);
-      const F32 shift = coding.second == Coding::Second::zero_point ? load<F32>(from.seconds + at)
+      const F32 scale = load<F32>(from.scales() + at);
+      const F32 shift = coding.second == Coding::Second::zero_point ? load<F32>(from.seconds() + at)
                                                                     : splat(float(-coding.offset));
       const F32 minimum =
-          coding.second == Coding::Second::minimum ? load<F32>(from.seconds + at) : splat(-0.0F);
+          coding.second == Coding::Second::minimum ? load<F32>(from.seconds() + at) : splat(-0.0F);
       TILEFOLD_UNROLL
       for (Index byte = 0; byte < 4; ++byte) {
         const Index slot = word % digit_words * 4 + byte;
@@ -111,58 +125,33 @@ inline void decode_chunk(const ScaledTiles& tiles, const ExpandedChunk& from, In
   }
 }
 
-/// The words of `From` as float32, or with `Copies` as they are.
-template <Format From, bool Copies = From == Format::float32>
-void expand_float_rows(const Columns& from, Word* to, Streams& shared) {
-  constexpr Index block_bytes = mx_block * element_size(From);
-  constexpr Index count = std::min<Index>(lanes, block_bytes / 4);
+/// Rows of floats often lie a power of two apart and push each other out of L1, so this takes whole
+/// vectors from each.
+inline void copy_pairs(const Columns& from, Word* to, Streams& shared) {
+  constexpr Index block_bytes = mx_block * element_size(Format::bfloat16);
   Streams streams = shared;
-  const auto put = [&](auto vector) TILEFOLD_LAMBDA {
-    store(to, vector);
-    to += panel_width;
-  };
-  for (Index offset = 0; offset < from.blocks.size() * block_bytes; offset += 4 * count) {
+  for (Index offset = 0; offset < from.blocks.size() * block_bytes; offset += vector_bytes) {
     if (offset % block_bytes == 0) advance(streams);
-    U32 words[count];
-    if constexpr (count == lanes) {
-      // Rows of floats often lie a power of two apart, and push each other out of L1.
-      TILEFOLD_UNROLL
-      for (Index i = 0; i < lanes; ++i) words[i] = load<U32>(from.bytes + i * from.stride + offset);
-      transpose(words);
-    } else {
-      load_transposed<count>(from.bytes + offset, from.stride, words);
-    }
+    U32 words[lanes];
     TILEFOLD_UNROLL
-    for (const U32 word : words) {
-      if constexpr (Copies) {
-        put(word);
-      } else if constexpr (From == Format::bfloat16) {
-        put(word << 16);
-        put(word & 0xffff0000U);
-      } else if constexpr (From == Format::float16) {
-        put(float16_in(word, 0));
-        put(float16_in(word, 1));
-      } else {
-        TILEFOLD_UNROLL
-        for (Word byte = 0; byte < 4; ++byte) put(decode<Format::fp8_e4m3>(word >> 8 * byte));
-      }
-    }
+    for (Index i = 0; i < lanes; ++i) words[i] = load<U32>(from.bytes + i * from.stride + offset);
+    transpose(words);
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < lanes; ++i, to += panel_width) store(to, words[i]);
   }
   shared = streams;
 }
 
 /// From the last vectors to the first, so that what is written too far is overwritten afterwards.
 /// Adding zero gives all totals that are zero the same sign.
-inline void untangle(const float* totals, const float* lows, Index stride, Index first, Index count,
-                     float* line) {
+inline void untangle(const float* totals, Index stride, Index first, Index count, float* line) {
   for (Index begin = round_down(count - 1, lanes); begin >= 0; begin -= lanes) {
     U32 square[lanes];
     TILEFOLD_UNROLL
     for (Index i = 0; i < lanes; ++i) {
       const auto vector = std::size_t(first + std::min(begin + i, count - 1));
       const std::size_t at = vector / panel_vectors * stride + vector % panel_vectors * lanes;
-      const F32 total = load<F32>(totals + at) + 0.0F;
-      square[i] = as<U32>(lows == nullptr ? total : total + load<F32>(lows + at));
+      square[i] = as<U32>(load<F32>(totals + at) + 0.0F);
     }
     transpose(square);
     TILEFOLD_UNROLL

@@ -14,8 +14,8 @@ struct Expanding {
 
   TILEFOLD_INLINE Expanding(ExpandedChunk& to, Index block, Index column)
       : codes(to.codes + block * digit_words * panel_width + column),
-        scales(to.scales + C.steps_in(block) * panel_width + column),
-        seconds(to.seconds + C.steps_in(block) * panel_width + column) {}
+        scales(to.scales() + C.steps_in(block) * panel_width + column),
+        seconds(to.seconds() + C.steps_in(block) * panel_width + column) {}
 
   template <typename Codes>
   TILEFOLD_INLINE void operator()(Index step, const Codes& read, F32 scale, F32 second = F32{}) {
@@ -33,52 +33,45 @@ class Multiplying {
  public:
   TILEFOLD_INLINE void begin(const DirectJob& job, Index column) {
     a_ = job.a;
-    sums_ = job.sums;
-    sums_stride_ = job.sums_stride;
     TILEFOLD_UNROLL
     for (Index row = 0; row < Rows; ++row) {
       totals_[row] = load<F32>(job.totals + row * panel_width + column);
-      if constexpr (has_lows) lows_[row] = load<F32>(job.lows + row * panel_width + column);
     }
   }
 
   template <typename Codes>
-  TILEFOLD_INLINE void operator()(Index step, const Codes& read, F32 scale, F32 second = F32{}) {
-    multiply_step<D, C.scaling, Rows, 1>(
-        a_ + step * Rows * D::form.row_words(),
-        [&](Index, Index i) TILEFOLD_LAMBDA { return read(i); },
-        [&](Index) TILEFOLD_LAMBDA { return scale; },
-        [&](Index row, Index, F32 product, F32 row_scale) TILEFOLD_LAMBDA {
-          totals_[row] = add_step<C.scaling>(totals_[row], product, row_scale);
-          if constexpr (has_lows) {
-            const F32 minimum = C.second == Coding::Second::minimum ? second : second * scale;
-            lows_[row] =
-                fused_multiply_add(minimum, splat(sums_[row * sums_stride_ + step]), lows_[row]);
-          }
-        });
-  }
-
-  TILEFOLD_INLINE void skip(Index blocks) {
-    a_ += C.steps_in(blocks) * Rows * D::form.row_words();
-    sums_ += C.steps_in(blocks);
+  TILEFOLD_INLINE void operator()(Index /*step*/, const Codes& read, F32 scale,
+                                  F32 second = F32{}) {
+    multiply_step<D, C, Rows, 1>(
+        a_, [&](Index, Index i) TILEFOLD_LAMBDA { return read(i); },
+        [&](Index) TILEFOLD_LAMBDA { return StepFactors<C, D::form.has_starts>(scale, second); },
+        [&](Index row, Index) TILEFOLD_LAMBDA -> F32& { return totals_[row]; });
   }
 
   TILEFOLD_INLINE void end(const DirectJob& job, Index column) const {
     TILEFOLD_UNROLL
     for (Index row = 0; row < Rows; ++row) {
       store(job.totals + row * panel_width + column, totals_[row]);
-      if constexpr (has_lows) store(job.lows + row * panel_width + column, lows_[row]);
     }
   }
 
  private:
-  static constexpr bool has_lows = C.second != Coding::Second::none;
-
   const Word* a_;
-  const float* sums_;
-  Index sums_stride_;
   F32 totals_[Rows];
-  F32 lows_[Rows];
+};
+
+/// What a reader of rows is given: a sink, and something to do before each step.
+template <bool TakesBytes, typename Sink, typename Before>
+struct Taking {
+  static constexpr bool takes_bytes = TakesBytes;
+  Sink& sink;
+  const Before& before;
+
+  template <typename Codes>
+  TILEFOLD_INLINE void operator()(Index step, const Codes& codes, F32 scale, F32 second = F32{}) {
+    before(step);
+    sink(step, codes, scale, second);
+  }
 };
 
 /// Runs the reader of one of ggml's types.
@@ -94,17 +87,16 @@ struct InRows {
   [[gnu::flatten]] static void expand(const Columns& from, ExpandedChunk& to, Index block,
                                       Index column, Streams& shared) {
     Streams streams = shared;
-    SpanOfRows rows = {from.bytes, from.stride, from.blocks.size()};
+    SpanOfRows rows = {{from.bytes, from.stride}, from.blocks.size()};
     TILEFOLD_NO_UNROLL
     for (; rows.blocks > 0; rows.blocks -= span_blocks, block += span_blocks) {
       Expanding<coding> sink(to, block, column);
-      auto take = [&](Index step, const auto& codes, F32 scale, F32 second = F32{})
-                      TILEFOLD_LAMBDA {
-                        if (step % (span_steps / span_blocks) == 0) advance(streams);
-                        sink(step, codes, scale, second);
-                      };
+      const auto fetch = [&](Index step) TILEFOLD_LAMBDA {
+        if (step % (span_steps / span_blocks) == 0) advance(streams);
+      };
+      Taking<false, decltype(sink), decltype(fetch)> take = {sink, fetch};
       Reader::read(rows, take);
-      rows.bytes += span_bytes;
+      rows.skip(span_bytes);
     }
     shared = streams;
   }
@@ -113,36 +105,27 @@ struct InRows {
   [[gnu::flatten]] static void multiply_directly(const DirectJob& job) {
     Multiplying<D, coding, Rows> sink;
     sink.begin(job, 0);
-    SpanOfRows rows = {job.w.bytes, job.w.stride, job.w.blocks.size()};
+    SpanOfRows rows = {{job.w.bytes, job.w.stride}, job.w.blocks.size()};
     const Index distance = job.streams->count > 0 ? fetch_distance : 0;
+    const auto fetch = [&](Index step) TILEFOLD_LAMBDA { fetch_share(rows, distance, step); };
+    Taking<D::takes_bytes, decltype(sink), decltype(fetch)> take = {sink, fetch};
     TILEFOLD_NO_UNROLL
     for (; rows.blocks > 0; rows.blocks -= span_blocks) {
-      auto take = [&](Index step, const auto& codes, F32 scale,
-                      F32 second = F32{}) TILEFOLD_LAMBDA {
-        fetch_share(reinterpret_cast<std::uintptr_t>(rows.bytes) + distance, rows.stride, step);
-        sink(step, codes, scale, second);
-      };
       Reader::read(rows, take);
-      rows.bytes += span_bytes;
-      sink.skip(span_blocks);
+      rows.skip(span_bytes);
     }
     sink.end(job, 0);
   }
 
  private:
   /// Each step fetches its share of a span's lines, for four lanes at a time.
-  TILEFOLD_INLINE static void fetch_share(std::uintptr_t span, Index stride, std::size_t step) {
+  TILEFOLD_INLINE static void fetch_share(LaneRows& rows, Index distance, std::size_t step) {
     constexpr std::size_t fours = lanes / 4;
     constexpr std::size_t turns = fours * divide_up(span_bytes, cache_line);
-    constexpr std::size_t each = divide_up(turns, span_steps);
     TILEFOLD_UNROLL
-    for (std::size_t j = 0; j < each; ++j) {
-      const std::size_t turn = j * span_steps + step;
-      if (turn >= turns) break;
-      const std::uintptr_t first = opaque(opaque(span) + turn % fours * 4 * stride);
-      TILEFOLD_UNROLL
-      for (Index lane = 0; lane < 4; ++lane)
-        prefetch(first + lane * stride + turn / fours * cache_line);
+    for (std::size_t first = 0; first < turns; first += span_steps) {
+      const std::size_t turn = first + step;
+      if (turn < turns) rows.fetch(turn % fours, distance + turn / fours * cache_line);
     }
   }
 };
@@ -182,10 +165,7 @@ struct InPanels {
       fetch_side(panel, index);
       const Reader reader(panel, index);
       TILEFOLD_UNROLL
-      for (Index v = 0; v < panel_vectors; ++v) {
-        reader.read(v * lanes, sinks[v]);
-        sinks[v].skip(1);
-      }
+      for (Index v = 0; v < panel_vectors; ++v) reader.read(v * lanes, sinks[v]);
     }
     TILEFOLD_UNROLL
     for (Index v = 0; v < panel_vectors; ++v) sinks[v].end(job, v * lanes);

@@ -20,62 +20,83 @@ inline constexpr CodeOrder order_of = [] {
   return order;
 }();
 
+/// What a file compiles. ScaledTable::with takes the rest from a simpler instruction set.
+enum class Compiles : std::uint8_t { everything, products, look_ups };
+
 /// Up to `Direct` rows multiply directly. Each height lengthens the build.
-template <template <int, Index> typename Dots, Index Direct, typename Layout>
-constexpr ScaledTiles make_scaled_tiles() {
-  constexpr Coding coding = Layout::coding;
-  using Reader = typename Layout::Reader;
-  using D = Dots<coding.largest, coding.words()>;
-  ScaledTiles tiles = {coding, nullptr, D::form, D::rows, D::rate, Layout::expand, 0, {}, {}};
-  if constexpr (requires { Reader::position(0, 0, 0); }) tiles.order = &order_of<Reader>;
-  constexpr Index direct = requires { Reader::is_costly; }
-  ? std::min<Index>(Direct, 1) : Direct;
-  tiles.direct_rows = direct;
-  if constexpr (direct >= 1) tiles.multiply_directly[0] = Layout::template multiply_directly<D, 1>;
-  if constexpr (direct >= 2) tiles.multiply_directly[1] = Layout::template multiply_directly<D, 2>;
-  if constexpr (direct >= 4) tiles.multiply_directly[2] = Layout::template multiply_directly<D, 4>;
-  [&]<std::size_t... Less>(std::index_sequence<Less...>) {
-    ((tiles.multiply[Less] = multiply_expanded<D, coding.step, coding.scaling, Less + 1>), ...);
-  }
-  (std::make_index_sequence<D::rows>{});
-  return tiles;
-}
-
-/// A format of blocks that has no reader does not compile.
-template <template <int, Index> typename Dots, Index Direct, std::size_t First = 0>
-constexpr void add_block_formats(ScaledTable& table) {
-  if constexpr (First < formats().size()) {
-    constexpr Format format = formats()[First];
-    if constexpr (is_blocks(format) && is_scaled(format)) {
-      table.by_format[First] = make_scaled_tiles<Dots, Direct, InRows<format>>();
+template <template <int, int, Index> typename Dots, Index Direct, Compiles Own>
+class ScaledTableMaker {
+ public:
+  static constexpr ScaledTable make() {
+    using enum Format;
+    ScaledTable table{};
+    table.lanes = lanes;
+    add_block_formats(table, std::make_index_sequence<formats().size()>{});
+    table.short_int8 = tiles_of<InPanels<Int8Block<16>>>();
+    table.by_format[std::size_t(int8)] = tiles_of<InPanels<Int8Block<32>>>();
+    table.by_format[std::size_t(int4)] = tiles_of<InPanels<Int4Block<false>>>();
+    table.by_format[std::size_t(uint4)] = tiles_of<InPanels<Int4Block<true>>>();
+    table.by_format[std::size_t(nvfp4)] = tiles_of<InPanels<Nvfp4Block>>();
+    if constexpr (Own == Compiles::everything) {
+      table.stage = stage_scaled;
+      table.decode = decode_chunk;
+      table.untangle = untangle;
+      table.copy_pairs = copy_pairs;
     }
-    add_block_formats<Dots, Direct, First + 1>(table);
+    return table;
   }
-}
 
-template <template <int, Index> typename Dots, Index Direct = 4>
+ private:
+  /// A format of blocks that has no reader does not compile.
+  template <std::size_t... I>
+  static constexpr void add_block_formats(ScaledTable& table, std::index_sequence<I...>) {
+    ((table.by_format[I] = tiles_in_rows<formats()[I]>()), ...);
+  }
+
+  template <Format F>
+  static constexpr ScaledTiles tiles_in_rows() {
+    if constexpr (is_blocks(F) && is_scaled(F)) return tiles_of<InRows<F>>();
+    return {};
+  }
+
+  template <typename Layout>
+  static constexpr ScaledTiles tiles_of() {
+    constexpr bool looks_up = requires { Layout::Reader::looks_up; };
+    if constexpr (looks_up || Own != Compiles::look_ups) return own_tiles_of<Layout>();
+    return {};
+  }
+
+  template <typename Layout>
+  static constexpr ScaledTiles own_tiles_of() {
+    constexpr Coding coding = Layout::coding;
+    using Reader = typename Layout::Reader;
+    using D = Dots<coding.largest, coding.offset, coding.words()>;
+    constexpr bool is_costly = requires { Reader::is_costly; };
+    constexpr Index direct = is_costly ? std::min<Index>(Direct, 1) : Direct;
+    ScaledTiles tiles = {
+        coding, nullptr, D::form.with(coding.second), D::rows, D::rate, nullptr, direct, {}, {}};
+    if constexpr (requires { Reader::position(0, 0, 0); }) tiles.order = &order_of<Reader>;
+    if constexpr (Own != Compiles::products) tiles.expand = Layout::expand;
+    auto& by_height = tiles.multiply_directly;
+    if constexpr (direct >= 1) by_height[0] = Layout::template multiply_directly<D, 1>;
+    if constexpr (direct >= 2) by_height[1] = Layout::template multiply_directly<D, 2>;
+    if constexpr (direct >= 4) by_height[2] = Layout::template multiply_directly<D, 4>;
+    if constexpr (Own != Compiles::look_ups) {
+      tiles.multiply = expanded_tiles<D, coding.arithmetic()>(std::make_index_sequence<D::rows>{});
+    }
+    return tiles;
+  }
+
+  template <typename D, Coding C, std::size_t... Less>
+  static constexpr decltype(ScaledTiles::multiply) expanded_tiles(std::index_sequence<Less...>) {
+    return {multiply_expanded<D, C, Less + 1>...};
+  }
+};
+
+template <template <int, int, Index> typename Dots, Index Direct = 4,
+          Compiles Own = Compiles::everything>
 constexpr ScaledTable make_scaled() {
-  using enum Format;
-  ScaledTable table = {.lanes = lanes,
-                       .by_format = {},
-                       .short_int8 = make_scaled_tiles<Dots, Direct, InPanels<Int8Block<16>>>(),
-                       .stage = stage_scaled,
-                       .add_minimums = add_minimums,
-                       .decode = decode_chunk,
-                       .expand_floats = {},
-                       .copy_pairs = expand_float_rows<bfloat16, true>,
-                       .untangle = untangle};
-  add_block_formats<Dots, Direct>(table);
-  auto& tiles = table.by_format;
-  tiles[std::size_t(int8)] = make_scaled_tiles<Dots, Direct, InPanels<Int8Block<32>>>();
-  tiles[std::size_t(int4)] = make_scaled_tiles<Dots, Direct, InPanels<Int4Block<false>>>();
-  tiles[std::size_t(uint4)] = make_scaled_tiles<Dots, Direct, InPanels<Int4Block<true>>>();
-  tiles[std::size_t(nvfp4)] = make_scaled_tiles<Dots, Direct, InPanels<Nvfp4Block>>();
-  table.expand_floats[std::size_t(float32)] = expand_float_rows<float32>;
-  table.expand_floats[std::size_t(float16)] = expand_float_rows<float16>;
-  table.expand_floats[std::size_t(bfloat16)] = expand_float_rows<bfloat16>;
-  table.expand_floats[std::size_t(f8_e4m3)] = expand_float_rows<f8_e4m3>;
-  return table;
+  return ScaledTableMaker<Dots, Direct, Own>::make();
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

@@ -14,175 +14,169 @@ struct StepDot : D {
   /// The tallest tile, and its multiply-adds per cycle.
   static constexpr Index rows = scaled_tile_rows;
   static constexpr Index rate = Rate;
+  /// Whether codes may fill their bytes, whatever the format's largest is.
+  static constexpr bool takes_bytes = false;
 
-  /// Word `i` of the weights, as it meets word `i` of the staged activations.
-  template <typename Codes>
-  TILEFOLD_INLINE static U32 code_word(const Codes& codes, Index i) {
-    return codes(i);
-  }
-  /// What a sum starts from, and its value at the end. `start` points to the row's start, and its
-  /// next term is `height` words on.
+  /// What a sum starts from, and its value at the end. `start` points to the row's term after its
+  /// scale, and the next term is `height` words on.
   TILEFOLD_INLINE static U32 begin(const Word* start, Index /*height*/) { return splat(*start); }
   TILEFOLD_INLINE static U32 end(U32 sum, const Word* /*start*/) { return sum; }
 };
 
-/// Moves the streams on by their rate.
+/// For an instruction that multiplies any unsigned bytes by any signed ones.
+template <Dot D, Index Words, Index Rate>
+struct VnniStepDot : StepDot<D, Words, Rate> {
+  static constexpr bool takes_bytes = true;
+};
+
+/// Moves the streams on by their rate, four at a time. A longer burst would take all the buffers
+/// for misses, and stall the loads behind it.
 TILEFOLD_INLINE void advance(Streams& streams) {
-  for (streams.owed += streams.rate; streams.owed > 0; streams.owed -= cache_line * Streams::unit) {
-    std::uintptr_t address = streams.next;
-    TILEFOLD_NO_UNROLL
-    for (Index i = 0; i < streams.count; i += 4, address += 4 * streams.stride) {
-      TILEFOLD_UNROLL
-      for (Index j = 0; j < 4; ++j) prefetch_to_l2(address + j * streams.stride);
-    }
-    streams.next += cache_line;
+  streams.owed += streams.rate * streams.count;
+  for (; streams.owed > 0; streams.owed -= 4 * cache_line * Streams::unit) {
+    const std::uintptr_t first = opaque(streams.next + streams.turn * streams.stride);
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 4; ++i) prefetch_to_l2(first + i * streams.stride);
+    streams.turn = (streams.turn + 4) & (streams.count - 1);
+    streams.next += streams.turn == 0 ? cache_line : 0;
   }
 }
 
-/// A step's sum, which started from `sum_bias` if it is biased, times the weights' scale.
-template <Scaling S>
-TILEFOLD_INLINE F32 scaled_sum(U32 sum, F32 scale) {
-  if constexpr (S == Scaling::biased)
-    return fused_multiply_add(as<F32>(sum), scale, scale * -sum_bias);
-  return to_float(as<I32>(sum)) * scale;
-}
+/// What a step multiplies one vector of sums by, and what it adds for each activation. A sum can be
+/// biased only if it `HasStart`.
+template <Coding C, bool HasStart = true>
+class StepFactors {
+ public:
+  StepFactors() = default;
+  TILEFOLD_INLINE StepFactors(F32 scale, F32 second)
+      // Without the bias, an infinite scale must become NaN in another way.
+      : scale_(C.scaling == Scaling::biased && !HasStart ? fused_multiply_add(scale, F32{}, scale)
+                                                         : scale),
+        unbias_(scale * -sum_bias),
+        minimum_(C.second == Coding::Second::zero_point ? second * scale : second) {}
+  /// From the scales of an ExpandedChunk.
+  TILEFOLD_INLINE explicit StepFactors(const float* scales)
+      : StepFactors(load<F32>(scales),
+                    has_minimum ? load<F32>(scales + max_chunk_steps * panel_width) : F32{}) {}
 
-template <Scaling S>
-TILEFOLD_INLINE F32 add_step(F32 total, F32 product, F32 row_scale) {
-  if constexpr (S == Scaling::unfused) return total + product * row_scale;
-  return fused_multiply_add(product, row_scale, total);
-}
+  /// The last two are staged terms of the sum's row.
+  TILEFOLD_INLINE F32 add(F32 total, U32 sum, F32 row_scale, F32 row_sum) const {
+    const F32 product = C.scaling == Scaling::biased && HasStart
+                            ? fused_multiply_add(as<F32>(sum), scale_, unbias_)
+                            : to_float(as<I32>(sum)) * scale_;
+    if constexpr (C.scaling == Scaling::unfused) return total + product * row_scale;
+    total = fused_multiply_add(product, row_scale, total);
+    return has_minimum ? fused_multiply_add(minimum_, row_sum, total) : total;
+  }
 
-/// Multiplies one step of `Rows` staged rows by `Vectors` vectors of columns. `codes(v, i)` and
-/// `scale(v)` give the weights, and `add(row, v, product, row_scale)` gets each result.
-template <typename D, Scaling S, Index Rows, Index Vectors, typename Codes, typename Scale,
-          typename Add>
-TILEFOLD_INLINE void multiply_step(const Word* a, const Codes& codes, const Scale& scale,
-                                   const Add& add) {
+ private:
+  static constexpr bool has_minimum = C.second != Coding::Second::none;
+
+  F32 scale_;
+  F32 unbias_;
+  F32 minimum_;
+};
+
+/// Multiplies one step of `Rows` staged rows by `Vectors` vectors of columns, and moves `a` on to
+/// the next. `codes(v, i)` and `factors(v)` give the weights, and `total(row, v)` is a total.
+template <typename D, Coding C, Index Rows, Index Vectors, typename Codes, typename Factors,
+          typename Total>
+TILEFOLD_INLINE void multiply_step(const Word*& a, const Codes& codes, const Factors& factors,
+                                   const Total& total) {
   constexpr Index words = D::form.words;
   const Word* const scales = a + Rows * words;
   const Word* const starts = scales + Rows;
   typename D::Sum sums[Rows][Vectors];
-  TILEFOLD_UNROLL
-  for (Index i = 0; i < Rows * Vectors; ++i) {
-    sums[i / Vectors][i % Vectors] = D::begin(starts + i / Vectors, Rows);
-  }
-  repeat<words>([&](auto word) TILEFOLD_LAMBDA {
+  repeat<C.words()>([&](auto word) TILEFOLD_LAMBDA {
     constexpr Index i = word();
     decltype(D::weights(U32{})) w[Vectors];
     TILEFOLD_UNROLL
-    for (Index v = 0; v < Vectors; ++v) {
-      w[v] = D::weights(D::code_word([&](Index j) TILEFOLD_LAMBDA { return codes(v, j); }, i));
-    }
+    for (Index v = 0; v < Vectors; ++v) w[v] = D::weights(codes(v, i));
     TILEFOLD_UNROLL
     for (Index row = 0; row < Rows; ++row) {
       const Word* const own = a + row * words;
+      auto& sum = sums[row];
       TILEFOLD_UNROLL
-      for (Index v = 0; v < Vectors; ++v) {
-        auto& sum = sums[row][v];
-        if constexpr (LaneDot<D>) {
-          sum = D::template add_lane<i % 4>(sum, w[v], load<U32>(own + i / 4 * 4));
-        } else if constexpr (TwoStageDot<D>) {
-          const auto products = D::multiply(w[v], splat(own[i]));
-          sum = i == 0 && D::form.center == 0 ? products : D::accumulate(sum, products);
-        } else if constexpr (Vectors == 1 && lanes == 16) {
-          sum = D::add_broadcast(sum, w[v], own[i]);
-        } else {
-          sum = D::add(sum, w[v], D::activations(splat(own[i])));
+      for (Index v = 0; v < (i == 0 ? Vectors : 0); ++v) sum[v] = D::begin(starts + row, Rows);
+      if constexpr (TwoStageDot<D>) {
+        typename D::Sum products[Vectors];
+        TILEFOLD_UNROLL
+        for (Index v = 0; v < Vectors; ++v) products[v] = D::multiply(w[v], splat(own[i]));
+        TILEFOLD_UNROLL
+        for (Index v = 0; v < Vectors; ++v) {
+          sum[v] = i == 0 && D::form.center == 0 ? products[v] : D::accumulate(sum[v], products[v]);
+        }
+      } else {
+        TILEFOLD_UNROLL
+        for (Index v = 0; v < Vectors; ++v) {
+          if constexpr (LaneDot<D>) {
+            sum[v] = D::template add_lane<i % 4>(sum[v], w[v], load<U32>(own + i / 4 * 4));
+          } else if constexpr (D::form.moves_signs) {
+            sum[v] = D::add(sum[v], w[v], splat(own[i]), splat(own[C.words() + i]));
+          } else if constexpr (Vectors == 1 && lanes == 16) {
+            sum[v] = D::add_broadcast(sum[v], w[v], own[i]);
+          } else {
+            sum[v] = D::add(sum[v], w[v], D::activations(splat(own[i])));
+          }
         }
       }
     }
   });
+  a += Rows * D::form.with(C.second).row_words();
+  StepFactors<C, D::form.has_starts> own[Vectors];
   TILEFOLD_UNROLL
-  for (Index i = 0; i < Rows * Vectors; ++i) {
-    const Index row = i / Vectors;
-    const Index v = i % Vectors;
-    add(row, v, scaled_sum<S>(D::end(sums[row][v], starts + row), scale(v)),
-        as<F32>(splat(scales[row])));
+  for (Index v = 0; v < Vectors; ++v) own[v] = factors(v);
+  TILEFOLD_UNROLL
+  for (Index row = 0; row < Rows; ++row) {
+    const F32 row_scale = as<F32>(splat(scales[row]));
+    const F32 row_sum = as<F32>(splat(a[row - Rows]));
+    TILEFOLD_UNROLL
+    for (Index v = 0; v < Vectors; ++v) {
+      F32& sum = total(row, v);
+      sum = own[v].add(sum, D::end(sums[row][v], starts + row), row_scale, row_sum);
+    }
   }
 }
 
 /// A few rows by two vectors of columns at a time. With 32 registers of 16 lanes the totals stay in
 /// registers too.
-template <typename D, Index Step, Scaling S, Index Rows>
+template <typename D, Coding C, Index Rows>
 void multiply_expanded(const ScaledJob& job) {
   constexpr bool is_resident = lanes == 16;
   Streams streams = *job.streams;
   TILEFOLD_NO_UNROLL
   for (Index column = 0; column < panel_width; column += 2 * lanes) {
-    float* const memory = job.totals + column;
-    const auto place = [&](Index i)
-                           TILEFOLD_LAMBDA { return memory + i / 2 * panel_width + i % 2 * lanes; };
+    F32* const memory = reinterpret_cast<F32*>(job.totals + column);
     F32 totals[2 * Rows];
     TILEFOLD_UNROLL
-    for (Index i = 0; i < (is_resident ? 2 * Rows : 0); ++i) totals[i] = load<F32>(place(i));
+    for (Index i = 0; i < (is_resident ? 2 * Rows : 0); ++i) {
+      totals[i] = memory[i / 2 * panel_vectors + i % 2];
+    }
     const Word* a = job.a;
     const Word* codes = job.w->codes + column;
-    const float* scales = job.w->scales + column;
+    const float* scales = job.w->scales() + column;
     TILEFOLD_NO_UNROLL
     for (const float* const end = scales + job.steps * panel_width; scales != end;) {
       advance(streams);
-      const F32 both[2] = {load<F32>(scales), load<F32>(scales + lanes)};
-      multiply_step<D, S, Rows, 2>(
+      if constexpr (!is_resident) forget_memory();
+      multiply_step<D, C, Rows, 2>(
           a,
           [&](Index v, Index i)
               TILEFOLD_LAMBDA { return load<U32>(codes + i * panel_width + v * lanes); },
-          [&](Index v) TILEFOLD_LAMBDA { return both[v]; },
-          [&](Index row, Index v, F32 product, F32 scale) TILEFOLD_LAMBDA {
-            const Index i = 2 * row + v;
-            if constexpr (is_resident) {
-              totals[i] = add_step<S>(totals[i], product, scale);
-            } else {
-              store(place(i), add_step<S>(load<F32>(place(i)), product, scale));
-            }
+          [&](Index v)
+              TILEFOLD_LAMBDA { return StepFactors<C, D::form.has_starts>(scales + v * lanes); },
+          [&](Index row, Index v) TILEFOLD_LAMBDA -> F32& {
+            return is_resident ? totals[2 * row + v] : memory[row * panel_vectors + v];
           });
-      a += Rows * D::form.row_words();
-      codes += Step / Index{sizeof(Word)} * panel_width;
+      codes += C.words() * panel_width;
       scales += panel_width;
     }
     TILEFOLD_UNROLL
-    for (Index i = 0; i < (is_resident ? 2 * Rows : 0); ++i) store(place(i), totals[i]);
+    for (Index i = 0; i < (is_resident ? 2 * Rows : 0); ++i) {
+      memory[i / 2 * panel_vectors + i % 2] = totals[i];
+    }
   }
   *job.streams = streams;
-}
-
-template <Index Rows>
-TILEFOLD_INLINE void add_minimums_of(const MinimumsJob& job, Index first) {
-  const float* const sums = job.sums + first * job.sums_stride;
-  TILEFOLD_NO_UNROLL
-  for (Index column = 0; column < panel_width; column += 2 * lanes) {
-    float* const memory = job.lows + first * panel_width + column;
-    F32 lows[2 * Rows];
-    TILEFOLD_UNROLL
-    for (Index i = 0; i < 2 * Rows; ++i) {
-      lows[i] = load<F32>(memory + i / 2 * panel_width + i % 2 * lanes);
-    }
-    TILEFOLD_NO_UNROLL
-    for (Index step = 0; step < job.steps; ++step) {
-      const Index at = step * panel_width + column;
-      F32 minimums[2] = {load<F32>(job.w->seconds + at), load<F32>(job.w->seconds + at + lanes)};
-      if (job.zero_points) {
-        minimums[0] *= load<F32>(job.w->scales + at);
-        minimums[1] *= load<F32>(job.w->scales + at + lanes);
-      }
-      TILEFOLD_UNROLL
-      for (Index i = 0; i < 2 * Rows; ++i) {
-        lows[i] = fused_multiply_add(minimums[i % 2], splat(sums[i / 2 * job.sums_stride + step]),
-                                     lows[i]);
-      }
-    }
-    TILEFOLD_UNROLL
-    for (Index i = 0; i < 2 * Rows; ++i) {
-      store(memory + i / 2 * panel_width + i % 2 * lanes, lows[i]);
-    }
-  }
-}
-
-inline void add_minimums(const MinimumsJob& job) {
-  Index row = 0;
-  for (; row + 6 <= job.rows; row += 6) add_minimums_of<6>(job, row);
-  for (; row + 2 <= job.rows; row += 2) add_minimums_of<2>(job, row);
-  if (row < job.rows) add_minimums_of<1>(job, row);
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA
