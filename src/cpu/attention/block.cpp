@@ -3,7 +3,6 @@
 #include <cmath>
 #include <limits>
 #include <memory>
-#include <utility>
 
 #include "cpu/row_codec.hpp"
 
@@ -128,15 +127,29 @@ void AttentionBlock::weigh() {
   }
   for (Index row = 0; row < task_.rows(); ++row) {
     const Softmax& softmax = softmax_[row];
-    const std::uint32_t lightest = (1U << 31) - softmax.lightest.rank;
-    Tally& tally = tallies_[row] = {softmax.units,
-                                    std::reduce(softmax.counts, softmax.counts + width_step),
-                                    sample(row, softmax.heaviest, softmax.heaviest.rank),
-                                    {}};
+    if (softmax.heaviest.chunks.empty() || softmax.lightest.chunks.empty()) continue;
+    fetch_sample(row, softmax.heaviest.chunks.begin, softmax.heaviest_bits());
+    fetch_sample(row, softmax.lightest.chunks.begin, softmax.lightest_bits());
+  }
+}
+
+void AttentionBlock::fetch_sample(Index row, Index chunk, std::uint32_t bits) const {
+  const std::uint64_t found = kernels_.find_weight(scores(chunk, row), bits);
+  if (found == 0) return;
+  const Index key = chunks_[chunk].keys.begin + std::countr_zero(found);
+  Upcoming(values_.memory({key, key + 1})).fetch_all();
+}
+
+void AttentionBlock::take_tallies() {
+  for (Index row = 0; row < task_.rows(); ++row) {
+    const Softmax& softmax = softmax_[row];
+    const Tally::Sample heaviest = sample(row, softmax.heaviest, softmax.heaviest_bits());
     // If all the weights are equal, as for a query of zeros, every value is a sample.
-    tally.lightest = std::cmp_equal(lightest, softmax.heaviest.rank)
-                         ? Tally::Sample{softmax.lightest.rank, tally.heaviest.magnitude}
-                         : sample(row, softmax.lightest, lightest);
+    const Tally::Sample lightest = softmax.lightest_bits() == softmax.heaviest_bits()
+                                       ? Tally::Sample{softmax.lightest.rank, heaviest.magnitude}
+                                       : sample(row, softmax.lightest, softmax.lightest_bits());
+    tallies_[row] = {softmax.units, std::reduce(softmax.counts, softmax.counts + width_step),
+                     heaviest, lightest};
   }
 }
 

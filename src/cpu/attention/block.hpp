@@ -50,7 +50,9 @@ class AttentionBlock {
   MemoryRows memory_of(Index step) const;
 
   void score(Index chunk, Upcoming& upcoming);
+  /// `weigh` fetches the values that `take_tallies` samples.
   void weigh();
+  void take_tallies();
   void begin_values();
   void add_values(Index chunk, Upcoming& upcoming);
   void end_values() { kernels_.settle_sums(sums_, task_.rows()); }
@@ -74,6 +76,7 @@ class AttentionBlock {
 
   void begin_rows(const AttentionOptions& options);
   void find_chunks();
+  void fetch_sample(Index row, Index chunk, std::uint32_t bits) const;
   Tally::Sample sample(Index row, const ExtremeWeight& extreme, std::uint32_t bits);
   Tally whole_tally(Index row) const;
   template <typename Visit>

@@ -65,7 +65,8 @@ void run_stage(Stage stage, std::span<AttentionBlock* const> blocks) {
           [](Block&, Upcoming&& first) { first.fetch_all(); });
       return walk_abreast(blocks, false);
     case Stage::weigh:
-      return in_each(&Block::weigh);
+      in_each(&Block::weigh);
+      return in_each(&Block::take_tallies);
     case Stage::add_values:
       in_each(&Block::begin_values);
       walk_abreast(blocks, true);
@@ -138,7 +139,7 @@ bool AttentionJob::choose_parts() {
   // With few rows memory sets the pace, and it is fastest if a worker reads all of a token's heads.
   for (Index fewer = crews - 1; fewer > 0 && size_.rows < many_queries; --fewer) {
     if (tasks % fewer == 0 && workers_ % fewer == 0 && tasks / fewer <= most_abreast &&
-        workers_ / fewer * 2 * least_part_keys <= size_.keys)
+        workers_ / fewer * least_part_keys <= size_.keys)
       crews = fewer;
   }
   Index parts = workers_ / crews;

@@ -108,6 +108,9 @@ struct alignas(cache_line) Softmax {
   /// The rank of the heaviest is its bits, and that of the lightest is 2^31 less its bits.
   ExtremeWeight heaviest;
   ExtremeWeight lightest;
+
+  std::uint32_t heaviest_bits() const { return heaviest.rank; }
+  std::uint32_t lightest_bits() const { return (1U << 31) - lightest.rank; }
 };
 
 /// The grid to which one query's terms are rounded.

@@ -71,6 +71,8 @@ class Upcoming {
   void fetch_all() {
     spread_over(1);
     advance(1);
+    // GCC takes a function that only fetches for one that does nothing.
+    asm volatile("");
   }
 
  private:
