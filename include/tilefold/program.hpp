@@ -65,7 +65,7 @@ class Program {
                     const MutableView& out);
 
   /// Any worker calls `function`, after all earlier calls and before all later ones. An operator
-  /// that it passes the Context to runs on the Crew.
+  /// that it passes the Context to runs on the Crew. No thread that it starts may use the Context.
   void call(std::function<void(const Context&)> function);
 
   /// The same for a function without operators. Calls that use other memory may run meanwhile.

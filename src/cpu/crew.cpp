@@ -55,9 +55,14 @@ class CrewState::Shift {
       bool has_worked = false;
       for (Index track = 0; track < track_count; ++track) has_worked |= help(track);
       if (is_done(0) && is_done(1)) return;
-      if (member_.needs_rest(false)) member_.rest();
+      // The region ends only when every member has a core.
+      if (!is_nearly_done() && member_.needs_rest()) member_.rest();
       for (Index track = 0; track < track_count && !has_worked; ++track) has_worked = lead(track);
-      if (!has_worked && !fetch()) relax();
+      if (has_worked || fetch()) {
+        member_.stop_waiting();
+      } else {
+        member_.wait();
+      }
     }
   }
 
@@ -68,6 +73,7 @@ class CrewState::Shift {
   bool is_done(Index track) const {
     return progress(track) == 2 * std::ssize(calls_.on_track(track));
   }
+  bool is_nearly_done() const { return progress(0) / 2 + 1 >= std::ssize(calls_.on_track(0)); }
   bool is_ready(Index track, Index call) const {
     const std::span<const Call> calls = calls_.on_track(track);
     return call < std::ssize(calls) && progress(1 - track) / 2 >= calls[call].waits_for;
@@ -91,7 +97,7 @@ class CrewState::Shift {
     for (Index index = state / 2;;) {
       run(line.track, calls_.on_track(track)[index++]);
       seen_[track] = line.track.posted();
-      const bool goes_on = is_ready(track, index) && !member_.needs_rest(true) &&
+      const bool goes_on = is_ready(track, index) && !member_.needs_rest() &&
                            !crew_.has_failed_.load(std::memory_order_relaxed);
       line.progress.store(2 * index + (goes_on ? 1 : 0), std::memory_order_release);
       if (!goes_on) return true;

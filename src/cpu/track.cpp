@@ -7,20 +7,33 @@ namespace {
 
 using Clock = Member::Clock;
 
-/// Well under the time between two of the kernel's ticks, and far above the cost of resting.
-constexpr auto rest_interval = std::chrono::microseconds(100);
+/// Under the shortest time for which Linux lets a thread run beside a busy one, which is about 2
+/// ms. A shorter turn would give the core away, since it returns only at one of the kernel's ticks.
+constexpr auto turn = std::chrono::microseconds(1700);
+/// Longer than the waits of a team whose members all have cores.
+constexpr auto patience = std::chrono::microseconds(100);
 /// A member who is polling claims its task within this time.
 constexpr auto head_start = std::chrono::microseconds(3);
 
+thread_local Clock::time_point thread_rested;
+
 }  // namespace
+
+Member::Member(Index rank) : rank_(rank), rested_(thread_rested) {}
 
 void Member::rest() {
   sched_yield();
   rested_ = Clock::now();
+  stop_waiting();
 }
 
-bool Member::needs_rest(bool is_leading) const {
-  return Clock::now() - rested_ > (is_leading ? 2 : 1) * rest_interval;
+bool Member::needs_rest() const { return Clock::now() - rested_ > turn; }
+
+void Member::wait() {
+  const Clock::time_point now = Clock::now();
+  if (!waiting_since_) waiting_since_ = now;
+  if (now - *waiting_since_ > patience) rest();
+  relax();
 }
 
 Track::Track(const Context& host, Nodes& nodes)
@@ -41,11 +54,8 @@ void Track::run(int count, const std::function<void(int)>& task) {
   unfinished_.store(tasks, std::memory_order_relaxed);
   posted_.store(phase, std::memory_order_release);
   work_through(*leader_, phase);
-
-  // Everyone needs the leader, so it rests only if the wait is long.
-  for (const auto since = Clock::now(); unfinished_.load(std::memory_order_acquire) > 0; relax()) {
-    if (Clock::now() - since > 2 * rest_interval) leader_->rest();
-  }
+  leader_->stop_waiting();
+  while (unfinished_.load(std::memory_order_acquire) > 0) leader_->wait();
 }
 
 bool Track::help(const Member& member, std::uint64_t& seen) {

@@ -14,34 +14,6 @@
 
 namespace tilefold::detail {
 
-/// One thread's part in one run of a Program.
-class Member {
- public:
-  using Clock = std::chrono::steady_clock;
-
-  explicit Member(Index rank) : rank_(rank) {}
-
-  /// Members of one NUMA node have consecutive ranks.
-  Index rank() const { return rank_; }
-
-  /// Offers the core to any other thread that wants it. Linux gives that thread its fair share in
-  /// any case. By offering often, a member loses its core here, where it holds no work.
-  void rest();
-  /// A leader waits longer, so that another member has just rested and can take over.
-  bool needs_rest(bool is_leading) const;
-
- private:
-  Index rank_;
-  Clock::time_point rested_ = Clock::now();
-};
-
-/// The task that a member claims first. Few tasks go to members far apart, who are more likely to
-/// have caches and memory of their own.
-constexpr std::optional<Index> own_task(Index rank, Index tasks, Index members) {
-  const Index task = divide_up(rank * tasks, members);
-  return task < tasks && task * members / tasks == rank ? std::optional(task) : std::nullopt;
-}
-
 /// Tells the processor that this thread is polling.
 inline void relax() {
 #if defined(__x86_64__)
@@ -49,6 +21,41 @@ inline void relax() {
 #elif defined(__aarch64__)
   asm volatile("yield");
 #endif
+}
+
+/// One thread's part in one run of a Program.
+class Member {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  explicit Member(Index rank);
+
+  /// Members of one NUMA node have consecutive ranks.
+  Index rank() const { return rank_; }
+
+  /// Offers the core to any other thread that wants it. Linux gives that thread its fair share in
+  /// any case. By resting before its time slice ends, a member loses its core where it holds no
+  /// work.
+  void rest();
+  bool needs_rest() const;
+
+  /// One turn of a polling loop. After a long wait it rests, since whoever it waits for may need
+  /// this very core.
+  void wait();
+  void stop_waiting() { waiting_since_ = {}; }
+
+ private:
+  Index rank_;
+  /// The thread's own, since its time slice goes on from one run to the next.
+  Clock::time_point& rested_;
+  std::optional<Clock::time_point> waiting_since_;
+};
+
+/// The task that a member claims first. Few tasks go to members far apart, who are more likely to
+/// have caches and memory of their own.
+constexpr std::optional<Index> own_task(Index rank, Index tasks, Index members) {
+  const Index task = divide_up(rank * tasks, members);
+  return task < tasks && task * members / tasks == rank ? std::optional(task) : std::nullopt;
 }
 
 class Track final : public Executor {
