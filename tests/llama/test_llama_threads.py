@@ -116,3 +116,19 @@ def test_a_bad_setting_of_the_trace_is_named(llama, tmp_path, variable, value, c
     [message] = llama.run(llama.write(LLAMA), environment=variables, repack=0).messages
     assert message.startswith(f"not in use: {variable}")
     assert cause in message
+
+
+def test_the_replay_accounts_for_all_the_time():
+    # 10 us of llama.cpp's, 10 us of serial code, and a phase whose tasks take 40 and 70 us.
+    step = [("task", 0, 20, 60), ("task", 1, 20, 90), ("phase", 0, 20, 90), ("graph", 0, 10, 90)]
+    step.append(("write", 0, 90, 100))
+    trace = "".join(
+        f"{kind}\t{worker}\t0\t2\t{1000 * (at + begin)}\t{1000 * (at + end)}\n"
+        for at in (0, 100, 200)
+        for kind, worker, begin, end in step
+    )
+    recorded = replay.read_steps(trace)
+    assert replay.replay(recorded, recorded, workers=2, meeting=10) == (
+        "65% working; waiting 5% for llama.cpp, 5% for other serial code, 15% for longer tasks, "
+        "and 10% in 1 meetings"
+    )

@@ -23,6 +23,8 @@ class Step:
     """Times are in microseconds."""
 
     time: float = 0
+    # The part of it that llama.cpp spends between graphs.
+    outside: float = 0
     # For each call of the Program, its phases as (begin, end), and the times of their tasks.
     phases: dict[int, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
     tasks: dict[tuple[int, int, int], float] = field(default_factory=dict)
@@ -52,6 +54,8 @@ def read_steps(trace: str) -> list[Step]:
             step.tasks[int(call), len(step.phases[int(call)]), int(worker)] = end - begin
         elif kind == "phase":
             step.phases[int(call)].append((begin, end))
+        elif kind == "graph":
+            step.outside += begin - written
         elif kind == "write":
             step.time += begin - written
             written = end
@@ -60,16 +64,23 @@ def read_steps(trace: str) -> list[Step]:
     return steps[1:-1]
 
 
-def replay(steps: list[Step], workers: int, meeting: float) -> tuple[float, float, float]:
-    """The shares of the workers' time that go to work, to serial code, and to meetings. The rest is
-    waiting for a phase's longest task. Medians over the steps remove the machine's noise."""
+def replay(timed: list[Step], planned: list[Step], workers: int, meeting: float) -> str:
+    """The tasks are those that were `planned` for so many workers. The serial code takes as long as
+    it did in the steps that were `timed` on real threads. Medians remove the machine's noise."""
     phases: dict[tuple[int, int], list[float]] = defaultdict(list)
-    for key in steps[-1].tasks:
-        phases[key[:2]].append(statistics.median(s.tasks[key] for s in steps if key in s.tasks))
-    serial = statistics.median(step.serial_time() for step in steps)
+    for key in planned[-1].tasks:
+        phases[key[:2]].append(statistics.median(s.tasks[key] for s in planned if key in s.tasks))
+    serial = statistics.median(step.serial_time() for step in timed)
+    outside = statistics.median(step.outside for step in timed)
     time = serial + sum(max(tasks) + meeting for tasks in phases.values())
-    work = serial + sum(map(sum, phases.values()))
-    return work / workers / time, serial / time, len(phases) * meeting / time
+    work = (serial + sum(map(sum, phases.values()))) / workers
+    uneven = sum(max(tasks) - sum(tasks) / workers for tasks in phases.values())
+    idle = (workers - 1) / workers
+    return (
+        f"{work / time:.0%} working; waiting {outside * idle / time:.0%} for llama.cpp, "
+        f"{(serial - outside) * idle / time:.0%} for other serial code, {uneven / time:.0%} for "
+        f"longer tasks, and {len(phases) * meeting / time:.0%} in {len(phases)} meetings"
+    )
 
 
 def record(command: list[str], plugin: Path, threads: int, workers: int | None) -> list[Step]:
@@ -104,20 +115,18 @@ def main() -> None:
     arguments = parser.parse_args()
     for model in arguments.models:
         command = [arguments.llama_bench, "-m", str(model), "-d", arguments.depth]
-        steps = record(command, arguments.plugin, arguments.threads, None)
-        share = statistics.median(step.serial_time() / step.time for step in steps)
+        timed = record(command, arguments.plugin, arguments.threads, None)
+        share = statistics.median(step.serial_time() / step.time for step in timed)
+        outside = statistics.median(step.outside / step.time for step in timed)
         print(
-            f"{model.stem}, timed on {arguments.threads} threads: {steps[-1].meetings()} meetings, "
-            f"{share:.1%} on one thread"
+            f"{model.stem}, timed on {arguments.threads} threads: {timed[-1].meetings()} meetings, "
+            f"{share:.1%} on one thread, of which {outside:.1%} is llama.cpp between graphs"
         )
         for setting in arguments.replay:
             workers, meeting = setting.split("=")
-            steps = record(command, arguments.plugin, 1, int(workers))
-            work, serial, meetings = replay(steps, int(workers), float(meeting))
-            print(
-                f"{model.stem}, replayed for {workers} workers: {work:.0%} working, "
-                f"{serial:.0%} serial, {meetings:.0%} in {steps[-1].meetings()} meetings"
-            )
+            planned = record(command, arguments.plugin, 1, int(workers))
+            shares = replay(timed, planned, int(workers), float(meeting))
+            print(f"{model.stem}, replayed for {workers} workers: {shares}")
 
 
 if __name__ == "__main__":
