@@ -42,8 +42,9 @@ bool may_begin(const Op& op, const ggml_tensor& node) {
 
 std::optional<Piece> match_at(const ggml_cgraph& graph, int index) {
   const ggml_tensor& node = *graph.nodes[index];
+  const ggml_op first = node.op;
   for (const Op* op : all_ops) {
-    if (!may_begin(*op, node)) continue;
+    if (op->op != first || !may_begin(*op, node)) continue;
     Cursor cursor(graph, index);
     std::optional<Match> match = op->match(cursor);
     if (!match) continue;

@@ -26,6 +26,7 @@ ggml_compute_forward_t function_for(const ggml_tensor& node) {
 std::optional<SmallNodes> SmallNodes::find(const ggml_cgraph& part, ggml_threadpool* alone) {
   if (ggml_graph_plan == nullptr) return std::nullopt;
   SmallNodes small;
+  small.nodes_.reserve(part.n_nodes);
   for (ggml_tensor* node : std::span(part.nodes, part.n_nodes)) {
     if (!computes(*node)) continue;
     const ggml_compute_forward_t function = function_for(*node);
@@ -40,6 +41,9 @@ std::optional<SmallNodes> SmallNodes::find(const ggml_cgraph& part, ggml_threadp
 void SmallNodes::add_to(Program& program) && {
   std::vector<std::span<const std::byte>> reads;
   std::vector<std::span<const std::byte>> writes;
+  reads.reserve(3 * nodes_.size());
+  writes.reserve(nodes_.size());
+  lines_.reserve(24 * nodes_.size());
   const auto note = [this](const ggml_tensor* tensor, auto& accesses) {
     if (tensor == nullptr) return;
     accesses.push_back(bytes_of(*tensor));

@@ -23,7 +23,7 @@ class Uses {
   static Uses alone() { return Uses(true); }
   /// For an operator on so many rows. With many, it keeps the workers busy by itself.
   static Uses for_rows(Index rows) { return Uses(rows > 32); }
-  Uses() = default;
+  Uses() : Uses(false) {}
 
   void read(std::span<const std::byte> bytes) { add(bytes, false); }
   void write(std::span<const std::byte> bytes) { add(bytes, true); }
@@ -40,7 +40,7 @@ class Uses {
     bool is_written;
   };
 
-  explicit Uses(bool is_alone) : is_alone_(is_alone) {}
+  explicit Uses(bool is_alone) : is_alone_(is_alone) { uses_.reserve(is_alone ? 0 : 16); }
   void add(std::span<const std::byte> bytes, bool is_written);
   void add(const View& view, bool is_written);
 
