@@ -9,9 +9,9 @@ using Clock = Member::Clock;
 
 /// Under the shortest time for which Linux lets a thread run beside a busy one, which is about 2
 /// ms. A shorter turn would give the core away, since it returns only at one of the kernel's ticks.
-constexpr auto turn = std::chrono::microseconds(1700);
+constexpr auto longest_turn = std::chrono::microseconds(1700);
 /// Longer than the waits of a team whose members all have cores.
-constexpr auto patience = std::chrono::microseconds(100);
+constexpr auto longest_wait = std::chrono::microseconds(100);
 /// A member who is polling claims its task within this time.
 constexpr auto head_start = std::chrono::microseconds(3);
 
@@ -27,12 +27,12 @@ void Member::rest() {
   stop_waiting();
 }
 
-bool Member::needs_rest() const { return Clock::now() - rested_ > turn; }
+bool Member::needs_rest() const { return Clock::now() - rested_ > longest_turn; }
 
 void Member::wait() {
   const Clock::time_point now = Clock::now();
   if (!waiting_since_) waiting_since_ = now;
-  if (now - *waiting_since_ > patience) rest();
+  if (now - *waiting_since_ > longest_wait) rest();
   relax();
 }
 

@@ -22,7 +22,8 @@ using detail::Index;
 constexpr Index page = 4096;
 
 /// Runs a Program's function on a Crew whose workers are said to be on so many nodes.
-void on_described_nodes(Context context, int nodes, std::function<void(const Context&)> function) {
+void on_described_nodes(const Context& context, int nodes,
+                        std::function<void(const Context&)> function) {
   detail::CrewState crew(context, [nodes](Index task) { return int(task % nodes); });
   ASSERT_EQ(crew.nodes().count(), nodes);
   detail::CallList calls(crew);
@@ -209,8 +210,8 @@ TEST(Numa, MappedPagesMoveToTheNodeThatReadsThem) {
     syscall(SYS_move_pages, 0, 1, &address, nullptr, &node, 0);
     return Index{node};
   };
-  std::vector<Index> before;
-  for (Index row = 0; row < 8 * 512; ++row) before.push_back(node_of(weights.row(0, row)));
+  std::vector<Index> before(8 * 512);
+  for (Index row = 0; row < std::ssize(before); ++row) before[row] = node_of(weights.row(0, row));
   Program program(crew);
   program.call([&](const Context& context) { weights.multiply(context); });
   program.run();
