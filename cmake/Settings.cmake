@@ -32,6 +32,13 @@ if(TILEFOLD_SANITIZE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
+# The reference and the makers of test data take most of a test's time, and are not what it checks.
+function(tilefold_trusted_code target)
+  if(TILEFOLD_SANITIZE)
+    target_compile_options(${target} PRIVATE -O2 -fno-sanitize=all)
+  endif()
+endfunction()
+
 # Most files take less time to compile than the standard headers that they include, so a target
 # compiles several as one. -DCMAKE_UNITY_BUILD=OFF compiles each by itself.
 function(tilefold_in_batches target)

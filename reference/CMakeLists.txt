@@ -15,5 +15,6 @@ add_library(tilefold_reference STATIC
 )
 tilefold_in_batches(tilefold_reference)
 target_compile_options(tilefold_reference PRIVATE $<$<CONFIG:Release>:-O2>)
+tilefold_trusted_code(tilefold_reference)
 target_include_directories(tilefold_reference PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilefold_reference PUBLIC tilefold)

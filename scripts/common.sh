@@ -5,6 +5,10 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${TILEFOLD_VENV:-$root/.venv}
 
+# Without a cache of bytecode, each process would compile PyTorch's source again.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=${PYTHONPYCACHEPREFIX:-$root/build/pycache}
+
 build_packages=(g++ cmake ninja-build libcli11-dev nlohmann-json3-dev)
 test_packages=("${build_packages[@]}" libgtest-dev libopenmpi-dev openmpi-bin python3-dev python3-venv)
 clang_packages=(clang clang-format libomp-dev)
@@ -26,8 +30,9 @@ install_packages() {
   ((${#missing[@]})) || return 0
   echo "Installing ${missing[*]}" >&2
   ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq >&2
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  # Several scripts may run at once.
+  flock "$root/scripts" "${as_root[@]}" apt-get update -qq >&2
+  flock "$root/scripts" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
@@ -38,7 +43,8 @@ install_requirements() {
   if [[ -n ${TILEFOLD_VENV:-} ]] || cmp -s "$wanted" "$installed"; then return; fi
   echo "Installing requirements/$1.txt into $venv" >&2
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv" >&2
-  "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}" -r "$wanted" >&2
+  flock "$root/requirements" \
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}" -r "$wanted" >&2
   cp "$wanted" "$installed"
 }
 

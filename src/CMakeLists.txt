@@ -55,17 +55,20 @@ add_library(tilefold
   formats/weight_quantizer.cpp
 )
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(tilefold PRIVATE
-    cpu/tile/amx/amx.cpp
-    cpu/tile/amx/system.cpp
-    cpu/tile/avx2/avx2.cpp
-    cpu/tile/avx2/avx2_scaled.cpp
-    cpu/tile/avx2/avx2_vnni.cpp
-    cpu/tile/avx2/avx2_vnni_scaled.cpp
-    cpu/tile/avx512/avx512.cpp
-    cpu/tile/avx512/avx512_bf16.cpp
-    cpu/tile/avx512/avx512_scaled.cpp
-    cpu/tile/avx512/avx512_vbmi_scaled.cpp)
+  target_sources(tilefold PRIVATE cpu/tile/avx2/avx2.cpp cpu/tile/avx2/avx2_scaled.cpp)
+  if(TILEFOLD_AVX2_ONLY)
+    target_compile_definitions(tilefold PRIVATE TILEFOLD_AVX2_ONLY)
+  else()
+    target_sources(tilefold PRIVATE
+      cpu/tile/amx/amx.cpp
+      cpu/tile/amx/system.cpp
+      cpu/tile/avx2/avx2_vnni.cpp
+      cpu/tile/avx2/avx2_vnni_scaled.cpp
+      cpu/tile/avx512/avx512.cpp
+      cpu/tile/avx512/avx512_bf16.cpp
+      cpu/tile/avx512/avx512_scaled.cpp
+      cpu/tile/avx512/avx512_vbmi_scaled.cpp)
+  endif()
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   target_sources(tilefold PRIVATE cpu/tile/neon/neon.cpp cpu/tile/neon/neon_scaled.cpp)
 endif()

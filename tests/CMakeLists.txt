@@ -16,7 +16,8 @@ endif()
 function(tilefold_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
-  target_link_libraries(${name} PRIVATE tilefold_reference GTest::gtest_main ${arg_LIBRARIES})
+  target_link_libraries(${name} PRIVATE
+    tilefold_reference tilefold_test_ledger GTest::gtest_main ${arg_LIBRARIES})
   tilefold_test_code(${name})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   # Under sanitizers, a suite takes about ten times as long.

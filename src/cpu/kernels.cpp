@@ -30,7 +30,6 @@ std::atomic<const Kernels*> amx_substitute = nullptr;
 struct Features {
   bool f16c = false;
   bool avx_vnni = false;
-  bool amx = has_amx();
 
   Features() {
     unsigned eax = 0;
@@ -61,12 +60,14 @@ const Kernels* find_vector_kernels(Isa isa) {
   __builtin_cpu_init();
   const bool avx2 =
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && features.f16c;
+  if (isa == Isa::avx2 && avx2) return &avx2_kernels;
+#ifndef TILEFOLD_AVX2_ONLY
+  static const bool amx = has_amx();
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
   const bool vbmi = __builtin_cpu_supports("avx512vbmi");
   const bool bf16 = vbmi && __builtin_cpu_supports("avx512bf16");
-  if (isa == Isa::avx2 && avx2) return &avx2_kernels;
   if (isa == Isa::avx2_vnni && avx2 && features.avx_vnni) {
     return combined<avx2_vnni_kernels, avx2_scaled, avx2_vnni_scaled>();
   }
@@ -77,9 +78,10 @@ const Kernels* find_vector_kernels(Isa isa) {
   if (isa == Isa::avx512_bf16 && avx512 && bf16) {
     return combined<avx512_bf16_kernels, avx512_scaled, avx512_vbmi_scaled>();
   }
-  if (isa == Isa::amx && avx512 && bf16 && features.amx) {
+  if (isa == Isa::amx && avx512 && bf16 && amx) {
     return combined<avx512_bf16_kernels, avx512_scaled, avx512_vbmi_scaled, &amx_table>();
   }
+#endif
   return nullptr;
 }
 

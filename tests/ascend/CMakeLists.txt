@@ -9,7 +9,8 @@ tilefold_test(ascend_test SOURCES ${sources}
 # These need Huawei's compiler and LLVM, so scripts/test-ascend builds and runs them.
 function(tilefold_compiled_test name source)
   add_executable(${name} EXCLUDE_FROM_ALL ${source})
-  target_link_libraries(${name} PRIVATE tilefold_ascend_host tilefold_test_support ${ARGN})
+  target_link_libraries(${name} PRIVATE
+    tilefold_ascend_host tilefold_test_ledger tilefold_test_support ${ARGN})
   tilefold_test_code(${name})
 endfunction()
 

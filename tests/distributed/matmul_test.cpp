@@ -440,7 +440,7 @@ TEST(Matmuls, DISABLED_LoseTheScheduleHalfway) {
   std::puts("a rank returned");
 }
 
-/// Needs 5 GB for each of two ranks.
+/// And this one, which needs 5 GB for each of two ranks.
 TEST(Matmuls, DISABLED_MoveMoreThanTwoGibibytesInOneChunk) {
   const int64_t width = 1 << 15;
   const int64_t rows = (1 << 16) + 3;

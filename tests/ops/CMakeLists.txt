@@ -11,3 +11,6 @@ tilefold_test(ops_test SOURCES ${sources}
               LIBRARIES tilefold_internals tilefold_trials OpenMP::OpenMP_CXX Threads::Threads)
 add_test(NAME ops_under_a_thread_limit COMMAND ops_test --gtest_filter=OpenMp.TheHosts*)
 set_tests_properties(ops_under_a_thread_limit PROPERTIES ENVIRONMENT OMP_THREAD_LIMIT=2)
+if(NOT TILEFOLD_SANITIZE)
+  add_test(NAME ops_large_batch COMMAND ops_test --gtest_also_run_disabled_tests --gtest_filter=*56000*)
+endif()

@@ -146,7 +146,7 @@ TEST(Offsets, ExpertsAndQuantizersReachRowsBeyond32Bits) {
   EXPECT_TRUE(same(reference::dequantize(q.view()), x.view()));
 }
 
-// Needs 2 GB. Run it with --gtest_also_run_disabled_tests.
+// It needs 2 GB, so ctest runs it apart.
 TEST(Offsets, DISABLED_56000TokensWithTop8AndHidden7168) {
   constexpr std::int64_t tokens = 56000;
   constexpr std::int64_t period = 7;
@@ -158,18 +158,20 @@ TEST(Offsets, DISABLED_56000TokensWithTop8AndHidden7168) {
                      .intermediate = 32,
                      .x = Format::bfloat16});
   Tensor x(Format::bfloat16, {tokens, 7168});
+  constexpr std::size_t period_bytes = period * 7168 * 2;
   std::vector<std::int32_t> ids;
   std::vector<float> weights;
   for (std::int64_t first = 0; first < tokens; first += period) {
-    reference::copy(layer.x, x.view().rows(first, period));
+    std::memcpy(x.view().rows(first, period).data, layer.x.view().data, period_bytes);
     ids.insert(ids.end(), layer.ids.begin(), layer.ids.end());
     weights.insert(weights.end(), layer.weights.begin(), layer.weights.end());
   }
   layer.experts(x, {ids, weights, 8}, x);
   release_workspace();
-  const Array want = layer.run();
-  for (std::int64_t first = 0; first < tokens; first += period) {
-    ASSERT_TRUE(same(want, x.view().rows(first, period))) << "from token " << first;
+  ASSERT_TRUE(same(layer.run(), x.view().rows(0, period)));
+  for (std::int64_t first = period; first < tokens; first += period) {
+    ASSERT_EQ(std::memcmp(x.view().data, x.view().rows(first, period).data, period_bytes), 0)
+        << "from token " << first;
   }
 }
 

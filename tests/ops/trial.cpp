@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "tests/ops/common.hpp"
+#include "tests/support/isas.hpp"
 
 namespace tilefold::test {
 namespace {
@@ -138,7 +139,7 @@ void record_digest(const std::string& name, const View& result) {
 }
 
 void on_every_isa(const std::function<void(const Context&)>& body) {
-  for (const Isa isa : supported_isas()) {
+  for (const Isa isa : tested_isas()) {
     SCOPED_TRACE(to_string(isa));
     body({.isa = isa});
   }

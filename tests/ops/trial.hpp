@@ -107,7 +107,7 @@ struct Case {
 /// names, if any. CI compares those files across processors and compilers.
 void record_digest(const std::string& name, const View& result);
 
-/// Calls `body` with each supported instruction set, which a failure then names.
+/// Calls `body` with each of `tested_isas`, which a failure then names.
 void on_every_isa(const std::function<void(const Context&)>& body);
 
 class Trial {

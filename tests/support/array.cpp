@@ -69,7 +69,20 @@ Array::Array(Format format, const Shape& shape, std::int64_t group, Layout layou
 
 Array::Array(const View& values, Layout layout)
     : Array(values.format, values.shape, values.group, layout) {
-  reference::copy(values, view_);
+  const bool plain = scale_size(values.format) == 0 && extra_size(values.format) == 0;
+  if (!plain || values.strides.column != 1 || view_.strides.column != 1) {
+    reference::copy(values, view_);
+    return;
+  }
+  // The same, many times sooner.
+  const Shape& shape = values.shape;
+  const std::int64_t size =
+      elements_per_row(values.format, shape.columns) * element_size(values.format);
+  for (std::int64_t i = 0; size > 0 && i < shape.matrices; ++i) {
+    for (std::int64_t row = 0; row < shape.rows; ++row) {
+      std::memcpy(view_.matrix(i).rows(row, 1).data, values.matrix(i).rows(row, 1).data, size);
+    }
+  }
 }
 
 bool Array::untouched() const {

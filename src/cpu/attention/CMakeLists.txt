@@ -2,7 +2,10 @@
 # same headers for itself.
 set(sets isa/portable.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND sets isa/avx2.cpp isa/avx512.cpp)
+  list(APPEND sets isa/avx2.cpp)
+  if(NOT TILEFOLD_AVX2_ONLY)
+    list(APPEND sets isa/avx512.cpp)
+  endif()
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   list(APPEND sets isa/neon.cpp)
 endif()
