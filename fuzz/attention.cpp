@@ -14,7 +14,7 @@ namespace {
 
 void spoil_attention(Choices& choose, test::AttentionCase& made, AttentionSequence& call) {
   View& view = *choose.among({&call.query, &call.key, &call.value});
-  switch (choose.below(7)) {
+  switch (choose.below(8)) {
     case 0:
       view.shape.rows = choose.extreme();
       if (&view != &call.query) call.out.shape.rows += 1;
@@ -26,7 +26,8 @@ void spoil_attention(Choices& choose, test::AttentionCase& made, AttentionSequen
       view.shape.columns = choose.extreme();
       return;
     case 3:
-      view.format = choose.among({Format::int32, Format::mxfp4, static_cast<Format>(200)});
+      view.format =
+          choose.among({Format::int32, Format::mxfp4, Format::q4_k, static_cast<Format>(200)});
       return;
     case 4:
       made.options.window = choose.extreme();
@@ -34,6 +35,11 @@ void spoil_attention(Choices& choose, test::AttentionCase& made, AttentionSequen
       return;
     case 5:
       made.options.soft_cap = choose.among({-1.0F, 1e-40F, std::numeric_limits<float>::infinity()});
+      return;
+    case 6:
+      // Blocks are for the cache alone, and their bytes lie together.
+      view.format = choose.among({Format::q8_0, Format::q4_1, Format::iq4_nl});
+      if (&view != &call.query) view.strides.column = choose.among({0, -1, 2});
       return;
     default:
       call.cache_rows = made.cache_rows.emplace(1, choose.among({-1, 1 << 20}));
@@ -44,9 +50,11 @@ void spoil_attention(Choices& choose, test::AttentionCase& made, AttentionSequen
 
 void attention(Bytes input) {
   Choices choose(input);
-  test::Random random(0);
-  for (int i = 0; i < 4; ++i) random = test::Random(random.bits() + choose.below(256));
+  test::Random random(choose.seed());
+  // A cache can be quantized if its rows are whole blocks.
+  const bool whole_blocks = choose.one_in(2);
   const auto width = [&] {
+    if (whole_blocks) return 32 + 32 * choose.below(3);
     return choose.one_in(2) ? 16 + 16 * choose.below(5) : 1 + choose.below(40);
   };
   const test::AttentionSizes sizes = {1 + choose.below(3),
@@ -57,9 +65,8 @@ void attention(Bytes input) {
                                       width()};
   test::AttentionCase made(random, sizes);
   AttentionSequence call = made.sequence();
-  const std::vector<Isa> isas = supported_isas();
   test::TestExecutor executor(int(1 + choose.below(8)), test::Order::reversed);
-  const Context context = {.executor = &executor, .isa = isas[choose.below(std::ssize(isas))]};
+  const Context context = {.executor = &executor, .isa = choose.isa()};
   const bool spoiled = choose.one_in(4);
   if (spoiled) spoil_attention(choose, made, call);
 

@@ -22,8 +22,7 @@ using test::Array;
 class Caller {
  public:
   explicit Caller(Bytes input) : choose_(input), random_(choose_.below(256)) {
-    const std::vector<Isa> isas = supported_isas();
-    context_.isa = isas[choose_.below(std::ssize(isas))];
+    context_.isa = choose_.isa();
     context_.executor = &executor_;
     context_.threads = choose_.one_in(32) ? -1 : static_cast<int>(choose_.below(6));
     context_.tuning.fold = !choose_.one_in(4);
@@ -50,6 +49,9 @@ class Caller {
     return choose_.one_in(2) ? choose_.below(70)
                              : choose_.among({32, 1, 2, 8, 33, 64, 130, 256, 288});
   }
+
+  /// A size of K, which is often whole blocks of every type of ggml's.
+  std::int64_t depth() { return choose_.one_in(4) ? 256 : size(); }
 
   /// Now and then one past the last.
   template <typename Enum>
@@ -95,42 +97,18 @@ class Caller {
     return view;
   }
 
-  /// With `checked`, another operand states the shape too, so it may grow beyond the memory.
   template <typename Void>
   BasicView<Void> maybe_spoiled(BasicView<Void> view, bool checked = true) {
     if (spoiled_ || !choose_.one_in(16)) return view;
     spoiled_ = true;
-    std::int64_t& dimension =
-        *choose_.among({&view.shape.columns, &view.shape.rows, &view.shape.matrices});
-    switch (choose_.below(9)) {
-      case 0:
-        dimension = checked ? choose_.extreme() : -1;
-        break;
-      case 1:
-        dimension /= 2;
-        break;
-      case 2:
-        view.shape.rank = static_cast<int>(choose_.below(6)) - 1;
-        break;
-      case 3:
-        view.data = nullptr;
-        break;
-      case 4:
-        view.scales = nullptr;
-        break;
-      case 5:
-        view.group = choose_.extreme();
-        break;
-      case 6:
-        *choose_.among({&view.strides.column, &view.strides.row, &view.scale_strides.row}) = 0;
-        break;
-      case 7:
-        view.extras = nullptr;
-        break;
-      default:
-        view.format = static_cast<Format>(255 - choose_.below(256 - formats().size()));
-    }
+    spoil(choose_, view, checked);
     return view;
+  }
+
+  PackedWeights pack_or_borrow(const View& weights, Gated gated) {
+    const bool can_borrow = is_blocks(weights.format) || is_float(weights.format);
+    const bool borrows = choose_.one_in(can_borrow ? 2 : 32);
+    return borrows ? borrow(weights, {gated}) : pack(weights, {gated}, context_);
   }
 
   /// Exactly what was asked for, a byte less, or none.
@@ -147,10 +125,6 @@ class Caller {
     const bool accepted = succeeds([&] { run(view); });
     require(accepted || out.untouched(), "a refused call writes nothing");
     return accepted && !spoiled_;
-  }
-
-  static void require_match(const std::optional<std::string>& mismatch) {
-    require(!mismatch, "the result is right: " + mismatch.value_or(""));
   }
 
   void call_quantize() {
@@ -170,7 +144,7 @@ class Caller {
   }
 
   void call_dequantize() {
-    const View q = weights_of({1 + choose_.below(2), choose_.below(5), size()});
+    const View q = weights_of({1 + choose_.below(2), choose_.below(5), depth()});
     const Array& out = output(Format::float32, q.shape);
     const View given = maybe_spoiled(q);
     if (!attempt(out, [&](const MutableView& to) { dequantize(given, to, context_); })) return;
@@ -190,7 +164,7 @@ class Caller {
 
   void call_experts() {
     const std::int64_t count = 1 + choose_.below(4);
-    const std::int64_t hidden = size();
+    const std::int64_t hidden = depth();
     const std::int64_t inner = size();
     const std::int64_t tokens = choose_.below(6);
     ExpertsOptions options{enumerator(ActivationKind::relu2)};
@@ -205,7 +179,8 @@ class Caller {
       options.down_bias = maybe_spoiled(input(float_format(), {count, hidden}));
     }
     const Gated gated = enumerator(Gated::interleaved);
-    const Experts layer(pack(gate_up, {gated}, context_), pack(down, {}, context_), options);
+    const PackedWeights first = pack_or_borrow(gate_up, gated);
+    const Experts layer(first, pack_or_borrow(down, Gated::none), options);
 
     const std::int64_t top_k = choose_.below(4);
     std::vector<std::int32_t> ids(tokens * top_k);
@@ -258,10 +233,10 @@ class Caller {
     const std::int64_t count = split == Split::none ? 1 : choose_.below(5);
     const std::int64_t m = choose_.below(choose_.one_in(8) ? 40 : 9);
     const std::int64_t n = size();
-    const std::int64_t k = size();
+    const std::int64_t k = depth();
     const View w = weights_of(split == Split::along_m ? Shape{count, n, k} : Shape{n, k});
     const Gated gated = enumerator(Gated::interleaved);
-    const PackedWeights packed = pack(maybe_spoiled(w, false), {gated}, context_);
+    const PackedWeights packed = pack_or_borrow(maybe_spoiled(w, false), gated);
     const View a = maybe_spoiled(input(any_format(), {m, k}));
     const Groups::Kind kind = enumerator(Groups::Kind::pairs);
     const std::vector<std::int64_t> list = group_list(kind, count, split == Split::along_k ? k : m);

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 #: The targets that read their input as a series of choices.
-MADE_UP = ("layers", "operators", "attention", "c_header")
+MADE_UP = ("layers", "operators", "borrowed", "attention", "recurrent", "program", "c_header")
 
 CONFIG = {
     "model_type": "qwen3_moe",

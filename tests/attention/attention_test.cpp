@@ -14,6 +14,7 @@
 #include "reference/elements.hpp"
 #include "tests/attention/cases.hpp"
 #include "tests/support/executors.hpp"
+#include "tests/support/isas.hpp"
 #include "tilefold/tilefold.hpp"
 
 namespace tilefold::test {
@@ -35,7 +36,7 @@ void try_case(Random& random, const AttentionSizes& sizes) {
     const int64_t head = random.between(0, sizes.key_heads * sizes.group - 1);
     ASSERT_EQ(made.compare_alone(head, random.between(0, sizes.queries - 1)), "");
   }
-  for (const Isa each : supported_isas()) {
+  for (const Isa each : tested_isas()) {
     const Array out(sequence.out.format, sequence.out.shape);
     sequence.out = out;
     TestExecutor executor(int(random.between(1, 9)), Order::reversed);
@@ -84,26 +85,29 @@ TEST(Attention, EveryFormatHasTheBitsOfItsValuesInEveryTile) {
   using enum Format;
   Random random(5);
   for (const Format format : {float32, bfloat16, float16, q8_0, q4_0, q4_1, q5_0, q5_1, iq4_nl}) {
-    for (const int64_t rows : {1, 2, 3, 4, 7, 11, 12, 23, 25}) {
-      for (const int64_t width : {96, 288}) {
+    const Texture texture = is_blocks(format) ? Texture::close_scales : Texture::student;
+    for (const int64_t width : {96, 288}) {
+      const Tensor cache = random_tensor(random, format, {1, 2 * 127, width}, texture);
+      for (const int64_t rows : {1, 2, 3, 4, 7, 11, 12, 23, 25}) {
         SCOPED_TRACE(testing::Message() << to_string(format) << " " << rows << " " << width);
         const int64_t keys = 64 + random.between(1, 63);
-        AttentionCase made(random, {1, rows, 1, keys, width, width});
-        const Texture texture = is_blocks(format) ? Texture::close_scales : Texture::student;
-        made.key = Array(random_tensor(random, format, {1, keys, width}, texture), Layout::padded);
-        made.value =
-            Array(random_tensor(random, format, {1, keys, width}, texture), Layout::contiguous);
-        made.out = Array(float32, {rows, 1, width});
+        AttentionCase made(random, {1, rows, 1, 0, width, width});
+        made.key = Array(cache.view().rows(0, keys), Layout::padded);
+        made.value = Array(cache.view().rows(127, keys), Layout::contiguous);
         made.mask.reset();
         made.bias.reset();
         made.cache_rows.reset();
         // So flat that every key counts.
         made.options = {.soft_cap = 2};
-        for (const Isa each : supported_isas()) {
+        std::vector<std::uint32_t> first;
+        for (const Isa each : tested_isas()) {
+          made.out = Array(float32, {rows, 1, width});
           attention(made.sequence(), made.options, {.threads = 1, .isa = each});
-          for (const int64_t row : {int64_t{0}, rows / 2, rows - 1})
-            ASSERT_EQ(made.compare_alone(row, 0), "") << to_string(each);
+          if (first.empty()) first = codes_of(made.out);
+          ASSERT_EQ(codes_of(made.out), first) << to_string(each);
         }
+        for (const int64_t row : std::set<int64_t>{0, rows / 2, rows - 1})
+          ASSERT_EQ(made.compare_alone(row, 0), "");
       }
     }
   }

@@ -160,9 +160,10 @@ std::string AttentionCase::compare_alone(int64_t head, int64_t row) const {
   const auto gather = [&](const View& view) {
     const View matrix = view.matrix(head / (all.query.shape.matrices / view.shape.matrices));
     Tensor rows(Format::float32, {count, view.shape.columns});
+    auto* next = static_cast<float*>(rows.view().data);
     for (int64_t i = 0; i < count; ++i) {
-      for (int64_t k = 0; k < view.shape.columns; ++k) {
-        reference::set_element(rows, i, k, reference::value_at(matrix, seen[i].index, k));
+      for (int64_t k = 0, index = seen[i].index; k < view.shape.columns; ++k) {
+        *next++ = float(reference::value_at(matrix, index, k));
       }
     }
     return rows;

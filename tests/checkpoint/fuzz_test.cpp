@@ -30,6 +30,12 @@ TEST(Fuzz, Operators) { EXPECT_GT(feed(fuzz::operators, 300), 100); }
 
 TEST(Fuzz, Attention) { EXPECT_EQ(feed(fuzz::attention, 60), 60); }
 
+TEST(Fuzz, Borrowed) { EXPECT_EQ(feed(fuzz::borrowed, 300), 300); }
+
+TEST(Fuzz, Recurrent) { EXPECT_EQ(feed(fuzz::recurrent, 150), 150); }
+
+TEST(Fuzz, Program) { EXPECT_EQ(feed(fuzz::program, 100), 100); }
+
 TEST(Fuzz, CHeader) { EXPECT_GT(feed(fuzz::c_header, 150), 40); }
 
 }  // namespace
