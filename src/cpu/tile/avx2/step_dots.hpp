@@ -60,10 +60,14 @@ struct ByteStepDot : StepDot<BoundedDot, Words, 24> {
 };
 
 template <int Largest, int Offset, Index Words, int Reach = 128 / Words>
-using Dots = std::conditional_t<
+using DotsWithin = std::conditional_t<
     (Offset <= Reach && Largest - Offset < Reach), NarrowStepDot<Words, Offset, false>,
     std::conditional_t<
         (Largest < 2 * Reach), NarrowStepDot<Words, Reach, true>,
         std::conditional_t<(Largest <= 127), PairStepDot<Words>, ByteStepDot<Words>>>>;
+
+/// Clang takes no template with a fourth parameter for one with three.
+template <int Largest, int Offset, Index Words>
+using Dots = DotsWithin<Largest, Offset, Words>;
 
 }  // namespace tilefold::detail::TILEFOLD_ISA
