@@ -33,7 +33,7 @@ void on_described_nodes(const Context& context, int nodes,
 
 TEST(Numa, SlicesChangeNoBit) {
   for (const auto& [workers, nodes] : {std::pair{2, 2}, {7, 3}, {24, 8}}) {
-    TestExecutor executor(workers, Order::reversed);
+    TestExecutor executor(workers, workers == 7 ? Order::fresh_threads : Order::reversed);
     for (const Pairing& pairing : {precise_mxfp4, Pairing{{}, {Format::q8_0}}}) {
       for (const Index n : {34, 1030}) {
         const Trial trial({.pairing = pairing,
