@@ -31,6 +31,7 @@ void share_memory(std::span<AttentionBlock* const> blocks, const StepOf& step_of
     MemoryRows joined = own[end++];
     while (end < count && own[end].first == joined.first + joined.bytes)
       joined.bytes += own[end++].bytes;
+    joined.fetch_pages();
     for (Index i = first; i < end; ++i)
       take(*blocks[i], Upcoming(joined.share(i - first, end - first)));
   }

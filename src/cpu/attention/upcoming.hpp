@@ -11,6 +11,16 @@
 
 namespace tilefold::detail {
 
+inline constexpr Index small_page = 4096;
+
+/// Into L2, since it would only crowd L1 until it is read.
+[[gnu::always_inline]] inline void fetch_line(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  // Otherwise GCC takes a function that only fetches for one that does nothing.
+  asm volatile("");
+}
+
 /// Rows in memory, which need not exist. Distances are in bytes.
 struct MemoryRows {
   std::uintptr_t first = 0;
@@ -21,6 +31,15 @@ struct MemoryRows {
   MemoryRows share(Index part, Index parts) const {
     const Range its = Range{0, count}.share(part, parts);
     return {first + its.begin * stride, stride, bytes, its.size()};
+  }
+
+  /// Fetches a line of each page in which a row begins, if there are gaps between the rows. A fetch
+  /// waits for its page to be looked up, and the processor looks up several at once only if they
+  /// are asked for together.
+  void fetch_pages() const {
+    if (stride <= bytes) return;
+    const Index step = std::max<Index>(1, small_page / stride);
+    for (Index row = 0; row < count; row += step) fetch_line(first + row * stride);
   }
 };
 
@@ -51,10 +70,9 @@ class Upcoming {
   /// The bytes that are due for some of the work.
   Index due(Index work) const { return (work * rate_ + (1 << rate_bits) - 1) >> rate_bits; }
 
-  /// Fetches one line, and moves on by up to a line. It goes to L2, since it would only crowd L1.
+  /// Fetches one line, and moves on by up to a line.
   [[gnu::always_inline]] void fetch(Index bytes) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    __builtin_prefetch(reinterpret_cast<const void*>(at_), 0, 2);
+    fetch_line(at_);
     at_ += bytes;
     if (at_ >= end_) [[unlikely]] {
       end_ += stride_;
@@ -71,8 +89,6 @@ class Upcoming {
   void fetch_all() {
     spread_over(1);
     advance(1);
-    // GCC takes a function that only fetches for one that does nothing.
-    asm volatile("");
   }
 
  private:
