@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -70,7 +71,8 @@ void remove_flat_folder(const char* path) {
   const int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   if (folder < 0) return;
   alignas(dirent64) std::array<char, 4096> entries{};
-  for (ssize_t size = 0; (size = getdents64(folder, entries.data(), entries.size())) > 0;) {
+  const auto fill = [&] { return syscall(SYS_getdents64, folder, entries.data(), entries.size()); };
+  for (ssize_t size = fill(); size > 0; size = fill()) {
     for (ssize_t at = 0; at < size;) {
       const char* entry = entries.data() + at;
       unsigned short length = 0;

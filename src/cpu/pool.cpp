@@ -3,11 +3,11 @@
 #include <omp.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <mutex>
 #include <vector>
@@ -45,7 +45,7 @@ Index try_threads(Index count) {
   std::vector<Attempt> attempts(count, {&gate});
   const auto wait = [](void* argument) -> void* {
     auto* attempt = static_cast<Attempt*>(argument);
-    attempt->id = gettid();
+    attempt->id = pid_t(syscall(SYS_gettid));  // glibc has wrappers only from 2.30 on.
     const std::lock_guard lock(*attempt->gate);
     return nullptr;
   };
@@ -66,9 +66,8 @@ Index try_threads(Index count) {
     pthread_join(attempts[i].handle, nullptr);
     // A thread counts against the limits until the kernel has removed it, a little after the join.
     // That can take as long as a debugger likes, so this does not wait for ever.
-    for (int tries = 0; tries < 1000 && tgkill(getpid(), attempts[i].id, 0) == 0; ++tries) {
-      sched_yield();
-    }
+    const auto exists = [&] { return syscall(SYS_tgkill, getpid(), attempts[i].id, 0) == 0; };
+    for (int tries = 0; tries < 1000 && exists(); ++tries) sched_yield();
   }
   return status == EAGAIN ? started : count;
 }
