@@ -47,17 +47,24 @@ void call_and_load(const char* name) {
   reinterpret_cast<void* (*)(const char*)>(load)(path);
 }
 
-/// Such a program calls its own copies of the functions, so it would otherwise say nothing.
-__attribute__((constructor)) void notice_static_build(int count, char** words) {
+/// Why this process will never call the functions below, and what to do, or null.
+const char* obstacle(const char* program, int count, char** words) {
+  if (std::strncmp(program, "llama", 5) == 0 && dlsym(RTLD_NEXT, "ggml_backend_load") == nullptr)
+    return "loads no libggml.so. Build llama.cpp with -DBUILD_SHARED_LIBS=ON";
+  if (std::strcmp(program, "ollama") != 0 || count < 3) return nullptr;
+  if (std::strcmp(words[1], "run") == 0)
+    return "is only a client here. Start the server with 'tilefold llama ollama serve'";
+  // From 0.30 on, Ollama has runners only for these engines, which do not use ggml.
+  if (std::strcmp(words[1], "runner") == 0 && std::strcmp(words[2], "--mlx-engine") != 0 &&
+      std::strcmp(words[2], "--imagegen-engine") != 0)
+    return "has a ggml of its own inside it. Update to Ollama 0.30 or later";
+  return nullptr;
+}
+
+__attribute__((constructor)) void tell_of_obstacle(int count, char** words) {
   const char* program = program_invocation_short_name;
-  const char* advice = nullptr;
-  if (std::strncmp(program, "llama", 5) == 0)
-    advice = "Build llama.cpp with -DBUILD_SHARED_LIBS=ON";
-  if (std::strcmp(program, "ollama") == 0 && count > 1 && std::strcmp(words[1], "runner") == 0)
-    advice = "Update to an Ollama that runs llama-server";
-  if (advice != nullptr && dlsym(RTLD_NEXT, "ggml_backend_load") == nullptr)
-    std::fprintf(stderr, "tilefold: not in use in %s, which loads no libggml.so. %s.\n", program,
-                 advice);
+  if (const char* text = obstacle(program, count, words))
+    std::fprintf(stderr, "tilefold: not in use in %s, which %s.\n", program, text);
 }
 
 }  // namespace
