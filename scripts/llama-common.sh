@@ -29,13 +29,13 @@ fetch_llama() {
   rm -r "$work"
 }
 
-# build_llama TARGET...: for this processor, and otherwise unchanged. Only ggml computes, so only
-# ggml is worth the time that -O3 takes.
+# build_llama TARGET...: for this processor, from its unchanged source.
 build_llama() {
   install_packages "${build_packages[@]}" libssl-dev
   fetch_llama
+  # A copy, since several checkouts may share one build.
+  install -C -m 644 "$root/scripts/llama-ggml.cmake" "$llama_home/optimize-ggml.cmake"
   if [[ ! -f $llama_build/build.ninja ]]; then
-    echo 'add_compile_options(-O3)' >"$llama_home/optimize-ggml.cmake"
     cmake -S "$llama_source" -B "$llama_build" -G Ninja --log-level=WARNING \
       -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE='-O1 -DNDEBUG' \
       -DCMAKE_PROJECT_ggml_INCLUDE="$llama_home/optimize-ggml.cmake" -DGGML_CCACHE=OFF \

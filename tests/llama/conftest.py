@@ -72,8 +72,6 @@ class Llama:
         way = {key: options.pop(key) for key in ways if key in options}
         out = self.folder / "logits"
         settings = {"model": path, "out": out, "sequences": 1, "prompt": 40, "steps": 8} | options
-        # ggml's kernels for the weights that it repacks for AMX crash if GCC 12 compiled them.
-        settings.setdefault("repack", int(way.get("plugin", True)))
         done = self.start([settings], **way)
         assert (done.returncode != 0) == fails, done.stderr[-1000:]
         if fails:

@@ -22,7 +22,7 @@ def run(*words, **variables):
 
 def logits(llama):
     """Like llama.cpp's own programs in a native build, it does not look for plug-ins."""
-    return BUILD / "bin/llama_logits", f"model={llama.write(LLAMA)}", "search=0", "repack=0"
+    return BUILD / "bin/llama_logits", f"model={llama.write(LLAMA)}", "search=0"
 
 
 def test_a_program_that_ignores_the_variable_gets_the_plugin(llama):
@@ -62,12 +62,24 @@ def test_arguments_and_status_pass_through():
     assert (done.returncode, done.stdout.splitlines(), done.stderr) == (7, words, "")
 
 
-def test_a_program_without_shared_libraries_is_named(tmp_path):
-    done = run(
-        TILEFOLD, "llama", shutil.copy(shutil.which("sh"), tmp_path / "llama-cli"), "-c", ":"
-    )
-    assert "not in use in llama-cli" in done.stderr
-    assert "BUILD_SHARED_LIBS" in done.stderr
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("llama-cli -m model.gguf", "BUILD_SHARED_LIBS"),
+        ("ollama run model", "'tilefold llama ollama serve'"),
+        ("ollama runner --ollama-engine", "Ollama 0.30"),
+        ("ollama runner --mlx-engine", None),
+        ("ollama serve", None),
+    ],
+)
+def test_a_program_out_of_reach_is_named(tmp_path, command, advice):
+    name, *words = command.split()
+    done = run(TILEFOLD, "llama", shutil.copy(shutil.which("true"), tmp_path / name), *words)
+    if advice:
+        assert f"not in use in {name}" in done.stderr
+        assert advice in done.stderr
+    else:
+        assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize(
@@ -90,8 +102,7 @@ def test_gain(llama):
     sizes = "--prompt", "16", "--decode", "2", "--rounds", "2", "--threads", "1", "-ub", "64"
     model = llama.write(replace(LLAMA, has_tokenizer=True))
     options = "--json", "--program", LLAMA_BIN, *sizes, "-ctk", "bf16"
-    # ggml's repacked kernels for AMX crash in some builds.
-    done = run(TILEFOLD, "gain", model, *options, LLAMA_ARG_REPACK="0")
+    done = run(TILEFOLD, "gain", model, *options)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     assert report["plugin"].startswith("multiplies 100%")

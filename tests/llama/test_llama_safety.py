@@ -34,27 +34,25 @@ def assert_declined(llama, run, cause):
     ],
 )
 def test_another_ggml_is_declined(llama, difference, cause):
-    assert_declined(llama, llama.run(llama.write(LLAMA), impostor=difference, repack=0), cause)
+    assert_declined(llama, llama.run(llama.write(LLAMA), impostor=difference), cause)
 
 
 @pytest.mark.parametrize("variable", ["TILEFOLD_ISA", "TILEFOLD_LLAMA"])
 def test_a_bad_setting_is_declined(llama, variable):
-    run = llama.run(llama.write(LLAMA), environment={variable: "avx3"}, repack=0)
+    run = llama.run(llama.write(LLAMA), environment={variable: "avx3"})
     assert_declined(llama, run, "avx3")
 
 
 def test_one_variable_silences_it_or_switches_it_off(llama):
     path = llama.write(LLAMA)
-    quiet, off = (
-        llama.run(path, environment={"TILEFOLD_LLAMA": m}, repack=0) for m in ("quiet", "off")
-    )
+    quiet, off = (llama.run(path, environment={"TILEFOLD_LLAMA": m}) for m in ("quiet", "off"))
     assert [line[:4] for line in quiet.messages] == ["ran "]
     assert not off.messages
     assert np.array_equal(off.logits, llama.run(path, plugin=False).logits)
 
 
 def test_a_type_that_the_host_defines_otherwise_stays_with_ggml(llama):
-    run = llama.run(llama.write(LLAMA), impostor="types", repack=0)
+    run = llama.run(llama.write(LLAMA), impostor="types")
     assert re.search(
         r"multiplies 89% .*; 11% stay with ggml, for their type q6_K; the bits may vary with the "
         r"batch, because of ggml's MUL_MAT in the node 'result_output'$",
@@ -80,7 +78,7 @@ def test_the_weights_stay_in_the_mapped_file(llama, settings):
         return int(re.search(r"RssAnon:\s+(\d+) kB", run.log)[1]) << 10
 
     path = llama.write(LARGE)
-    ours, stock = llama.run(path, **settings), llama.run(path, plugin=False)
+    ours, stock = llama.run(path, **settings), llama.run(path, plugin=False, repack=0)
     assert ours.calls["expert layer"] == 18
     assert set(re.findall(r"(\w+) model buffer size", ours.log)) == {"CPU_Mapped"}
     assert private_bytes(ours) - private_bytes(stock) < path.stat().st_size / 4
