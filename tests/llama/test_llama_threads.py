@@ -113,7 +113,7 @@ def test_the_threads_poll_if_the_host_says_so(llama):
 )
 def test_a_bad_setting_of_the_trace_is_named(llama, tmp_path, variable, value, cause):
     variables = {"TILEFOLD_LLAMA_TRACE": str(tmp_path / "trace"), variable: value}
-    [message] = llama.run(llama.write(LLAMA), environment=variables, repack=0).messages
+    [message] = llama.run(llama.write(LLAMA), environment=variables).messages
     assert message.startswith(f"not in use: {variable}")
     assert cause in message
 

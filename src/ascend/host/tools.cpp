@@ -36,16 +36,18 @@ Workshop::~Workshop() {
 }
 
 Workshop::Outcome Workshop::attempt(const std::vector<std::string>& command) const {
-  std::vector<std::string> words = command;
-  words.front() = find_tool(command.front());
+  // posix_spawn itself can change the folder only from glibc 2.29 on.
+  std::vector<std::string> words = {"/bin/sh", "-c", R"(cd "$0" && exec "$@")", path_,
+                                    find_tool(command.front())};
+  words.insert(words.end(), command.begin() + 1, command.end());
+  const std::filesystem::path log = path_ / "log";
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addchdir_np(&actions, path_.c_str());
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "log", O_WRONLY | O_CREAT | O_TRUNC,
-                                   S_IRUSR | S_IWUSR);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(),
+                                   O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   pid_t child = 0;
   const int error = posix_spawn(&child, pointers[0], &actions, nullptr, pointers.data(), environ);
@@ -54,7 +56,7 @@ Workshop::Outcome Workshop::attempt(const std::vector<std::string>& command) con
   int status = -1;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
-  return {status == 0, contents_of(path_ / "log")};
+  return {status == 0, contents_of(log)};
 }
 
 void Workshop::run(const std::vector<std::string>& command) const {
