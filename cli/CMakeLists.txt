@@ -30,3 +30,6 @@ endif()
 
 # Parsing arguments takes no time, and optimizing the parser takes long.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+if(TILEFOLD_SANITIZE)
+  target_compile_options(tilefold_cli PRIVATE -O0)
+endif()

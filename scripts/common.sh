@@ -58,6 +58,13 @@ add_cuda() {
   fi
 }
 
+# The CMake option that leaves out the kernels which this processor cannot run.
+kernels_for_this_processor() {
+  local avx2_only=ON
+  ! grep -qwE 'avx_vnni|avx512_vnni' /proc/cpuinfo || avx2_only=OFF
+  echo "-DTILEFOLD_AVX2_ONLY=$avx2_only"
+}
+
 # sources PATTERN...: the project's files of those names, from the root, one per line.
 sources() {
   local pattern names=()
