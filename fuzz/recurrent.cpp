@@ -65,8 +65,8 @@ void try_recurrent(Choices& choose, test::Operands& make, Case made) {
   const View form = sequence.out;
   const test::Layout layout = choose.up_to(test::Layout::reversed);
   const auto run = [&](const Context& context, Choices same_choices) {
-    const std::array outputs = {test::Array(form.format, form.shape, 0, layout),
-                                test::Array(Format::float32, made.state, 0, layout)};
+    std::array outputs = {test::Array(form.format, form.shape, 0, layout),
+                          test::Array(Format::float32, made.state, 0, layout)};
     sequence.out = outputs[0];
     sequence.state.after = outputs[1];
     if (victim < 0) spoil(same_choices, victim == -1 ? sequence.out : *sequence.state.after);
