@@ -160,23 +160,43 @@ Route ColumnWalk::multiply(const Weights& w, Index matrix, Range panels, Consume
   return route;
 }
 
+/// A pass over short rows takes only a few hundred cycles, so those that can be read in place share
+/// one job, and change as little of it as they can.
 void ColumnWalk::walk_directly(const Weights& w, Index matrix, Range panels) {
   Streams ahead = streams(w);
-  if (w.is_in_rows()) {
-    const View rows = w.rows.matrix(matrix);
-    for (Index panel = 0, index = 0; panel < panel_count_; ++panel) {
-      for (Index column = 0; column < panel_width; column += table_.lanes) {
-        for_each_piece(pass(rows, index++), plan_.blocks, [&](const Columns& columns) {
-          multiply_directly(columns, totals(panel) + column, ahead);
-        });
-      }
+  if (!w.is_in_rows()) {
+    for (Index index = 0; index < panel_count_; ++index) {
+      const Panel panel = w.panel(matrix, panels.begin + index);
+      ahead.next = address_of(panel.bytes) + kernels_.streaming_distance;
+      DirectJob job = {{nullptr, 0, &panel, plan_.blocks}, nullptr, totals(index), &ahead};
+      multiply_directly(job);
     }
     return;
   }
-  for (Index index = 0; index < panel_count_; ++index) {
-    const Panel panel = w.panel(matrix, panels.begin + index);
-    ahead.next = address_of(panel.bytes) + kernels_.streaming_distance;
-    multiply_directly({nullptr, 0, &panel, plan_.blocks}, totals(index), ahead);
+  const View rows = w.rows.matrix(matrix);
+  const Index pitch = rows.strides.row * element_size(rows.format);
+  const auto totals_of = [this](Index index) {
+    const auto column = std::size_t(index * table_.lanes);
+    return totals(Index(column / panel_width)) + column % panel_width;
+  };
+  for (const Run& run : std::span(runs_).first(run_count_)) {
+    Index end = run.first_pass + run.passes;
+    for (; end > run.first_pass; --end) {
+      const Pass last = pass(rows, end - 1);
+      if (last.safe_blocks >= plan_.blocks.end) break;
+      for_each_piece(last, plan_.blocks, [&](const Columns& columns) {
+        DirectJob job = {columns, nullptr, totals_of(end - 1), &ahead};
+        multiply_directly(job);
+      });
+    }
+    if (end == run.first_pass) continue;
+    const Pass first = pass(rows, run.first_pass);
+    DirectJob job = {{nullptr, first.stride, nullptr, plan_.blocks}, nullptr, nullptr, &ahead};
+    for (Index index = run.first_pass; index < end; ++index) {
+      job.w.bytes = first.bytes + (index - run.first_pass) * pitch;
+      job.totals = totals_of(index);
+      multiply_directly(job);
+    }
   }
 }
 

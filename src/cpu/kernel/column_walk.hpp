@@ -49,8 +49,8 @@ class ColumnWalk : public MatmulKernel {
   /// Adds the products of the chunk to `[rows][32]` totals. `streams.rate` is for one row and
   /// block.
   virtual void add_chunk(Range blocks, float* totals, Streams& streams) = 0;
-  virtual void multiply_directly(const Columns& /*from*/, float* /*totals*/, Streams& /*streams*/) {
-  }
+  /// Fills in the rows of A, and runs the job.
+  virtual void multiply_directly(DirectJob& job) = 0;
 
   const Operation& op_;
   const Kernels& kernels_;

@@ -148,10 +148,9 @@ class DecodedKernel final : public ColumnWalk {
     }
   }
 
-  void multiply_directly(const Columns& from, float* totals, Streams& streams) override {
-    const Range all = {0, plan_.rows.size()};
-    kernels_.amx->multiply_exchanged({from, words(all, from.blocks.begin), totals, &streams},
-                                     all.size());
+  void multiply_directly(DirectJob& job) override {
+    job.a = words({0, plan_.rows.size()}, job.w.blocks.begin);
+    kernels_.amx->multiply_exchanged(job, plan_.rows.size());
   }
 
   void begin_batch() override {

@@ -35,7 +35,7 @@ class ScaledKernel final : public ColumnWalk {
     tiles_.expand(from, *chunk_, block, column, streams);
   }
   void add_chunk(Range blocks, float* totals, Streams& streams) override;
-  void multiply_directly(const Columns& from, float* totals, Streams& streams) override;
+  void multiply_directly(DirectJob& job) override;
 
   void stage_row(Index row, Range tile, Index height);
   void add_on_amx(Index first, Index steps, float* totals, Streams& streams);
@@ -162,10 +162,9 @@ Route ScaledKernel::end_batch() {
   return {on_amx_ ? "amx" : "scaled", !plan_.is_direct, true};
 }
 
-void ScaledKernel::multiply_directly(const Columns& from, float* totals, Streams& streams) {
-  const Index step = step_at(from.blocks.begin);
-  tiles_.multiply_directly[std::countr_zero(std::size_t(plan_.height))](
-      {from, words(0, plan_.height, step), totals, &streams});
+void ScaledKernel::multiply_directly(DirectJob& job) {
+  job.a = job.w.blocks.begin == 0 ? words_ : words(0, plan_.height, step_at(job.w.blocks.begin));
+  tiles_.multiply_directly[std::countr_zero(std::size_t(plan_.height))](job);
 }
 
 void ScaledKernel::add_chunk(Range blocks, float* totals, Streams& streams) {
