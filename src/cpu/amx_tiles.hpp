@@ -87,9 +87,8 @@ struct AmxTable {
   /// sums += 256 * high, for `[16][32]`.
   void (*add_high)(const Word* high, Word* sums);
 
-  /// For the scaled kernel: as `acquire` for tiles of up to so many rows, and a pass that makes a
-  /// chunk's codes signed.
-  AmxConfig (*acquire_scaled)(Index rows);
+  /// For the scaled kernel: as `acquire`, and a pass that makes a chunk's codes signed.
+  AmxConfig (*acquire_scaled)();
   void (*remove_offset)(ExpandedChunk& chunk, Index steps, int offset);
   /// It advances the streams once for every four steps of half a panel.
   using ScaledTile = void (*)(const ScaledJob& job, Index tiles, Index tile_words);

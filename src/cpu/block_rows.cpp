@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "cpu/scaled_tiles.hpp"
-#include "formats/nvfp4.hpp"
+#include "formats/access.hpp"
 
 namespace tilefold::detail {
 namespace {

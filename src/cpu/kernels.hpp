@@ -82,7 +82,7 @@ struct LengthwiseTiles {
   /// For each format of the weights, indexed by the number of rows less one.
   using ByHeight = std::array<void (*)(const LengthwiseJob&), lengthwise_rows>;
   ByHeight bfloat16, float16, float32;
-  /// Adds up the lanes of each of some vectors, in order.
+  /// Adds up the lanes of each vector, in order. `count` is a multiple of `lanes`.
   void (*add_lanes)(const float* sums, Index count, float* totals);
 };
 

@@ -259,11 +259,16 @@ TEST(Amx, NothingAsksForPermissionBeforeManyRowsCome) {
 /// Whether calls that suit AMX did without it, and were right.
 bool falls_back() {
   Routes routes;
-  for (const Pairing& pairing : {precise_int8, precise_mxfp4}) {
-    const Trial trial({.pairing = pairing, .m = 40, .texture = Texture::normal});
+  for (const Pairing& pairing : {precise_int8, precise_mxfp4, Pairing{{}, {Format::q4_1}},
+                                 Pairing{{}, {Format::bfloat16}}}) {
+    const Trial trial({.pairing = pairing,
+                       .m = 40,
+                       .k = 320,
+                       .texture = Texture::normal,
+                       .borrowed = is_float(pairing.w.format)});
     if (!same(trial.expected(), trial.run(traced(routes)))) return false;
   }
-  return routes == Routes{"int8", "mx"};
+  return routes == Routes{"int8", "mx", "scaled", "bfloat16"};
 }
 
 TEST(Amx, DeniedPermissionLeavesTheVectorKernels) {
@@ -283,7 +288,7 @@ TEST(Amx, DeniedPermissionLeavesTheVectorKernels) {
   EXPECT_GT(AmxModel::requests, 0);
 }
 
-// Programs size a workspace for their largest batch on the default instruction set.
+// Programs of 0.2.0 size a workspace for their largest batch on the default instruction set.
 TEST(Amx, AWorkspaceServesFewerRowsAndThePortableSet) {
   on_every_unit([] {
     for (const Pairing& pairing : folding_pairings) {

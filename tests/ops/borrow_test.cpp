@@ -210,6 +210,13 @@ TEST(Borrow, EmptyWeightsMayHaveAnyStrides) {
     View none(format, {0, 32}, nullptr);
     none.strides = {0, 0, 0};
     EXPECT_EQ(borrow(none).shape().rows, 0);
+
+    View narrow(format, {35, 0}, nullptr);
+    narrow.strides.row = 64;
+    std::vector<float> out(35, 1);
+    matmul(View(Format::float32, {1, 0}, nullptr), borrow(narrow),
+           MutableView(out.data(), {1, 35}));
+    EXPECT_EQ(out, std::vector<float>(35, 0));
   }
 }
 

@@ -180,22 +180,21 @@ void ColumnWalk::walk_directly(const Weights& w, Index matrix, Range panels) {
     return totals(Index(column / panel_width)) + column % panel_width;
   };
   for (const Run& run : std::span(runs_).first(run_count_)) {
-    Index end = run.first_pass + run.passes;
-    for (; end > run.first_pass; --end) {
-      const Pass last = pass(rows, end - 1);
-      if (last.safe_blocks >= plan_.blocks.end) break;
-      for_each_piece(last, plan_.blocks, [&](const Columns& columns) {
-        DirectJob job = {columns, nullptr, totals_of(end - 1), &ahead};
-        multiply_directly(job);
-      });
-    }
-    if (end == run.first_pass) continue;
+    const Index end = run.first_pass + run.passes;
+    Index safe = end;
+    while (safe > run.first_pass && pass(rows, safe - 1).safe_blocks < plan_.blocks.end) --safe;
     const Pass first = pass(rows, run.first_pass);
     DirectJob job = {{nullptr, first.stride, nullptr, plan_.blocks}, nullptr, nullptr, &ahead};
-    for (Index index = run.first_pass; index < end; ++index) {
+    for (Index index = run.first_pass; index < safe; ++index) {
       job.w.bytes = first.bytes + (index - run.first_pass) * pitch;
       job.totals = totals_of(index);
       multiply_directly(job);
+    }
+    for (Index index = safe; index < end; ++index) {
+      for_each_piece(pass(rows, index), plan_.blocks, [&](const Columns& columns) {
+        DirectJob piece = {columns, nullptr, totals_of(index), &ahead};
+        multiply_directly(piece);
+      });
     }
   }
 }

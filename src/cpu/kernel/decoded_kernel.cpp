@@ -14,11 +14,6 @@ namespace {
 /// Multiply-adds per cycle.
 constexpr Index amx_bfloat16_rate = 400;
 
-/// A reader of the scaled formats takes whole spans. Other chunks fill 16 KiB.
-Index chunk_of(const Path& path, const EngineKernels& engine) {
-  return is_scaled(path.w) ? span_blocks : 128 / engine.shape.expanded_words;
-}
-
 bool may_use_amx(const Kernels& kernels, const Path& path) {
   return kernels.amx != nullptr && path.borrowed_engine() == Engine::bfloat16 &&
          kernels[Engine::bfloat16].shape.a_words == amx_row_words;
@@ -48,7 +43,7 @@ class DecodedKernel final : public ColumnWalk {
     plan_ = {.rows = rows,
              .k = k,
              .blocks = k.empty() ? Range{} : blocks_of({start, k.end}),
-             .chunk = chunk_of(op_.path, engine_),
+             .chunk = span_blocks,
              .staged_bytes = rows.size() * block_words_ * Index{sizeof(Word)},
              .height = rows.size()};
     on_amx_ = !k.empty() && may_use_amx(kernels_, op_.path) && kernels_.amx->is_permitted();
@@ -195,7 +190,7 @@ KernelChoice decoded_kernel(const Kernels& kernels, const Path& path) {
     shape.rate = amx_bfloat16_rate;
   }
   shape.direct_rows = 0;
-  shape.chunk = chunk_of(path, engine);
+  shape.chunk = span_blocks;
   shape.takes_batches = true;
   return {shape, make_kernel<DecodedKernel>};
 }

@@ -47,16 +47,7 @@ class LengthwiseKernel final : public PanelKernel {
   using Rows = std::array<const std::byte*, panel_width>;
 
   Route multiply_panel(const Weights& w, Index matrix, Index panel, TileConsumer consume) override {
-    const bool is_narrow = op_.path.borrowed_engine() == Engine::bfloat16;
-    const Rows rows = rows_of(w, matrix, panel);
-    const Rows next = rows_of(w, matrix, std::min(panel + 1, w.order.panels() - 1));
-    for (Index block = blocks_.begin; block < blocks_.end;) {
-      const SubnormalsAsZero flushing(is_narrow);
-      const Range chunk = chunk_at(block);
-      block = chunk.end;
-      add_chunk(chunk, rows, block < blocks_.end ? moved(rows, block) : moved(next, blocks_.begin));
-    }
-
+    if (!k_.empty()) add_panel(w, matrix, panel);
     std::array<float, max_tile_rows * panel_width> totals;
     for (Index first = 0; first < rows_.size(); first += max_tile_rows) {
       const Index count = std::min(max_tile_rows, rows_.size() - first);
@@ -68,7 +59,20 @@ class LengthwiseKernel final : public PanelKernel {
       consume({rows_.begin + first, rows_.begin + first + count},
               {totals.data(), false, count, nullptr, nullptr});
     }
-    return {is_narrow ? "bfloat16" : "float32", read_as_ != op_.path.w, false};
+    return {is_narrow() ? "bfloat16" : "float32", read_as_ != op_.path.w, false};
+  }
+
+  bool is_narrow() const { return op_.path.borrowed_engine() == Engine::bfloat16; }
+
+  void add_panel(const Weights& w, Index matrix, Index panel) {
+    const SubnormalsAsZero flushing(is_narrow());
+    const Rows rows = rows_of(w, matrix, panel);
+    const Rows next = rows_of(w, matrix, std::min(panel + 1, w.order.panels() - 1));
+    for (Index block = blocks_.begin; block < blocks_.end;) {
+      const Range chunk = chunk_at(block);
+      block = chunk.end;
+      add_chunk(chunk, rows, block < blocks_.end ? moved(rows, block) : moved(next, blocks_.begin));
+    }
   }
 
   /// A column that pads the panel repeats the first.

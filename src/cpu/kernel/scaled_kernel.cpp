@@ -154,7 +154,7 @@ void ScaledKernel::stage_row(Index row, Range tile, Index height) {
 }
 
 void ScaledKernel::begin_batch() {
-  if (on_amx_) host_config_ = kernels_.amx->acquire_scaled(std::min(plan_.height, amx_rows));
+  if (on_amx_) host_config_ = kernels_.amx->acquire_scaled();
 }
 
 Route ScaledKernel::end_batch() {

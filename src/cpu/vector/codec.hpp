@@ -40,7 +40,7 @@ TILEFOLD_INLINE void load_nibbles(const std::uint8_t* from, U32& first, U32& sec
   second = shuffle<zip_high>(bytes & 15, bytes >> 4);
 }
 
-/// Loads a vector from a float format or from int8.
+/// Loads a vector from a float format, f8_e4m3 or int8.
 template <Format F>
 TILEFOLD_INLINE F32 load_as(const void* from) {
   if constexpr (F == Format::bfloat16) {

@@ -10,12 +10,10 @@ namespace tilefold::detail::TILEFOLD_ISA {
 template <typename Unit>
 class AmxScaledTile {
  public:
-  /// Four registers of sums, two of activations and two of weights. Shorter ones are faster.
-  static constexpr AmxConfig config(std::uint8_t rows) {
-    return {.palette = 1,
-            .row_bytes = {64, 64, 64, 64, 32, 32, 64, 64},
-            .rows = {rows, rows, rows, rows, rows, rows, 8, 8}};
-  }
+  /// Four registers of sums, two of activations and two of weights.
+  static constexpr AmxConfig config = {.palette = 1,
+                                       .row_bytes = {64, 64, 64, 64, 32, 32, 64, 64},
+                                       .rows = {16, 16, 16, 16, 16, 16, 8, 8}};
 
   static AmxTable::ScaledTile choose(const Coding& coding, Index rows) {
     using enum Coding::Second;

@@ -235,7 +235,7 @@ constexpr AmxTable make_amx(bool (*is_permitted)()) {
           .multiply = {Tile::template multiply<false>, Tile::template multiply<true>},
           .add_wide = add_wide<DotTile<D, ExpandedReader<digit_words>>>,
           .add_high = add_high,
-          .acquire_scaled = [](Index rows) { return Tile::acquire(Scaled::config(rows)); },
+          .acquire_scaled = [] { return Tile::acquire(Scaled::config); },
           .remove_offset = Scaled::remove_offset,
           .scaled_tile = Scaled::choose,
           .multiply_bfloat16 = {Tile::template multiply_bfloat16<false>,

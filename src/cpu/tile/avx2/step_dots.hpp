@@ -29,6 +29,30 @@ struct NarrowStepDot : StepDot<PairDot, Words, Words == digit_words ? 42 : 32> {
     const U32 sum = add_pairs(halves, splat(Center == 0 ? 0x00010001U : 0xffffffffU));
     return HasStarts ? sum + *start : sum;
   }
+
+  /// `end` times the integer of a scale, which `vpmaddwd` applies for nothing. The result is below
+  /// 2^24, so its product with `factor_of` rounds just as that of the sum and the whole scale.
+  template <bool IsSigned>
+  TILEFOLD_INLINE static U32 end_times(U16 halves,
+                                       const Multiple<IsSigned>& scale) requires(!HasStarts) {
+    if constexpr (!IsSigned) return add_pairs(halves, spread(scale, 0x80008000U));
+    return add_pairs(halves, as<U32>(as<I16>(spread(scale, 0x00800080U)) >> 8));
+  }
+  TILEFOLD_INLINE static F32 factor_of(const auto& scale) {
+    return Center == 0 ? scale.factor : -scale.factor;
+  }
+  TILEFOLD_INLINE static F32 value_of(F32 x) { return x; }
+  TILEFOLD_INLINE static F32 value_of(const Multiple<>& x) {
+    return times(x.factor, spread(x, 0x80808000U));
+  }
+
+ private:
+  /// The integer in each byte of its lane, except that a byte whose top bit `zeros` has gets zero.
+  TILEFOLD_INLINE static U32 spread(const auto& multiple, Word zeros) {
+    const U32 lane_starts = U32{0, 4, 8, 12, 0, 4, 8, 12} + Word(multiple.index);
+    return as<U32>(_mm256_shuffle_epi8(as<__m256i>(multiple.bytes),
+                                       as<__m256i>(lane_starts * each_byte | zeros)));
+  }
 };
 
 /// Codes of 7 bits: two products fit 16 bits, and are widened at once.

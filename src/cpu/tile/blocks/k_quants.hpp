@@ -29,8 +29,9 @@ struct Blocks<Format::q2_k> {
         const auto codes = [&](Index i) TILEFOLD_LAMBDA {
           return byte_fields(q[j % 2 * 4 + i], j / 2 * 2, 2, raised);
         };
-        take(step, codes, times(lowered(d, raised), lane_field(small[step / 4], step % 4 * 8, 4)),
-             times(dmin, lane_field(small[step / 4], step % 4 * 8 + 4, 4)));
+        take(step, codes,
+             Multiple<>{lowered(d, raised), byte_fields(small[step / 4], 0, 4), step % 4},
+             Multiple<>{dmin, byte_fields(small[step / 4], 4, 4), step % 4});
       }
     }
   }
@@ -61,7 +62,7 @@ struct Blocks<Format::q3_k> {
           return byte_fields(q[j % 2 * 4 + i], j / 2 * 2, 2) |
                  byte_fields(thirds[j % 2 * 4 + i], step / 2, 1, 2);
         };
-        take(step, codes, times(d, lane_field(scales, j % 4 * 8, 8) - 32));
+        take(step, codes, Multiple<true>{d, as<U32>(as<U8>(scales) - 32), j % 4});
       }
     }
   }
@@ -83,11 +84,11 @@ struct SixBitScales {
     const auto head = rows.words<4>(0);
     const F32 d = float16_in(head[0], 0);
     const F32 dmin = -float16_in(head[0], 1);
-    const auto small = [&](Index step, Index which) TILEFOLD_LAMBDA {
+    const auto small = [&](F32 factor, Index step, Index which) TILEFOLD_LAMBDA {
       const U32 four =
-          step < 4 ? head[1 + which]
+          step < 4 ? byte_fields(head[1 + which], 0, 6)
                    : byte_fields(head[3], 4 * which, 4) | byte_fields(head[1 + which], 6, 2, 4);
-      return lane_field(four, step % 4 * 8, 6);
+      return Multiple<>{factor, four, step % 4};
     };
     const auto fifths = Bits == 5 ? rows.words<8>(16) : Words<8>{};
     TILEFOLD_UNROLL
@@ -99,7 +100,7 @@ struct SixBitScales {
         const auto codes = [&](Index i) TILEFOLD_LAMBDA {
           return byte_fields(q[i], step % 2 * 4, 4, raised) | byte_fields(fifths[i], step, 1, 4);
         };
-        take(step, codes, times(lowered(d, raised), small(step, 0)), times(dmin, small(step, 1)));
+        take(step, codes, small(lowered(d, raised), step, 0), small(dmin, step, 1));
       }
     }
   }
@@ -134,7 +135,7 @@ struct Blocks<Format::q6_k> {
           return byte_fields(q[j / 2 % 2][j % 2 * 4 + i], j / 4 * 4, 4) |
                  byte_fields(tops[j % 2 * 4 + i], j / 2 * 2, 2, 4);
         };
-        take(step, codes, d * to_float(signed_byte(scales[step / 4], step % 4)));
+        take(step, codes, Multiple<true>{d, scales[step / 4], step % 4});
       }
     }
   }

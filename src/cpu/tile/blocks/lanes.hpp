@@ -136,6 +136,22 @@ TILEFOLD_INLINE F32 float16_in(U32 x, Index half) {
 /// A span's factor times a step's small integer, which is exact.
 TILEFOLD_INLINE F32 times(F32 factor, U32 integers) { return factor * to_float(as<I32>(integers)); }
 
+/// The same for an integer that is byte `index` of each lane. A reader may hand this out as a scale
+/// or a minimum, so that a sink can multiply by the integer where that is cheapest.
+template <bool IsSigned = false>
+struct Multiple {
+  F32 factor;
+  U32 bytes;
+  Index index;
+};
+
+TILEFOLD_INLINE F32 value_of(F32 x) { return x; }
+template <bool IsSigned>
+TILEFOLD_INLINE F32 value_of(const Multiple<IsSigned>& x) {
+  return times(x.factor, IsSigned ? as<U32>(signed_byte(x.bytes, x.index))
+                                  : lane_field(x.bytes, 8 * x.index, 8));
+}
+
 /// The factor for codes that are left `raised` bits up in their bytes.
 TILEFOLD_INLINE F32 lowered(F32 factor, Index raised) {
   return raised == 0 ? factor : factor * (1.0F / float(1 << raised));

@@ -17,13 +17,15 @@ struct Expanding {
         scales(to.scales() + C.steps_in(block) * panel_width + column),
         seconds(to.seconds() + C.steps_in(block) * panel_width + column) {}
 
-  template <typename Codes>
-  TILEFOLD_INLINE void operator()(Index step, const Codes& read, F32 scale, F32 second = F32{}) {
+  template <typename Codes, typename Scale, typename Second = F32>
+  TILEFOLD_INLINE void operator()(Index step, const Codes& read, const Scale& scale,
+                                  Second second = Second{}) {
     constexpr Index words = C.words();
     TILEFOLD_UNROLL
     for (Index i = 0; i < words; ++i) store(codes + (step * words + i) * panel_width, read(i));
-    store(scales + step * panel_width, scale);
-    if constexpr (C.second != Coding::Second::none) store(seconds + step * panel_width, second);
+    store(scales + step * panel_width, value_of(scale));
+    if constexpr (C.second != Coding::Second::none)
+      store(seconds + step * panel_width, value_of(second));
   }
 };
 
@@ -39,13 +41,23 @@ class Multiplying {
     }
   }
 
-  template <typename Codes>
-  TILEFOLD_INLINE void operator()(Index /*step*/, const Codes& read, F32 scale,
-                                  F32 second = F32{}) {
-    multiply_step<D, C, Rows, 1>(
-        a_, [&](Index, Index i) TILEFOLD_LAMBDA { return read(i); },
-        [&](Index) TILEFOLD_LAMBDA { return StepFactors<C, D::form.has_starts>(scale, second); },
-        [&](Index row, Index) TILEFOLD_LAMBDA -> F32& { return totals_[row]; });
+  template <typename Codes, typename Scale, typename Second = F32>
+  TILEFOLD_INLINE void operator()(Index /*step*/, const Codes& read, const Scale& scale,
+                                  Second second = Second{}) {
+    using Factors = StepFactors<C, D::form.has_starts>;
+    const auto multiply = [&](const Factors& factors, const auto& end) TILEFOLD_LAMBDA {
+      multiply_step<D, C, Rows, 1>(
+          a_, [&](Index, Index i) TILEFOLD_LAMBDA { return read(i); },
+          [&](Index) TILEFOLD_LAMBDA { return factors; }, end,
+          [&](Index row, Index) TILEFOLD_LAMBDA -> F32& { return totals_[row]; });
+    };
+    if constexpr (requires { D::end_times(U16{}, scale); }) {
+      multiply({D::factor_of(scale), D::value_of(second)},
+               [&](U16 sum, const Word*) TILEFOLD_LAMBDA { return D::end_times(sum, scale); });
+    } else {
+      multiply({value_of(scale), value_of(second)},
+               [](auto sum, const Word* start) TILEFOLD_LAMBDA { return D::end(sum, start); });
+    }
   }
 
   TILEFOLD_INLINE void end(const DirectJob& job, Index column) const {
@@ -67,8 +79,9 @@ struct Taking {
   Sink& sink;
   const Before& before;
 
-  template <typename Codes>
-  TILEFOLD_INLINE void operator()(Index step, const Codes& codes, F32 scale, F32 second = F32{}) {
+  template <typename Codes, typename Scale, typename Second = F32>
+  TILEFOLD_INLINE void operator()(Index step, const Codes& codes, const Scale& scale,
+                                  Second second = Second{}) {
     before(step);
     sink(step, codes, scale, second);
   }

@@ -78,11 +78,12 @@ class StepFactors {
 };
 
 /// Multiplies one step of `Rows` staged rows by `Vectors` vectors of columns, and moves `a` on to
-/// the next. `codes(v, i)` and `factors(v)` give the weights, and `total(row, v)` is a total.
+/// the next. `codes(v, i)` and `factors(v)` give the weights, `end` finishes a sum as
+/// `D::end` does, and `total(row, v)` is a total.
 template <typename D, Coding C, Index Rows, Index Vectors, typename Codes, typename Factors,
-          typename Total>
+          typename End, typename Total>
 TILEFOLD_INLINE void multiply_step(const Word*& a, const Codes& codes, const Factors& factors,
-                                   const Total& total) {
+                                   const End& end, const Total& total) {
   constexpr Index words = D::form.words;
   const Word* const scales = a + Rows * words;
   const Word* const starts = scales + Rows;
@@ -133,7 +134,7 @@ TILEFOLD_INLINE void multiply_step(const Word*& a, const Codes& codes, const Fac
     TILEFOLD_UNROLL
     for (Index v = 0; v < Vectors; ++v) {
       F32& sum = total(row, v);
-      sum = own[v].add(sum, D::end(sums[row][v], starts + row), row_scale, row_sum);
+      sum = own[v].add(sum, end(sums[row][v], starts + row), row_scale, row_sum);
     }
   }
 }
@@ -165,6 +166,7 @@ void multiply_expanded(const ScaledJob& job) {
               TILEFOLD_LAMBDA { return load<U32>(codes + i * panel_width + v * lanes); },
           [&](Index v)
               TILEFOLD_LAMBDA { return StepFactors<C, D::form.has_starts>(scales + v * lanes); },
+          [](auto sum, const Word* start) TILEFOLD_LAMBDA { return D::end(sum, start); },
           [&](Index row, Index v) TILEFOLD_LAMBDA -> F32& {
             return is_resident ? totals[2 * row + v] : memory[row * panel_vectors + v];
           });
