@@ -43,6 +43,8 @@ if(TILEFOLD_CLI OR TILEFOLD_TESTS)
   tilefold_in_batches(tilefold_ascend_host)
   target_link_libraries(tilefold_ascend_host
     PUBLIC tilefold_ascend tilefold_internals PRIVATE tilefold_checkpoint ${CMAKE_DL_LIBS})
-  target_compile_options(tilefold_ascend_host PRIVATE
-    $<$<CONFIG:Release>:-O2> $<$<BOOL:${TILEFOLD_SANITIZE}>:-O0>)
+  target_compile_options(tilefold_ascend_host PRIVATE $<$<CONFIG:Release>:-O2>)
+  if(TILEFOLD_SANITIZE)
+    target_compile_options(tilefold_ascend_host PRIVATE -O0)
+  endif()
 endif()
