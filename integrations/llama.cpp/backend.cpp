@@ -47,7 +47,7 @@ Backend::Recording Backend::record(const ggml_cgraph& graph) {
     part.n_nodes = piece.end - piece.begin;
     part.uid = 0;
     if (auto small = piece.parallel ? std::nullopt : SmallNodes::find(part, cpu_.pool_of_one())) {
-      std::move(*small).add_to(program());
+      std::move(*small).add_to({program(), resources_, recording.kept});
     } else {
       stretches.push_back({std::nullopt, part, piece.parallel});
     }

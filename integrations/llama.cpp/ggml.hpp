@@ -51,7 +51,7 @@ inline constexpr int oldest_api = 2, newest_api = 3;
   X(UNARY, 1, 1)
 
 #define TILEFOLD_GGML_GLU_OPS(X) X(GEGLU) X(GEGLU_ERF) X(SWIGLU) X(SWIGLU_CLAMP) X(SWIGLU_OAI)
-#define TILEFOLD_GGML_UNARY_OPS(X) X(SILU) X(TANH)
+#define TILEFOLD_GGML_UNARY_OPS(X) X(SIGMOID) X(SILU) X(TANH)
 
 // The ops that `ggml_compute_forward_NAME` computes, if the CPU's library shows that function.
 #define TILEFOLD_GGML_SMALL_OPS(X)                                                              \

@@ -8,6 +8,7 @@
 
 #include "graph.hpp"
 #include "key_selection.hpp"
+#include "tilefold/attention.hpp"
 #include "tilefold/runtime.hpp"
 
 namespace tilefold::ggml {
@@ -30,6 +31,7 @@ struct Resources {
   std::vector<float> rows;
   std::vector<float> weights;
   std::vector<std::int32_t> ids;
+  std::vector<AttentionSequence> sequences;
   KeySelections selections;
 };
 
@@ -60,7 +62,7 @@ struct Op {
 
 extern const Op expert_layer, expert_slots, indexed_product, gated_product, batched_product,
     products, float_product, flash_attention, plain_attention, mean_pooling, cached_delta_rule,
-    delta_rule, scan, convolution, gated_norm, scaled_norm, top_k;
+    delta_rule, scan, convolution, gated_norm, scaled_norm, top_k, sigmoid_gate;
 
 /// The first row that matches wins. A node that none matches goes to ggml's CPU back end.
 inline constexpr const Op* all_ops[] = {
@@ -81,6 +83,7 @@ inline constexpr const Op* all_ops[] = {
     &gated_norm,
     &scaled_norm,
     &top_k,
+    &sigmoid_gate,
 };
 
 /// Makes neighbours of the nodes that the Ops of a recurrent layer take together.

@@ -46,7 +46,7 @@ void Recorder::add(const Piece& piece) && {
 
 View Recorder::rows_of(const ggml_tensor& tensor) {
   if (const std::optional<View> rows = even_rows(tensor)) return *rows;
-  return {copy_of<float>(tensor).data(), {ggml_nrows(&tensor), tensor.ne[0]}};
+  return {elements_of<float>(tensor).data(), {ggml_nrows(&tensor), tensor.ne[0]}};
 }
 
 /// Large buffers serve every piece. One that is too small lives on with the Programs that use it.

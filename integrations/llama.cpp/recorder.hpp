@@ -22,12 +22,22 @@ class Recorder {
   Program& program() const { return program_; }
   Resources& resources() const { return resources_; }
 
+  /// Adds a call of `work()`, whose own memory counts as read, so that it is fetched in time.
+  template <typename Work>
+  void call(Work work, const Accesses& accesses) {
+    auto kept = std::make_shared<Work>(std::move(work));
+    std::vector reads = {std::as_bytes(std::span(kept.get(), 1))};
+    reads.insert(reads.end(), accesses.reads.begin(), accesses.reads.end());
+    program_.call([own = kept.get()] { (*own)(); }, {reads, accesses.writes});
+    keep(std::move(kept));
+  }
+
   /// Adds calls of `work(first, end)` that cover `count` items, which each cost as much as so many
   /// elements of a sum. Little work is done by one worker, beside any call that uses other memory.
   template <typename Work>
   void share(std::int64_t count, std::int64_t cost, const Work& work, const Accesses& accesses) {
     const std::int64_t most = std::min(count, count * cost / work_for_a_task);
-    if (most < 2) return program_.call([=] { work(0, count); }, accesses);
+    if (most < 2) return call([=] { work(0, count); }, accesses);
     program_.call([=](const Context& context) {
       const auto tasks = int(std::min<std::int64_t>(most, context.threads));
       const auto task = [&](int index) {
@@ -37,14 +47,15 @@ class Recorder {
     });
   }
 
-  /// A copy of the tensor's elements in order, which is made at this point of each run.
+  /// The tensor's elements in order: its own, or a copy that is made at this point of each run.
   template <typename T>
-  std::span<const T> copy_of(const ggml_tensor& tensor) {
+  std::span<const T> elements_of(const ggml_tensor& tensor) {
     const std::size_t count = ggml_nelements(&tensor);
+    if (ggml_is_contiguous(&tensor)) return {static_cast<const T*>(tensor.data), count};
     const std::span to(reinterpret_cast<T*>(take_buffer(count * sizeof(T))), count);
     // A copy of the description, whose data is what it is now.
-    program_.call([from = tensor, to] { gather(from, to.data()); },
-                  {std::array{bytes_of(tensor)}, std::array{std::as_bytes(to)}});
+    call([from = tensor, to] { gather(from, to.data()); },
+         {std::array{bytes_of(tensor)}, std::array{std::as_bytes(to)}});
     return to;
   }
 

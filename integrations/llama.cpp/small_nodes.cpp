@@ -38,31 +38,26 @@ std::optional<SmallNodes> SmallNodes::find(const ggml_cgraph& part, ggml_threadp
   return small;
 }
 
-void SmallNodes::add_to(Program& program) && {
-  std::vector<std::span<const std::byte>> reads;
-  std::vector<std::span<const std::byte>> writes;
-  reads.reserve(3 * nodes_.size());
-  writes.reserve(nodes_.size());
-  lines_.reserve(24 * nodes_.size());
-  const auto note = [this](const ggml_tensor* tensor, auto& accesses) {
-    if (tensor == nullptr) return;
+/// The descriptions of the tensors count as read too, so that they are fetched in time.
+void SmallNodes::add_to(Recorder recorder) && {
+  std::vector<std::span<const std::byte>> reads = {std::as_bytes(std::span(nodes_))};
+  std::vector<std::span<const std::byte>> writes = {scratch_};
+  std::vector<const ggml_tensor*> noted = {nullptr};
+  const auto note = [&](const ggml_tensor* tensor, auto& accesses) {
+    if (std::ranges::count(noted, tensor) > 0) return;
+    noted.push_back(tensor);
     accesses.push_back(bytes_of(*tensor));
-    if (std::ranges::count(lines_, tensor) > 0) return;
-    for (std::size_t at = 0; at < sizeof(ggml_tensor) + 63; at += 64)
-      lines_.push_back(reinterpret_cast<const std::byte*>(tensor) + at);
-    lines_.push_back(tensor->data);
+    reads.push_back(std::as_bytes(std::span(tensor, 1)));
   };
   for (const Node& node : nodes_) {
     note(node.tensor, writes);
     for (const ggml_tensor* source : node.tensor->src) note(source, reads);
   }
-  program.call([self = std::move(*this)]() mutable { self.compute(); }, {reads, writes});
+  recorder.call([self = std::move(*this)]() mutable { self.compute(); }, {reads, writes});
 }
 
 void SmallNodes::compute() {
   const ggml_compute_params alone = {0, 1, scratch_.size(), scratch_.data(), pool_, false, {}};
-  // The weights have driven everything out of the caches. Fetching it all at once is much faster.
-  for (const void* line : lines_) __builtin_prefetch(line);
   for (const Node& node : nodes_) node.function(&alone, node.tensor);
 }
 

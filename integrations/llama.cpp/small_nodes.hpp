@@ -5,8 +5,7 @@
 
 #include <vector>
 
-#include "graph.hpp"
-#include "tilefold/program.hpp"
+#include "recorder.hpp"
 
 namespace tilefold::ggml {
 
@@ -16,7 +15,7 @@ class SmallNodes {
   /// is a pool of one thread, in which any barrier returns at once.
   static std::optional<SmallNodes> find(const ggml_cgraph& part, ggml_threadpool* alone);
 
-  void add_to(Program& program) &&;
+  void add_to(Recorder recorder) &&;
 
  private:
   struct Node {
@@ -27,8 +26,6 @@ class SmallNodes {
   void compute();
 
   std::vector<Node> nodes_;
-  /// The cache lines that describe their tensors, and the first line of the data of each.
-  std::vector<const void*> lines_;
   std::vector<std::byte> scratch_;
   ggml_threadpool* pool_ = nullptr;
 };

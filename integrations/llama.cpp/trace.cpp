@@ -1,5 +1,7 @@
 #include "trace.hpp"
 
+#include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <cstdlib>
 #include <stdexcept>
@@ -24,8 +26,11 @@ Trace::Trace() {
 Context Trace::attach(Context context) {
   if (!file_.is_open()) return context;
   context.trace = [this](const TraceEvent& event) {
-    const std::scoped_lock lock(mutex_);
-    events_.push_back(event);
+    static std::atomic<std::size_t> threads = 0;
+    thread_local const std::size_t thread = threads++;
+    Log& log = logs_[thread % logs_.size()];
+    const std::scoped_lock lock(log.mutex);
+    log.events.push_back(event);
   };
   if (workers_ > 0) {
     context.threads = workers_;
@@ -41,8 +46,16 @@ void Trace::write(const TraceEvent& graph) {
       file_ << '\t' << std::chrono::nanoseconds(time.time_since_epoch()).count();
     file_ << '\n';
   };
-  for (const TraceEvent& event : events_) line(event);
-  events_.clear();
+  std::vector<TraceEvent> events;
+  for (Log& log : logs_) {
+    events.insert(events.end(), log.events.begin(), log.events.end());
+    log.events.clear();
+  }
+  // Of those that end together, the outer one began first and comes last.
+  std::ranges::stable_sort(events, {}, [](const TraceEvent& event) {
+    return std::pair(event.end, event.end - event.begin);
+  });
+  for (const TraceEvent& event : events) line(event);
   line(graph);
   file_.flush();
   line({.phase = "write", .begin = graph.end, .end = std::chrono::steady_clock::now()});

@@ -2,6 +2,7 @@
 // docs/threads.md describes the columns, and benchmarks/replay.py reads them.
 #pragma once
 
+#include <array>
 #include <fstream>
 #include <mutex>
 #include <vector>
@@ -29,13 +30,18 @@ class Trace {
   }
 
  private:
+  struct alignas(64) Log {
+    std::mutex mutex;
+    std::vector<TraceEvent> events;
+  };
+
   void write(const TraceEvent& graph);
 
   std::ofstream file_;
   /// From TILEFOLD_LLAMA_TRACE_WORKERS: plan for so many, and let none take another's share.
   int workers_ = 0;
-  std::mutex mutex_;
-  std::vector<TraceEvent> events_;
+  /// Threads take these in turn, since one that they shared would slow them all.
+  std::array<Log, 64> logs_;
 };
 
 }  // namespace tilefold::ggml

@@ -8,18 +8,15 @@ namespace {
 
 /// A call is compared with so many earlier ones on each track, and waits for all before those.
 constexpr Index lookback = 8;
+/// The processor's own prefetcher has time to follow a longer stretch.
+constexpr Index most_fetched_bytes = 16384;
 
 }  // namespace
 
-void Uses::add(std::span<const std::byte> bytes, bool is_written) {
-  const auto address = reinterpret_cast<std::intptr_t>(bytes.data());
-  uses_.push_back({{address, address + std::ssize(bytes)}, is_written});
-}
-
-void Uses::add(const View& view, bool is_written) {
+void Uses::add(const View& view, std::vector<Range>& list) {
   // Its scales lie elsewhere.
   is_alone_ |= view.scales != nullptr;
-  uses_.push_back({address_range(view), is_written});
+  list.push_back(address_range(view));
 }
 
 void Uses::read(const PackedWeights& weights) {
@@ -28,13 +25,25 @@ void Uses::read(const PackedWeights& weights) {
   }
 }
 
+bool Uses::forbids(Range addresses, bool to_write) const {
+  const auto overlaps = [=](Range ours) { return !ours.intersect(addresses).empty(); };
+  return std::ranges::any_of(writes_, overlaps) ||
+         (to_write && std::ranges::any_of(reads_, overlaps));
+}
+
 bool Uses::conflicts(const Uses& other) const {
-  return is_alone_ || other.is_alone_ || std::ranges::any_of(uses_, [&](const Use& ours) {
-           return std::ranges::any_of(other.uses_, [&](const Use& theirs) {
-             return (ours.is_written || theirs.is_written) &&
-                    !ours.addresses.intersect(theirs.addresses).empty();
-           });
-         });
+  return is_alone_ || other.is_alone_ ||
+         std::ranges::any_of(writes_, [&](Range ours) { return other.forbids(ours, true); }) ||
+         std::ranges::any_of(reads_, [&](Range ours) { return other.forbids(ours, false); });
+}
+
+void Uses::fetch(const Uses& busy) const {
+  for (const bool to_write : {false, true}) {
+    for (const Range addresses : to_write ? writes_ : reads_) {
+      if (addresses.size() <= most_fetched_bytes && !busy.forbids(addresses, to_write))
+        fetch_lines(addresses, to_write);
+    }
+  }
 }
 
 /// Counts the track's calls up to that one.
@@ -46,7 +55,7 @@ Index CallList::last_conflict(Index track, const Uses& uses) const {
   return count;
 }
 
-/// Returns its track, which is the second only if it need not wait for the end of the first.
+/// It goes to the second track only if it need not wait for the end of the first.
 Index CallList::add(Call call) {
   const Index on_first = last_conflict(0, call.uses);
   const Index track = on_first == std::ssize(tracks_[0]) ? 0 : 1;
@@ -56,18 +65,12 @@ Index CallList::add(Call call) {
   return track;
 }
 
-void CallList::add(std::function<void(const Context&)> function, Uses uses) {
-  add({.prepared = nullptr, .function = std::move(function), .uses = std::move(uses)});
-}
-
 void CallList::add(std::unique_ptr<Prepared> prepared, Uses uses) {
   Arena plans;
   Arena scratch;
   prepared->lay_out(plans, scratch, crew_.team(0));
-  const Index track = add({.prepared = std::move(prepared),
-                           .function = nullptr,
-                           .uses = std::move(uses),
-                           .plans = Pages(plans.size())});
+  const Index track =
+      add({.prepared = std::move(prepared), .uses = std::move(uses), .plans = Pages(plans.size())});
   scratch_sizes_[track] = std::max(scratch_sizes_[track], scratch.size());
   laid_out_[track] = nullptr;
 }

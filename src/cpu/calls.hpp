@@ -10,6 +10,7 @@
 
 #include "cpu/team.hpp"
 #include "formats/weights.hpp"
+#include "support/fetch.hpp"
 
 namespace tilefold::detail {
 
@@ -25,27 +26,29 @@ class Uses {
   static Uses for_rows(Index rows) { return Uses(rows > 32); }
   Uses() : Uses(false) {}
 
-  void read(std::span<const std::byte> bytes) { add(bytes, false); }
-  void write(std::span<const std::byte> bytes) { add(bytes, true); }
-  void read(const View& view) { add(view, false); }
-  void write(const View& view) { add(view, true); }
+  void read(std::span<const std::byte> bytes) {
+    reads_.push_back(addresses_of(bytes.data(), std::ssize(bytes)));
+  }
+  void write(std::span<const std::byte> bytes) {
+    writes_.push_back(addresses_of(bytes.data(), std::ssize(bytes)));
+  }
+  void read(const View& view) { add(view, reads_); }
+  void write(const View& view) { add(view, writes_); }
   void read(const PackedWeights& weights);
 
-  bool is_alone() const { return is_alone_; }
   bool conflicts(const Uses& other) const;
 
- private:
-  struct Use {
-    Range addresses;
-    bool is_written;
-  };
+  /// Brings the small stretches to this core, except those that a running call is `busy` with.
+  void fetch(const Uses& busy) const;
 
-  explicit Uses(bool is_alone) : is_alone_(is_alone) { uses_.reserve(is_alone ? 0 : 16); }
-  void add(std::span<const std::byte> bytes, bool is_written);
-  void add(const View& view, bool is_written);
+ private:
+  explicit Uses(bool is_alone) : is_alone_(is_alone) {}
+  void add(const View& view, std::vector<Range>& list);
+  bool forbids(Range addresses, bool to_write) const;
 
   bool is_alone_ = false;
-  std::vector<Use> uses_;
+  std::vector<Range> reads_;
+  std::vector<Range> writes_;
 };
 
 /// The stretches of weights that a worker's share begins with.
@@ -61,15 +64,19 @@ class Prepared {
   virtual void lay_out(Arena& plans, Arena& scratch, const Team& team) = 0;
   virtual void run() = 0;
 
+  /// Brings the plan to this core.
+  virtual void fetch_plan() const {}
+
   /// How many tasks begin with weights that are known before the run, and those of one of them.
   virtual Index foreseen_tasks() const { return 0; }
   virtual FirstReads first_reads(Index /*task*/) const { return {}; }
 };
 
 struct Call {
-  /// One of these two.
-  std::unique_ptr<Prepared> prepared;
-  std::function<void(const Context&)> function;
+  /// One of these three.
+  std::unique_ptr<Prepared> prepared = nullptr;
+  std::function<void(const Context&)> with_operators = nullptr;
+  std::function<void()> function = nullptr;
   /// Its place in the Program.
   Index number = 0;
   /// How many calls of the other track must be done first.
@@ -83,13 +90,13 @@ class CallList {
   explicit CallList(CrewState& crew) : crew_(crew) {}
 
   void add(std::unique_ptr<Prepared> prepared, Uses uses);
-  void add(std::function<void(const Context&)> function, Uses uses);
+  /// Returns its track.
+  Index add(Call call);
   void run();
 
   std::span<const Call> on_track(Index track) const { return tracks_[track]; }
 
  private:
-  Index add(Call call);
   Index last_conflict(Index track, const Uses& uses) const;
 
   CrewState& crew_;

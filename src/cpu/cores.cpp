@@ -3,10 +3,10 @@
 #include <omp.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <ctime>
 #include <fstream>
-#include <vector>
 
 #include "tilefold/runtime.hpp"
 
@@ -61,11 +61,22 @@ Index listed_cores(const std::string& path) {
   return count > 0 ? count : no_limit;
 }
 
+/// The calling thread's, or no core if the system does not tell.
+struct Affinity {
+  Affinity() { sched_getaffinity(0, sizeof sets, sets); }
+
+  Index count() const { return CPU_COUNT_S(sizeof sets, sets); }
+  void remove(int core) { CPU_CLR_S(core, sizeof sets, sets); }
+  void apply() const { sched_setaffinity(0, sizeof sets, sets); }
+
+  cpu_set_t sets[2 * max_threads / CPU_SETSIZE] = {};
+};
+
 Index cores_in_affinity() {
   // Where OpenMP binds its threads, it has bound the caller to one place among them.
   if (omp_get_proc_bind() != omp_proc_bind_false) return omp_get_num_procs();
-  cpu_set_t sets[2 * max_threads / CPU_SETSIZE];
-  return sched_getaffinity(0, sizeof sets, sets) == 0 ? CPU_COUNT_S(sizeof sets, sets) : no_limit;
+  const Index count = Affinity().count();
+  return count > 0 ? count : no_limit;
 }
 
 }  // namespace
@@ -106,6 +117,29 @@ Index usable_cores() {
     cores = std::min(allowance, cores_in_affinity());
   }
   return cores;
+}
+
+Seats::Seats(Index workers) : cores_(workers) { std::ranges::fill(cores_, none); }
+
+int Seats::take(Index worker) {
+  std::atomic<int>& own = cores_[worker];
+  const int core = sched_getcpu();
+  if (own != core) own = core;
+  if (core == none ||
+      std::ranges::count(cores_, core, [](const auto& each) { return each.load(); }) < 2)
+    return core;
+  const Affinity allowed;
+  Affinity unused = allowed;
+  for (const int taken : cores_) {
+    if (taken != none) unused.remove(taken);
+  }
+  if (unused.count() == 0) return core;
+  // Or else the other worker, who gets this core at once, would leave it too.
+  own = none;
+  unused.apply();
+  own = sched_getcpu();
+  allowed.apply();
+  return own;
 }
 
 }  // namespace tilefold::detail

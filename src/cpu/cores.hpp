@@ -1,7 +1,9 @@
-// How many cores this process can keep busy.
+// How many cores this process can keep busy, and which its workers are on.
 #pragma once
 
+#include <atomic>
 #include <string>
+#include <vector>
 
 #include "support/arithmetic.hpp"
 
@@ -18,5 +20,21 @@ Index ranks_on_this_machine();
 /// The lower of that allowance, which is read once, and the calling thread's affinity, which is
 /// read again after a few milliseconds.
 Index usable_cores();
+
+/// The core that each worker of a team was last seen on. Beside a busy process, Linux often puts
+/// two of them on one core, where the host's barriers then spin for whole time slices.
+class Seats {
+ public:
+  explicit Seats(Index workers);
+
+  /// Notes the calling thread's core, and returns it. If another worker has that one, the thread
+  /// first moves to any that it may use and no worker has. Its affinity ends up as it was.
+  int take(Index worker);
+
+ private:
+  static constexpr int none = -1;
+
+  std::vector<std::atomic<int>> cores_;
+};
 
 }  // namespace tilefold::detail

@@ -9,6 +9,19 @@ namespace {
 
 constexpr const char* crew_op = "Crew";
 
+/// The first of these calls is running. All workers will wait while its leader goes through the
+/// next ones, whose memory a whole step's weights have driven out of the caches since their last
+/// run.
+void fetch_for_leader(std::span<const Call> calls) {
+  constexpr std::size_t most = 10;
+  const std::span<const Call> next = calls.first(std::min(most, calls.size())).subspan(1);
+  fetch_lines(addresses_of(next.data(), std::ssize(next)));
+  for (const Call& call : next) {
+    if (call.prepared) return call.prepared->fetch_plan();
+    call.uses.fetch(calls.front().uses);
+  }
+}
+
 }  // namespace
 
 /// Fetches a worker's first weights into L2, a little at a time.
@@ -48,7 +61,7 @@ class Fetcher {
 class CrewState::Shift {
  public:
   Shift(CrewState& crew, const CallList& calls, Index rank)
-      : crew_(crew), calls_(calls), member_(rank) {}
+      : crew_(crew), calls_(calls), member_(rank, crew.seats_) {}
 
   void work() {
     while (!crew_.has_failed_.load(std::memory_order_relaxed)) {
@@ -56,7 +69,7 @@ class CrewState::Shift {
       for (Index track = 0; track < track_count; ++track) has_worked |= help(track);
       if (is_done(0) && is_done(1)) return;
       // The region ends only when every member has a core.
-      if (!is_nearly_done() && member_.needs_rest()) member_.rest();
+      if (member_.needs_rest() && !is_nearly_done()) member_.rest();
       for (Index track = 0; track < track_count && !has_worked; ++track) has_worked = lead(track);
       if (has_worked || fetch()) {
         member_.stop_waiting();
@@ -73,7 +86,12 @@ class CrewState::Shift {
   bool is_done(Index track) const {
     return progress(track) == 2 * std::ssize(calls_.on_track(track));
   }
-  bool is_nearly_done() const { return progress(0) / 2 + 1 >= std::ssize(calls_.on_track(0)); }
+  /// Whether no more operators will begin on the first track.
+  bool is_nearly_done() const {
+    const std::span<const Call> calls = calls_.on_track(0);
+    return std::all_of(calls.begin() + std::min(progress(0) / 2 + 1, std::ssize(calls)),
+                       calls.end(), [](const Call& call) { return bool(call.function); });
+  }
   bool is_ready(Index track, Index call) const {
     const std::span<const Call> calls = calls_.on_track(track);
     return call < std::ssize(calls) && progress(1 - track) / 2 >= calls[call].waits_for;
@@ -95,20 +113,29 @@ class CrewState::Shift {
       return false;
     }
     for (Index index = state / 2;;) {
-      run(line.track, calls_.on_track(track)[index++]);
+      const std::uint64_t before = line.track.posted();
+      run(line.track, calls_.on_track(track).subspan(index++));
       seen_[track] = line.track.posted();
-      const bool goes_on = is_ready(track, index) && !member_.needs_rest() &&
+      // A call without phases is too short to ask the clock after it.
+      const bool goes_on = is_ready(track, index) &&
+                           (seen_[track] == before || !member_.needs_rest()) &&
                            !crew_.has_failed_.load(std::memory_order_relaxed);
       line.progress.store(2 * index + (goes_on ? 1 : 0), std::memory_order_release);
       if (!goes_on) return true;
     }
   }
 
-  void run(Track& track, const Call& call) {
-    track.lead(member_, call.number);
+  /// Runs the first of these calls.
+  void run(Track& track, std::span<const Call> calls) {
+    const Call& call = calls.front();
+    const auto meanwhile = [calls] { fetch_for_leader(calls); };
+    track.lead(member_, call.number, meanwhile);
     try {
       crew_.host_.traced("call", member_.rank(), call.number, {}, {}, [&] {
-        call.prepared ? call.prepared->run() : call.function(track.context());
+        if (call.prepared) return call.prepared->run();
+        if (call.with_operators) return call.with_operators(track.context());
+        call.uses.fetch({});
+        call.function();
       });
     } catch (...) {
       crew_.has_failed_ = true;
@@ -127,6 +154,7 @@ class CrewState::Shift {
         });
     if (next == calls.end()) return false;
     if (!fetcher_.is_for(&*next)) {
+      if (next->prepared->foreseen_tasks() > 0) next->prepared->fetch_plan();
       const std::optional<Index> task =
           own_task(member_.rank(), next->prepared->foreseen_tasks(), crew_.workers());
       fetcher_.begin(&*next, task ? next->prepared->first_reads(*task) : FirstReads());
@@ -152,6 +180,7 @@ CrewState::CrewState(const Context& context, std::function<int(Index)> node_of)
       node_of_(node_of ? std::move(node_of) : [](Index) { return current_node(); }),
       nodes_(call_roll()),
       ranks_(workers()),
+      seats_(workers()),
       lines_{{{settled(), nodes_}, {settled(), nodes_}}} {
   if (!context.workspace.empty()) fail(crew_op, ": it keeps its own workspace, and takes none");
 }

@@ -64,6 +64,7 @@ class CrewState {
   std::function<int(Index)> node_of_;
   Nodes nodes_;
   std::vector<Rank> ranks_;
+  Seats seats_;
   std::array<Line, track_count> lines_;
 
   std::atomic<bool> is_running_ = false;

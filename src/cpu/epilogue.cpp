@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "formats/access.hpp"
+#include "support/fetch.hpp"
 
 namespace tilefold::detail {
 namespace {
@@ -49,6 +50,15 @@ void Epilogue::begin_part(const Part& part, const WaitingRows& waiting) {
   part_ = part;
   out_ = op_.out.matrix(part.out_matrix);
   waiting_ = waiting;
+}
+
+void Epilogue::fetch_output(Range rows, Range panels) const {
+  if (!is_plain_ || rows.size() > 1) return;
+  const Index first = panels.begin * panel_width;
+  const Index count = std::min(panels.size() * panel_width, op_.w->shape.rows - first);
+  fetch_lines(
+      addresses_of(element_address(out_, rows.begin, first), count * element_size(out_.format)),
+      true);
 }
 
 void Epilogue::begin_panel(Index panel, bool up, Index first_row) {

@@ -22,6 +22,8 @@ class Epilogue {
 
   /// `waiting` is used if the operation has a row pass.
   void begin_part(const Part& part, const WaitingRows& waiting);
+  /// A single row is finished in one burst after each batch, which would wait for every line.
+  void fetch_output(Range rows, Range panels) const;
   /// Of joined weights, a batch of the gate's panels comes first and then the same ones of `up`.
   /// Meanwhile row r of this panel waits at place `r - first_row` among those of the batch.
   void begin_panel(Index panel, bool up, Index first_row);

@@ -91,21 +91,35 @@ WeightedSum::WeightedSum(Arena& arena, const Team& team, Index hidden_size)
 
 void WeightedSum::run(const View& results, const Index* row_of_slot, const Routing& routing,
                       const MutableView& out) const {
-  const Index columns = out.shape.columns;
   const Kernels& kernels = team_.kernels();
-  const double cycles = conversion_cycles(columns * (routing.top_k + 1) / 4);
-  team_.run_rows("sum", out.shape.rows, cycles, [&](Index worker, Range tokens) {
-    auto* total = memory_.of(worker).take<float>(padded(columns));
-    for (Index token = tokens.begin; token < tokens.end; ++token) {
-      std::fill_n(total, padded(columns), 0.0F);
-      for (Index slot = token * routing.top_k; slot < (token + 1) * routing.top_k; ++slot) {
-        if (row_of_slot[slot] == SortedSlots::skipped) continue;
-        const auto* result =
-            reinterpret_cast<const float*>(element_address(results, row_of_slot[slot]));
-        kernels.row.add_scaled(total, result, routing.weights[slot], columns);
-      }
-      store_floats(kernels, total, out, token);
+  const auto add_up = [&](Index token, Range columns, float* total) {
+    std::fill_n(total, padded(columns.size()), 0.0F);
+    for (Index slot = token * routing.top_k; slot < (token + 1) * routing.top_k; ++slot) {
+      if (row_of_slot[slot] == SortedSlots::skipped) continue;
+      const auto* result = reinterpret_cast<const float*>(
+          element_address(results, row_of_slot[slot], columns.begin));
+      kernels.row.add_scaled(total, result, routing.weights[slot], columns.size());
     }
+    store_floats(kernels, total, out.columns(columns.begin, columns.size()), token);
+  };
+  // Workers share the rows in pieces, since there may be only one.
+  constexpr Index piece = 64;
+  const Range row = {0, out.shape.columns};
+  const Index per_row = divide_up(row.size(), piece);
+  const Range pieces = {0, out.shape.rows * per_row};
+  if (pieces.empty()) return;
+  const double cycles = double(pieces.size() * piece) * double(routing.top_k + 1) / 4;
+  const Index workers = std::min(team_.workers_for(cycles), pieces.size());
+  team_.run(workers, [&](Index worker) {
+    auto* total = memory_.of(worker).take<float>(padded(row.size()));
+    const Range share = pieces.share(worker, workers);
+    const Range tokens = {share.begin / per_row, divide_up(share.end, per_row)};
+    team_.traced("sum", worker, 0, tokens, {}, [&] {
+      for (Index token = tokens.begin, first = token * per_row; token < tokens.end;
+           ++token, first += per_row)
+        add_up(token, row.intersect({(share.begin - first) * piece, (share.end - first) * piece}),
+               total);
+    });
   });
 }
 

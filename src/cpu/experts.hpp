@@ -42,6 +42,7 @@ class ExpertRows {
 
   /// Runs the rows from `first_row` on, where `ends` has the end of each expert's.
   void run(std::span<const Index> ends, Index first_row = 0);
+  void fetch_plan() const { gate_up_.fetch_plan(), down_.fetch_plan(); }
 
   /// Float32 of `[rows, H]`.
   const MutableView& results() const { return results_; }

@@ -29,13 +29,15 @@ class Job::Worker {
     Epilogue& epilogue = tools_->epilogue;
     Route route;
     const auto multiply_batch = [&](MatmulKernel& kernel, const Weights& w, Range batch, bool up) {
+      const Index shift = rows.begin - tools_->rows.begin;
       Index current = -1;
+      epilogue.fetch_output(rows, batch);
       route.then(kernel.multiply(
           w, part.w_matrix, batch, [&](Index panel, Range tile, const ScaleJob& sums) {
             if (std::exchange(current, panel) != panel) {
               epilogue.begin_panel(panel, up, rows.begin - (panel - batch.begin) * rows.size());
             }
-            epilogue.apply(tile, sums);
+            epilogue.apply({tile.begin + shift, tile.end + shift}, sums);
           }));
     };
     const auto multiply_all = [&] {
@@ -77,9 +79,14 @@ class Job::Worker {
     Range k;
   };
 
-  /// Keeps what is staged if it is the same, unless the tuning says otherwise.
+  /// Keeps what is staged if it is the same, unless the tuning says otherwise. The experts of one
+  /// token each have a row of their own, but the same values.
   void stage(Range rows, Range k) {
-    if (job_.team_.tuning().resident_a && rows == tools_->rows && k == tools_->k) return;
+    const Range staged = tools_->rows;
+    const bool is_same =
+        rows == staged || (rows.size() == 1 && staged.size() == 1 &&
+                           current_->a.row(rows.begin) == current_->a.row(staged.begin));
+    if (job_.team_.tuning().resident_a && is_same && k == tools_->k) return;
     tools_->kernel->stage(rows, k);
     if (tools_->up_op) tools_->up_kernel->stage(rows, k);
     tools_->rows = rows;
@@ -148,7 +155,13 @@ Job::Entry Job::lay_out(Arena& arena, const Operation& op) const {
 }
 
 void Job::add(const Part& part) {
-  if (!part.rows.empty()) parts_[part_count_++] = part;
+  if (part.rows.empty()) return;
+  Part& place = parts_[part_count_];
+  // The slices of NUMA nodes depend on the matrix.
+  if (++part_count_ > planned_parts_ || slices_ > 1 || place.operation != part.operation ||
+      place.rows.size() != part.rows.size() || place.k.size() != part.k.size())
+    planned_parts_ = 0;
+  place = part;
 }
 
 Range Job::slice_of(Index grid) const {
@@ -164,6 +177,21 @@ Job::Item Job::item(const Work& work) const {
           {part.rows.begin + work.rows.begin, part.rows.begin + work.rows.end},
           {first + work.panels.begin, first + work.panels.end},
           grids_[work.grid].whole_strips};
+}
+
+/// The first of some steps, and those that continue it while it is short. `steps` becomes those.
+Job::Item Job::joined(const Schedule::Share& share, Range& steps) const {
+  Work work = schedule_->work(share, steps.begin);
+  const Index most = plan_joined_panels(grids_[work.grid]);
+  Index end = steps.begin + 1;
+  for (; end < steps.end && work.panels.size() < most; ++end) {
+    const Work next = schedule_->work(share, end);
+    if (next.grid != work.grid || next.rows != work.rows || next.panels.begin != work.panels.end)
+      break;
+    work.panels.end = next.panels.end;
+  }
+  steps.end = end;
+  return item(work);
 }
 
 /// The Schedule cuts the grids into runs of equal cost, so with a node's slices side by side, they
@@ -190,6 +218,7 @@ Job::Outline Job::plan() {
     if (grid.whole_strips) grid.tile_panels = grid.panels;
   }
   schedule_.emplace(grids, workers_, team_.tuning());
+  planned_parts_ = part_count_;
   return {workers_, grids};
 }
 
@@ -207,21 +236,29 @@ void Job::execute() {
 
 void Job::run() {
   if (part_count_ == 0) return;
-  plan();
+  if (planned_parts_ != part_count_) plan();
   execute();
   clear();
+}
+
+void Job::fetch_plan() const {
+  fetch_lines(addresses_of(entries_.data(), std::ssize(entries_)));
+  fetch_lines(addresses_of(parts_, planned_parts_));
+  fetch_lines(addresses_of(grids_, planned_parts_ * slices_));
+  fetch_lines(addresses_of(queues_, workers_));
+  for (const Entry& entry : entries_) {
+    fetch_lines(addresses_of(entry.op.options));
+    fetch_lines(addresses_of(entry.op.w));
+    if (entry.op.up != nullptr) fetch_lines(addresses_of(entry.op.up));
+  }
 }
 
 FirstReads Job::first_reads(Index task) const {
   FirstReads reads;
   const Schedule::Share share = schedule_->share(task);
   if (share.steps == 0) return reads;
-  Item first = item(schedule_->work(share, 0));
-  for (Index step = 1; step < share.steps; ++step) {
-    const Item next = item(schedule_->work(share, step));
-    if (&next.part != &first.part || next.panels.begin != first.panels.end) break;
-    first.panels.end = next.panels.end;
-  }
+  Range steps = {0, share.steps};
+  const Item first = joined(share, steps);
   const Operation& op = entries_[first.part.operation].op;
   std::ranges::copy(op.w->memory_of(first.part.w_matrix, first.panels), reads.begin());
   if (op.up != nullptr)
@@ -233,7 +270,8 @@ void Job::encode(Entry& entry) {
   Operation& op = entry.op;
   const Index rows = op.a.view.shape.rows;
   if (op.a.encoded == entry.encoded) op.a.encoded = nullptr;
-  const bool repeated = op.size.m > rows || plan_encoding(entry.strips, workers_, rows * op.size.k);
+  const bool repeated =
+      (rows > 1 && op.size.m > rows) || plan_encoding(entry.strips, workers_, rows * op.size.k);
   if (entry.strips == 0 || rows > entry.encoded_rows || !repeated) return;
   const Index bytes = EncodedRow::bytes(op.path, op.size.k);
   team_.run_rows("encode", rows, conversion_cycles(op.size.k), [&](Index worker, Range share) {
@@ -248,7 +286,8 @@ void Job::encode(Entry& entry) {
 
 /// A worker takes its own steps from the front, and the others' from the back, so that two workers
 /// meet in a share only once. Whoever takes the last step says so, since with many workers it would
-/// take long for each to find that out by claiming.
+/// take long for each to find that out by claiming. Every item starts its streams of weights cold,
+/// so the owner takes up to two thirds of what is left at once.
 void Job::drain(Worker& worker, Index owner, bool is_own) const {
   constexpr std::uint64_t front = 1;
   constexpr std::uint64_t back = front << 32;
@@ -256,14 +295,18 @@ void Job::drain(Worker& worker, Index owner, bool is_own) const {
   std::atomic<std::uint64_t>& queue = queues_[owner].claimed;
   if (queue.load(std::memory_order_relaxed) >= empty) return;
   const Schedule::Share share = schedule_->share(owner);
-  for (bool is_last = false; !is_last;) {
+  for (Range left = {0, share.steps}; !left.empty();) {
+    Range wanted = {left.begin, left.begin + (is_own ? left.size() * 2 / 3 : 0)};
+    if (wanted.size() > 1) joined(share, wanted);
+    const Index count = std::max<Index>(wanted.size(), 1);
     const std::uint64_t claimed =
-        queue.fetch_add(is_own ? front : back, std::memory_order_relaxed) % empty;
-    const auto first = Index(claimed % back);
-    const Index last = share.steps - 1 - Index(claimed / back);
-    is_last = first >= last;
-    if (is_last) queue.fetch_or(empty, std::memory_order_relaxed);
-    if (first <= last) worker.multiply(item(schedule_->work(share, is_own ? first : last)));
+        queue.fetch_add(is_own ? count * front : back, std::memory_order_relaxed) % empty;
+    left = {Index(claimed % back), share.steps - Index(claimed / back)};
+    Range steps =
+        left.intersect(is_own ? Range{0, left.begin + count} : Range{left.end - 1, left.end});
+    is_own ? left.begin += count : --left.end;
+    if (left.empty()) queue.fetch_or(empty, std::memory_order_relaxed);
+    if (!steps.empty()) worker.multiply(joined(share, steps));
   }
 }
 

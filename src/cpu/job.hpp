@@ -39,8 +39,11 @@ class Job {
   /// Runs what has been planned, as often as it is called.
   void execute();
 
-  /// Plans and runs the parts so far, and forgets them.
+  /// Plans and runs the parts so far, and forgets them. If the last ones differed from them only in
+  /// where their operands lie, as the experts of two tokens do, their plan serves again.
   void run();
+
+  void fetch_plan() const;
 
   /// Once it is planned: how many tasks multiply, and the weights that each begins with.
   Index tasks() const { return workers_; }
@@ -75,6 +78,7 @@ class Job {
   Entry lay_out(Arena& arena, const Operation& op) const;
   Range slice_of(Index grid) const;
   Item item(const Work& work) const;
+  Item joined(const Schedule::Share& share, Range& steps) const;
   void encode(Entry& entry);
   void multiply();
   void drain(Worker& worker, Index owner, bool is_own) const;
@@ -88,6 +92,8 @@ class Job {
   Queue* queues_;
   WorkerMemory memory_;
   Index part_count_ = 0;
+  /// The parts of the plan, or 0 if one has changed its shape since.
+  Index planned_parts_ = 0;
   Index slices_ = 1;
   Index workers_ = 0;
   std::optional<Schedule> schedule_;

@@ -52,6 +52,10 @@ Pages& Team::home() const {
 
 Index Team::nodes() const { return track_ == nullptr ? 1 : track_->nodes().count(); }
 
+Index Team::workers_for(double cycles) const {
+  return plan_workers(track_ == nullptr ? cycles : cycles * crew_factor, workers_);
+}
+
 void Team::place(const Weights& weights) const {
   if (nodes() > 1) track_->nodes().place(*this, weights);
 }
@@ -99,7 +103,7 @@ void Team::run(Index count, FunctionRef<void(Index)> task) const {
 void Team::run_rows(const char* phase, Index rows, double cycles,
                     FunctionRef<void(Index, Range)> task) const {
   if (rows == 0) return;
-  const Index count = plan_workers(double(rows) * cycles, std::min(workers_, rows));
+  const Index count = std::min(workers_for(double(rows) * cycles), rows);
   run(count, [&](Index worker) {
     const Range share = consecutive_run(rows, count, worker);
     traced(phase, worker, 0, share, {}, [&] { task(worker, share); });

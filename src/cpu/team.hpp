@@ -38,6 +38,8 @@ class Team {
   const Kernels& kernels() const { return *kernels_; }
   const Tuning& tuning() const { return context_.tuning; }
   Index workers() const { return workers_; }
+  /// How many of them are worth having for so many cycles of work on activations.
+  Index workers_for(double cycles) const;
   /// The NUMA nodes that the workers are on, in equal runs. Only a Crew knows of more than one.
   Index nodes() const;
   /// Moves each node's slice of the weights there.

@@ -19,10 +19,11 @@ thread_local Clock::time_point thread_rested;
 
 }  // namespace
 
-Member::Member(Index rank) : rank_(rank), rested_(thread_rested) {}
+Member::Member(Index rank, Seats& seats) : rank_(rank), seats_(seats), rested_(thread_rested) {}
 
 void Member::rest() {
   sched_yield();
+  seats_.take(rank_);
   rested_ = Clock::now();
   stop_waiting();
 }
@@ -54,6 +55,7 @@ void Track::run(int count, const std::function<void(int)>& task) {
   unfinished_.store(tasks, std::memory_order_relaxed);
   posted_.store(phase, std::memory_order_release);
   work_through(*leader_, phase);
+  if (is_in_phase()) (*meanwhile_)();
   leader_->stop_waiting();
   while (unfinished_.load(std::memory_order_acquire) > 0) leader_->wait();
 }

@@ -8,7 +8,9 @@
 #include <chrono>
 #include <vector>
 
+#include "cpu/cores.hpp"
 #include "cpu/numa.hpp"
+#include "support/function_ref.hpp"
 #include "support/pages.hpp"
 #include "tilefold/runtime.hpp"
 
@@ -28,7 +30,7 @@ class Member {
  public:
   using Clock = std::chrono::steady_clock;
 
-  explicit Member(Index rank);
+  Member(Index rank, Seats& seats);
 
   /// Members of one NUMA node have consecutive ranks.
   Index rank() const { return rank_; }
@@ -46,6 +48,7 @@ class Member {
 
  private:
   Index rank_;
+  Seats& seats_;
   /// The thread's own, since its time slice goes on from one run to the next.
   Clock::time_point& rested_;
   std::optional<Clock::time_point> waiting_since_;
@@ -69,8 +72,11 @@ class Track final : public Executor {
   /// The workspace of those that are not prepared.
   Pages& workspace() { return workspace_; }
 
-  /// From now on `leader` runs the Program's call with this number.
-  void lead(Member& leader, Index call) { leader_ = &leader, call_ = call; }
+  /// From now on `leader` runs the Program's call with this number. It calls `meanwhile` when it
+  /// has to wait for the end of a phase.
+  void lead(Member& leader, Index call, FunctionRef<void()> meanwhile) {
+    leader_ = &leader, call_ = call, meanwhile_ = meanwhile;
+  }
 
   Index call() const { return call_; }
 
@@ -109,6 +115,7 @@ class Track final : public Executor {
   alignas(cache_line) std::atomic<Index> unfinished_ = 0;
   alignas(cache_line) Member* leader_ = nullptr;
   Index call_ = 0;
+  std::optional<FunctionRef<void()>> meanwhile_;
 };
 
 }  // namespace tilefold::detail

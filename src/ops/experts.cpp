@@ -54,6 +54,12 @@ class PreparedExperts final : public Prepared {
     call_->run(*team_, x_, routing_, out_);
   }
 
+  void fetch_plan() const override {
+    fetch_lines(addresses_of(this));
+    fetch_lines(addresses_of(&layer_));
+    call_->rows.fetch_plan();
+  }
+
  private:
   const Experts& layer_;
   View x_;

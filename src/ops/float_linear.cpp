@@ -122,6 +122,7 @@ class Linear final : public Prepared {
     });
   }
 
+  void fetch_plan() const override { fetch_lines(addresses_of(this)); }
   Index foreseen_tasks() const override { return plan_->items.empty() ? 0 : plan_->workers; }
 
   FirstReads first_reads(Index task) const override {

@@ -45,6 +45,7 @@ class PreparedMatmul final : public Prepared {
     if (!plans.only_counts()) job_->plan();
   }
   void run() override { job_->execute(); }
+  void fetch_plan() const override { job_->fetch_plan(); }
   Index foreseen_tasks() const override { return job_->tasks(); }
   FirstReads first_reads(Index task) const override { return job_->first_reads(task); }
 

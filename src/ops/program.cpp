@@ -21,7 +21,7 @@ Program& Program::operator=(Program&& other) noexcept = default;
 
 void Program::call(std::function<void(const Context&)> function) {
   if (!function) fail("Program: the function to call is empty");
-  calls_->add(std::move(function), Uses::alone());
+  calls_->add({.with_operators = std::move(function), .uses = Uses::alone()});
 }
 
 void Program::call(std::function<void()> function, const Accesses& accesses) {
@@ -29,7 +29,7 @@ void Program::call(std::function<void()> function, const Accesses& accesses) {
   Uses uses;
   for (const auto bytes : accesses.reads) uses.read(bytes);
   for (const auto bytes : accesses.writes) uses.write(bytes);
-  calls_->add([own = std::move(function)](const Context&) { own(); }, std::move(uses));
+  calls_->add({.function = std::move(function), .uses = std::move(uses)});
 }
 
 void Program::run() { calls_->run(); }

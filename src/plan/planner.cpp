@@ -71,6 +71,7 @@ Blocking plan_blocks(const MatmulSize& size, const Hardware& hardware) {
                 chunk_for(words_per_block(size.weights), caches.l2 / 8),
                 1,
                 1,
+                1,
                 "taller blocks would save no more work on the weights"};
   if (tile.chunk > 0) plan.expanded_chunk = plan.packed_chunk = tile.chunk;
   const auto limit = [&plan](Index rows, const char* reason) {
@@ -103,6 +104,8 @@ Blocking plan_blocks(const MatmulSize& size, const Hardware& hardware) {
   }
   if (tile.takes_batches) {
     plan.batch_panels = std::clamp<Index>(divide_up(size.n, panel_width), 1, most_batch_panels);
+    plan.least_panels = std::clamp(batch_bytes / std::max<Index>(panel_bytes(size), 1),
+                                   least_batch_panels, most_batch_panels);
   }
   plan.batch_rows = std::min(plan.batch_panels * plan.block_rows,
                              std::max(least_batch_panels * tallest_block, plan.block_rows));
@@ -117,8 +120,7 @@ Grid plan_grid(const MatmulSize& size, Index rows, const Blocking& blocking,
   grid.cost = Index(cycles);
   grid.tile_panels = std::clamp<Index>(Index(tile_cycles / cycles), 1, grid.panels);
   if (hardware.tile.takes_batches) {
-    grid.least_panels = std::clamp(batch_bytes / std::max<Index>(panel_bytes(size), 1),
-                                   least_batch_panels, most_batch_panels);
+    grid.least_panels = blocking.least_panels;
     grid.tile_panels = even_tile(grid.panels, std::max(grid.tile_panels, grid.least_panels));
   }
   return grid;
@@ -154,6 +156,8 @@ void plan_tiles(std::span<Grid> grids, Index workers) {
                            : even_tile(grid.panels, std::max(panels, grid.least_panels));
   }
 }
+
+Index plan_joined_panels(const Grid& grid) { return Index(2 * tile_cycles / double(grid.cost)); }
 
 Index plan_piece_tokens(Index top_k, Index experts, Index slot_bytes) {
   const Index slots =

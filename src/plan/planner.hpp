@@ -36,6 +36,8 @@ struct Blocking {
   /// A kernel takes at most so many panels at once, and so many panels times rows.
   Index batch_panels = 1;
   Index batch_rows = 1;
+  /// The fewest panels that make a batch efficient.
+  Index least_panels = 1;
   /// Why `block_rows` is what it is.
   const char* reason = "";
 };
@@ -56,12 +58,19 @@ constexpr Index bank_aware_stride(Index words, const Tuning& tuning) {
 /// How many of the hardware's workers are worth waking for `cycles` of work.
 Index plan_workers(double cycles, Index available);
 
-/// The same for some Grids. Where each worker would get only a few equal panels, these are the
-/// fewest workers that finish in as many rounds: more would only take bandwidth from them.
+/// In a Crew, work on activations counts this many times. Its workers are polling already, and what
+/// others have just written comes several times slower than a core's own data.
+inline constexpr double crew_factor = 8;
+
+/// `plan_workers` for some Grids. Where each worker would get only a few equal panels, these are
+/// the fewest workers that finish in as many rounds: more would only take bandwidth from them.
 Index plan_workers(std::span<const Grid> grids, Index available);
 
 /// Shrinks the tiles of work that is so short that waiting for the last one would show.
 void plan_tiles(std::span<Grid> grids, Index workers);
+
+/// A worker stops joining its tiles into one item when that has so many panels.
+Index plan_joined_panels(const Grid& grid);
 
 /// The most tokens that an expert layer takes at once. Each of a token's slots needs `slot_bytes`.
 Index plan_piece_tokens(Index top_k, Index experts, Index slot_bytes);

@@ -58,6 +58,7 @@ def test_float_matmuls():
     assert calls == {"float matmul": 172}
 
 
-def test_norms_and_the_choice_of_experts():
+def test_norms_gates_and_the_choice_of_experts():
     assert backend_ops("RMS_NORM_MUL_ADD", r"^type=f32,ne=\[\d+,\d,\d,\d\]")[1] == {"norm": 21}
+    assert backend_ops("SIGMOID_MUL", "^type=f32")[1] == {"gate": 2}
     assert backend_ops("TOPK_MOE", r"with_norm=1,.*scale_w=0\.0")[1] == {"top k": 234}

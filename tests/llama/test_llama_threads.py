@@ -132,3 +132,7 @@ def test_the_replay_accounts_for_all_the_time():
         "65% working; waiting 5% for llama.cpp, 5% for other serial code, 15% for longer tasks, "
         "and 10% in 1 meetings"
     )
+    # Ten such graphs take 900 us, and llama.cpp still takes 10.
+    assert replay.replay(recorded, recorded, workers=2, meeting=10, deeper=10).startswith(
+        "66% working; waiting 1% for llama.cpp, 5% for other serial code, 16% for longer tasks"
+    )

@@ -27,7 +27,7 @@ void on_described_nodes(const Context& context, int nodes,
   detail::CrewState crew(context, [nodes](Index task) { return int(task % nodes); });
   ASSERT_EQ(crew.nodes().count(), nodes);
   detail::CallList calls(crew);
-  calls.add(std::move(function), detail::Uses::alone());
+  calls.add({.with_operators = std::move(function), .uses = detail::Uses::alone()});
   calls.run();
 }
 

@@ -2,6 +2,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <thread>
 
 #include "tests/ops/allocations.hpp"
@@ -105,6 +106,52 @@ TEST(Program, GivesTheBitsOfItsCallsOnAnyCrew) {
       EXPECT_TRUE(same(View(expected.x()), block.x())) << tokens << " on " << crew.workers();
     }
   }
+}
+
+TEST(Program, KeepsAPlanOfExpertsOnlyForGroupsOfTheSameSizes) {
+  const std::vector<std::vector<std::int32_t>> choices = {
+      {0, 1, 2, 3},  {5, 2, 4, 1}, {1, 1, 2, 3},     {1, 2, 2, 3}, {0, 4, 4, 5},
+      {0, 4, 4, -1}, {0, 4, 4, 5}, {-1, -1, -1, -1}, {3, 3, 3, 3}, {0, 1, 2, 3}};
+  for (const std::int64_t tokens : {1, 2}) {
+    Layer layer({.gate_up = {Format::q8_0},
+                 .tokens = tokens,
+                 .top_k = 4 / tokens,
+                 .experts = 6,
+                 .hidden = 1696,
+                 .intermediate = 96,
+                 .biases = true});
+    const Array out(Format::float32, View(layer.x).shape);
+    std::atomic<int> sums = 0;
+    Crew crew({.threads = 3, .trace = [&](const TraceEvent& event) {
+                 sums += event.phase == std::string_view("sum");
+               }});
+    Program program(crew);
+    program.experts(layer.experts, layer.x, layer.routing(), out);
+    for (const std::vector<std::int32_t>& ids : choices) {
+      std::ranges::copy(ids, layer.ids.begin());
+      program.run();
+      EXPECT_TRUE(same(View(layer.run({.threads = 1, .tuning = {.resident_a = false}})), out));
+    }
+    EXPECT_EQ(sums, 2 * std::ssize(choices)) << "two workers share the weighted sum";
+  }
+}
+
+TEST(Program, JoinsTheFirstTilesOfAShareAndLeavesTheLastToBeStolen) {
+  const Trial trial({.pairing = {{}, {Format::q8_0}}, .m = 1, .n = 6000, .k = 1024});
+  const Array out = trial.new_output();
+  TestExecutor executor(2, Order::forward);
+  std::vector<std::int64_t> widths;
+  Crew crew({.executor = &executor,
+             .tuning = {.work_stealing = false},
+             .trace = [&](const TraceEvent& event) {
+               if (event.phase == std::string_view("multiply")) widths.push_back(event.columns);
+             }});
+  Program program(crew);
+  program.matmul(trial.a, trial.packed, out, trial.options);
+  program.run();
+  EXPECT_TRUE(same(View(trial.run({.threads = 1})), out));
+  EXPECT_EQ(std::reduce(widths.begin(), widths.end()), 6000);
+  EXPECT_GE(widths.front(), 2 * widths.back());
 }
 
 TEST(Program, RunsInOneRegionAndAllocatesNothing) {

@@ -62,6 +62,21 @@ TEST(Threads, RanksDivideTheAllowance) {
   EXPECT_EQ(allowance("0::/", {}, 100), 1);
 }
 
+TEST(Threads, AWorkerLeavesAnothersCoreAndKeepsItsAffinity) {
+  cpu_set_t before;
+  cpu_set_t after;
+  ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
+  // One thread plays all the workers, so each arrives on the core of the one before.
+  const int cores = CPU_COUNT(&before);
+  detail::Seats seats(cores + 1);
+  std::set<int> taken;
+  for (int worker = 0; worker < cores; ++worker) taken.insert(seats.take(worker));
+  EXPECT_EQ(std::ssize(taken), cores);
+  EXPECT_TRUE(taken.contains(seats.take(cores)));
+  ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
+  EXPECT_TRUE(CPU_EQUAL(&before, &after));
+}
+
 TEST(Threads, TheDefaultFollowsTheAffinity) {
   for (const char* name : {"TILEFOLD_THREADS", "OMP_NUM_THREADS", "OMP_PROC_BIND", "OMP_PLACES"}) {
     if (std::getenv(name) != nullptr) GTEST_SKIP() << name << " is set";

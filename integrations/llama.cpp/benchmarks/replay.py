@@ -64,14 +64,18 @@ def read_steps(trace: str) -> list[Step]:
     return steps[1:-1]
 
 
-def replay(timed: list[Step], planned: list[Step], workers: int, meeting: float) -> str:
+def replay(
+    timed: list[Step], planned: list[Step], workers: int, meeting: float, deeper: float = 1
+) -> str:
     """The tasks are those that were `planned` for so many workers. The serial code takes as long as
-    it did in the steps that were `timed` on real threads. Medians remove the machine's noise."""
+    it did in the steps that were `timed` on real threads. Medians remove the machine's noise. A model that
+    is so many times `deeper` has that many of these graphs for one pause of llama.cpp's."""
     phases: dict[tuple[int, int], list[float]] = defaultdict(list)
     for key in planned[-1].tasks:
         phases[key[:2]].append(statistics.median(s.tasks[key] for s in planned if key in s.tasks))
     serial = statistics.median(step.serial_time() for step in timed)
     outside = statistics.median(step.outside for step in timed)
+    serial, outside = serial - outside + outside / deeper, outside / deeper
     time = serial + sum(max(tasks) + meeting for tasks in phases.values())
     work = (serial + sum(map(sum, phases.values()))) / workers
     uneven = sum(max(tasks) - sum(tasks) / workers for tasks in phases.values())
@@ -112,6 +116,12 @@ def main() -> None:
         metavar="WORKERS=MICROSECONDS",
         help="each count of workers, and what one of their meetings costs",
     )
+    parser.add_argument(
+        "--deeper",
+        type=float,
+        metavar="TIMES",
+        help="also replay a model with so many times the layers and the head of the file",
+    )
     arguments = parser.parse_args()
     for model in arguments.models:
         command = [arguments.llama_bench, "-m", str(model), "-d", arguments.depth]
@@ -127,6 +137,9 @@ def main() -> None:
             planned = record(command, arguments.plugin, 1, int(workers))
             shares = replay(timed, planned, int(workers), float(meeting))
             print(f"{model.stem}, replayed for {workers} workers: {shares}")
+            if arguments.deeper:
+                shares = replay(timed, planned, int(workers), float(meeting), arguments.deeper)
+                print(f"{model.stem}, the same {arguments.deeper:g} times as deep: {shares}")
 
 
 if __name__ == "__main__":

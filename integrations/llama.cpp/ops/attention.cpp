@@ -54,8 +54,9 @@ struct AttentionNodes {
   float scale;
   float soft_cap;
   std::vector<float> slopes;
-  /// Keeps its capacity from run to run.
-  std::vector<AttentionSequence> batch = {};
+  /// From the first run on.
+  std::vector<AttentionSequence> slices = {};
+  MaskedKeys masked = {};
 
   bool is_flash() const { return out->op == GGML_OP_FLASH_ATTN_EXT; }
 
@@ -84,8 +85,8 @@ struct AttentionNodes {
     return sequence;
   }
 
-  AttentionSequence selected(const KeySelection& run) const {
-    AttentionSequence sequence = whole_slice(run.slice);
+  /// Narrows a whole slice.
+  void select(const KeySelection& run, bool is_causal, AttentionSequence& sequence) const {
     sequence.query = sequence.query.rows(run.first_query, run.queries);
     sequence.out = sequence.out.rows(run.first_query, run.queries);
     if (run.rows.empty()) {
@@ -95,28 +96,33 @@ struct AttentionNodes {
     } else {
       sequence.cache_rows = run.rows;
     }
+    if (is_causal) return;
     const View whole = slice_view(*mask, run.slice % mask->ne[3]);
     sequence.bias =
         run.mask.empty()
             ? whole.rows(run.first_query, run.queries).columns(run.first_column, run.keys)
             : View(whole.format, {run.queries, run.keys}, run.mask.data());
-    return sequence;
   }
 
   void operator()(Resources& resources) {
-    AttentionOptions options = {.scale = scale, .soft_cap = std::abs(soft_cap)};
-    batch.clear();
-    if (mask == nullptr) {
+    // Reading the tensors' descriptions would miss every cache in every run.
+    if (slices.empty()) {
       for (std::int64_t slice = 0; slice < query->ne[3]; ++slice)
-        batch.push_back(whole_slice(slice));
+        slices.push_back(whole_slice(slice));
+      if (mask != nullptr)
+        masked = {mask, cells, cells == nullptr ? key->ne[1] : cells->ne[0], query->ne[1],
+                  query->ne[3]};
+    }
+    AttentionOptions options = {.scale = scale, .soft_cap = std::abs(soft_cap)};
+    std::vector<AttentionSequence>& batch = resources.sequences;
+    if (mask == nullptr) {
+      batch = slices;
     } else {
-      const std::int64_t keys = cells == nullptr ? key->ne[1] : cells->ne[0];
-      const auto& runs = resources.selections.of({mask, cells, keys, query->ne[1], query->ne[3]});
+      const auto& runs = resources.selections.of(masked);
       options.causal = std::ranges::all_of(runs, &KeySelection::is_causal);
-      for (const KeySelection& run : runs) {
-        batch.push_back(selected(run));
-        if (options.causal) batch.back().bias.reset();
-      }
+      batch.clear();
+      for (const KeySelection& run : runs)
+        select(run, options.causal, batch.emplace_back(slices[run.slice]));
     }
     if (sinks != nullptr) options.sinks = slice_view(*sinks, 0);
     if (!slopes.empty()) options.slopes = View(slopes.data(), {std::ssize(slopes)});

@@ -215,13 +215,13 @@ std::optional<Match> match_layer(Cursor& cursor) {
 
   const auto record = [=](Recorder& recorder) {
     const View rows = recorder.rows_of(*x);
-    const Routing routing = {recorder.copy_of<std::int32_t>(*ids),
-                             recorder.copy_of<float>(*weights), ids->ne[0]};
+    const Routing routing = {recorder.elements_of<std::int32_t>(*ids),
+                             recorder.elements_of<float>(*weights), ids->ne[0]};
     const std::shared_ptr<KeptLayer> kept = layer->find_or_make(recorder.resources());
     recorder.keep(kept);
     recorder.program().experts(kept->experts, rows, routing, result_rows(*total));
   };
-  return Match{.record = record, .input = x};
+  return Match{.record = record, .input = x, .kept = {ids, weights}};
 }
 
 /// The same without the weighted sum, which llama.cpp gives to the GPU if there is one.

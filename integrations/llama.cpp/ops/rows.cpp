@@ -1,5 +1,6 @@
-// The two small nodes of a layer that keep all workers waiting longest if ggml computes them: its
-// norm adds up one square at a time, and its choice of a few experts sorts them all.
+// The small nodes of a layer that keep all workers waiting longest if ggml computes them. Its norm
+// adds up one square at a time, its choice of a few experts sorts them all, and it can neither
+// share the sigmoids of one row among workers nor multiply a row by one number in vectors.
 #include <array>
 #include <cmath>
 
@@ -98,9 +99,48 @@ std::optional<Match> match_top_k(Cursor& cursor) {
   return Match{.record = record, .input = x};
 }
 
+bool is_sigmoid(const ggml_tensor& node) {
+  return ggml_get_unary_op(&node) == GGML_UNARY_OP_SIGMOID && has_float_rows(*node.src[0]) &&
+         ggml_is_contiguous(node.src[0]);
+}
+
+/// A sigmoid and the MUL by it. There is a gate for each element, or one for each row.
+std::optional<Match> match_gate(Cursor& cursor) {
+  const ggml_tensor* sigmoid = cursor.take(GGML_OP_UNARY);
+  const ggml_tensor* out = cursor.take(GGML_OP_MUL);
+  if (out == nullptr || out->src[1] != sigmoid || !cursor.only_last_is_needed())
+    return std::nullopt;
+  const ggml_tensor* x = out->src[0];
+  const ggml_tensor* gates = sigmoid->src[0];
+  if (!has_float_rows(*x) || !ggml_is_contiguous(x) || cursor.took(owner_of(*x)) ||
+      (gates->ne[0] != 1 && gates->ne[0] != x->ne[0]) ||
+      !std::equal(x->ne + 1, std::end(x->ne), gates->ne + 1)) {
+    return std::nullopt;
+  }
+  const std::int64_t width = x->ne[0] / gates->ne[0];
+  const auto record = [=](Recorder& recorder) {
+    const auto apply = [from = static_cast<const float*>(x->data),
+                        to = static_cast<float*>(out->data),
+                        logits = static_cast<const float*>(gates->data),
+                        width](std::int64_t first, std::int64_t end) {
+      for (std::int64_t gate = first; gate < end; ++gate) {
+        const float factor = 1 / (1 + std::exp(-logits[gate]));
+        for (std::int64_t i = gate * width; i < (gate + 1) * width; ++i) to[i] = from[i] * factor;
+      }
+    };
+    constexpr std::int64_t sigmoid_cost = 16;
+    recorder.share(ggml_nelements(gates), width + sigmoid_cost, apply,
+                   {std::array{bytes_of(*x), bytes_of(*gates)}, std::array{bytes_of(*out)}});
+  };
+  Match match = {.record = record, .input = x->data == out->data ? nullptr : x};
+  if (width > 1 || gates->data != out->data) match.kept = {gates};
+  return match;
+}
+
 }  // namespace
 
 const Op scaled_norm = {"norm", GGML_OP_RMS_NORM, is_norm, match_norm};
 const Op top_k = {"top k", GGML_OP_ARGSORT, is_descending_sort, match_top_k};
+const Op sigmoid_gate = {"gate", GGML_OP_UNARY, is_sigmoid, match_gate};
 
 }  // namespace tilefold::ggml

@@ -2,8 +2,6 @@
 
 #include <memory>
 
-#include "plan/planner.hpp"
-
 namespace tilefold::detail {
 namespace {
 
@@ -106,7 +104,7 @@ void AttentionJob::choose_blocks() {
     cycles += double(queries * group_ + 4) * double(keys + chunk_keys) * double(key_heads_) *
               double(size_.key_width + size_.value_width) / 16;
   }
-  workers_ = plan_workers(cycles, team_.workers());
+  workers_ = team_.workers_for(cycles);
   const auto limit_rows = [&](Index rows) {
     block_heads_ = divide_up(group_, divide_up(group_, rows));
     block_queries_ = std::min(most_queries, rows / block_heads_);
@@ -198,10 +196,14 @@ void AttentionJob::run_whole(Index worker, std::atomic<Index>& next,
   std::iota(blocks.begin(), blocks.end(), blocks_ + worker * abreast_);
   construct(worker, blocks);
   Index index = worker;
+  const auto claim = [&] {
+    return team_.tuning().work_stealing ? next.fetch_add(1, std::memory_order_relaxed)
+                                        : index + workers_;
+  };
   Index first = 0;
   for (const AttentionSequence& sequence : batch_) {
     const Index end = first + task_count(sequence);
-    for (; index < end; index = next.fetch_add(1, std::memory_order_relaxed)) {
+    for (; index < end; index = claim()) {
       AttentionTask its = task(sequence, index - first);
       const Range heads = {its.heads.begin, its.heads.end + (abreast_ - 1) * group_};
       team_.traced("attention", worker, &sequence - batch_.data(), its.queries, heads, [&] {
