@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "checkpoint/atomic_file.hpp"
+#include "checkpoint/locate.hpp"
 #include "checkpoint/text.hpp"
 #include "cli/llama/programs.hpp"
 #include "cli/output.hpp"
@@ -38,6 +40,33 @@ std::string failure_of(const std::string& program, const Outcome& outcome) {
   const std::string error = last_line_after(outcome.errors, "error: ");
   return program + " failed: " + (error.empty() ? last_line_after(outcome.errors, "") : error);
 }
+
+/// llama-bench takes a comma for the start of another model. So such a model gets links without
+/// commas, in a temporary folder, where llama.cpp also finds its other shards.
+class Alias {
+ public:
+  explicit Alias(const std::filesystem::path& model) : folder_(place()) {
+    const std::vector<std::filesystem::path> shards = detail::locate(model).files;
+    for (const std::filesystem::path& shard : shards) create_symlink(absolute(shard), of(shard));
+  }
+
+  std::filesystem::path of(const std::filesystem::path& file) const {
+    std::string name = file.filename();
+    std::ranges::replace(name, ',', '_');
+    return folder_.path() / name;
+  }
+
+  static bool is_needed(const std::string& path) { return path.find(',') != std::string::npos; }
+
+ private:
+  static std::filesystem::path place() {
+    const std::filesystem::path usual = canonical(std::filesystem::temp_directory_path());
+    return (is_needed(usual) ? "/tmp" : usual) / "tilefold-gain";
+  }
+
+  /// It is never committed, so it is removed at the end, or on a signal.
+  detail::AtomicFolder folder_;
+};
 
 constexpr std::array<const char*, 2> phases = {"prompt", "decode"};
 
@@ -83,6 +112,8 @@ class Gain : public Command {
     if (common.threads != 0) options_ = options_ + Words{"-t", std::to_string(common.threads)};
     setenv("TILEFOLD_ISA", std::string(to_string(isa())).c_str(), 1);
     preload_plugin();
+    std::optional<Alias> alias;
+    if (Alias::is_needed(model_)) model_ = alias.emplace(model_).of(model_);
     std::vector<Contender> all = contenders();
     ProgressBar progress("Measuring", common);
     std::int64_t done = 0;

@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import random_models
 from conftest import BUILD, LLAMA_BIN, PLUGIN
 from tiny import LLAMA
 
@@ -90,6 +93,7 @@ def test_a_program_out_of_reach_is_named(tmp_path, command, advice):
         (["llama", "llama-none"], "cannot run 'llama-none'"),
         (["gain", "model.gguf", "--program", "/none/llama-cli"], "cannot run '/none/llama-bench'"),
         (["gain", "none.gguf", "--program", LLAMA_BIN], "none.gguf"),
+        (["gain", "no,ne.gguf", "--program", LLAMA_BIN], "no file or folder 'no,ne.gguf'"),
     ],
 )
 def test_refusals(words, cause):
@@ -111,6 +115,24 @@ def test_gain(llama):
     for phase, tokens in ("prompt", 16), ("decode", 2):
         assert report[phase]["tokens"] == tokens
         assert min(report[phase]["with"], report[phase]["without"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "per_file"), [("a, b/model.gguf", 0), ("a/b,c.gguf", 0), ("a,b/c,d.gguf", 8)]
+)
+def test_gain_with_a_comma_in_the_path(tmp_path, monkeypatch, name, per_file):
+    monkeypatch.chdir(tmp_path)
+    for folder in Path(name).parent, Path("temporary"):
+        folder.mkdir()
+    model = replace(LLAMA, has_tokenizer=True)
+    first = random_models.write(model, Path(name), LLAMA_BIN, per_file=per_file)
+    files = set(tmp_path.rglob("*"))
+    assert (len(list(first.parent.iterdir())) > 1) == (per_file > 0)
+    sizes = "--prompt", "4", "--decode", "1", "--rounds", "1", "--threads", "1", "-fa", "1"
+    done = run(TILEFOLD, "gain", first, "--program", LLAMA_BIN, *sizes, TMPDIR="temporary")
+    assert done.returncode == 0, done.stderr
+    assert re.search("same bits +yes", done.stdout)
+    assert set(tmp_path.rglob("*")) == files
 
 
 def test_the_python_call_in_a_host_that_opens_ggml_locally(tmp_path):
