@@ -10,7 +10,7 @@ import functools
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch import nn
@@ -19,6 +19,7 @@ from torch import nn
 _OUTLINE = ("shape", "dtype", "device")
 # `swap_layers` sets the second.
 _CONDITIONS = {"self.training": False, "hasattr(self.config, '_is_quantized')": True}
+_text_of = functools.cache(ast.unparse)
 
 
 def directly_read(model: nn.Module) -> set[str]:
@@ -30,38 +31,58 @@ def directly_read(model: nn.Module) -> set[str]:
     }
 
 
+class _Uses:
+    """What some source does with `self`. Each function is walked once, for all its modules."""
+
+    def __init__(self, nodes: Iterable[ast.AST]) -> None:
+        self.weights: set[str] = set()
+        self.attributes: set[str] = set()
+        #: Each `if`, with what runs when its condition is true, false or not known.
+        self.branches: list[tuple[ast.expr, dict[bool | None, list[_Uses]]]] = []
+        for node in nodes:
+            self._add(node)
+
+    def _add(self, node: ast.AST) -> None:
+        match node:
+            case ast.If(test=test, body=body, orelse=otherwise):
+                yes, no, condition = _Uses(body), _Uses(otherwise), _Uses([test])
+                self.branches.append((test, {True: [yes], False: [no], None: [condition, yes, no]}))
+                return
+            case ast.Call(func=ast.Name(id="isinstance")):
+                return
+            case ast.Attribute(attr=attribute) if attribute in _OUTLINE:
+                return
+            case ast.Attribute(value=ast.Name(id="self"), attr=attribute):
+                self.attributes.add(attribute)
+            case ast.Attribute(attr="weight"):
+                if path := re.fullmatch(r"self\.([\w.]+)\.weight", ast.unparse(node)):
+                    self.weights.add(path[1])
+        for child in ast.iter_child_nodes(node):
+            self._add(child)
+
+
 @functools.cache
-def _parse(function: Callable[..., Any]) -> ast.AST | None:
+def _uses_in(function: Callable[..., Any]) -> _Uses:
     try:
-        return ast.parse(textwrap.dedent(inspect.getsource(function)))
+        return _Uses([ast.parse(textwrap.dedent(inspect.getsource(function)))])
     except (OSError, SyntaxError):
-        return None
+        return _Uses([])
 
 
 def _reads_in_method(module: nn.Module, name: str, seen: set[str]) -> Iterator[str]:
-    function = inspect.getattr_static(type(module), name, None)
-    if name not in seen and inspect.isfunction(function) and (tree := _parse(function)):
+    if name not in seen:
         seen.add(name)
-        yield from _reads(module, tree, seen)
+        if inspect.isfunction(function := inspect.getattr_static(type(module), name, None)):
+            yield from _reads(module, _uses_in(function), seen)
 
 
-def _reads(module: nn.Module, node: ast.AST, seen: set[str]) -> Iterator[str]:
-    children = list(ast.iter_child_nodes(node))
-    match node:
-        case ast.If(test=test, body=body, orelse=otherwise):
-            if (holds := _decide(module, test)) is not None:
-                children = list(body if holds else otherwise)
-        case ast.Call(func=ast.Name(id="isinstance")):
-            return
-        case ast.Attribute(attr=attribute) if attribute in _OUTLINE:
-            return
-        case ast.Attribute(value=ast.Name(id="self"), attr=method):
-            yield from _reads_in_method(module, method, seen)
-        case ast.Attribute(attr="weight"):
-            if path := re.fullmatch(r"self\.([\w.]+)\.weight", ast.unparse(node)):
-                yield path[1]
-    for child in children:
-        yield from _reads(module, child, seen)
+def _reads(module: nn.Module, uses: _Uses, seen: set[str]) -> Iterator[str]:
+    yield from uses.weights
+    for attribute in uses.attributes:
+        yield from _reads_in_method(module, attribute, seen)
+    for test, outcomes in uses.branches:
+        for taken in outcomes[_decide(module, test)]:
+            yield from _reads(module, taken, seen)
 
 
 def _decide(module: nn.Module, test: ast.expr) -> bool | None:
@@ -73,7 +94,7 @@ def _decide(module: nn.Module, test: ast.expr) -> bool | None:
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             holds = _decide(module, operand)
             return None if holds is None else not holds
-    text = ast.unparse(test)
+    text = _text_of(test)
     if text not in _CONDITIONS and re.fullmatch(r"self(\.\w+)+", text):
         with contextlib.suppress(AttributeError):
             value = functools.reduce(getattr, text.split(".")[1:], module)
