@@ -1,5 +1,7 @@
 """ggml's types, as the gguf package decodes them, alone and mixed within a layer."""
 
+import struct
+
 import gguf
 import numpy as np
 import pytest
@@ -68,6 +70,20 @@ def test_a_layer_runs_as_it_is_stored(tmp_path, kinds):
     stored = checkpoint.read_weights("blk.0.ffn_up_exps")
     assert stored.format == kinds[1].lower()
     np.testing.assert_allclose(stored.dequantize(), up, atol=1e-7)
+
+
+@pytest.mark.parametrize("format", tilefold._native.BLOCKS)
+def test_a_file_may_hold_every_type(tmp_path, format):
+    """The gguf package does not know the newest types, so each number is tried in the header."""
+    values, size = tilefold._native.BLOCKS[format]
+    name = format.removeprefix("ggml_").upper()
+    header = b"GGUF" + struct.pack("<IQQQ8sIQQ", 3, 1, 0, 8, b"w.weight", 2, SIZE, 1)
+    found = []
+    for number in range(64):
+        path = tmp_path / f"{number}.gguf"
+        path.write_bytes((header + struct.pack("<IQ", number, 0)).ljust(4096, b"\0"))
+        found += [each.nbytes for each in tilefold.Checkpoint(path).tensors() if each.dtype == name]
+    assert found == [SIZE // values * size], f"src/checkpoint/gguf.cpp needs a row for {name}"
 
 
 def test_other_types_are_named(tmp_path):

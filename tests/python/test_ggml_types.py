@@ -6,39 +6,43 @@ import pytest
 
 import tilefold
 
-# For each type, where a block has its float16 factors.
-FACTORS = {
-    "q8_0": [0],
-    "q4_0": [0],
-    "q4_1": [0, 2],
-    "q5_0": [0],
-    "q5_1": [0, 2],
-    "q4_k": [0, 2],
-    "q5_k": [0, 2],
-    "q6_k": [208],
-    "iq4_nl": [0],
-    "iq4_xs": [0],
-    "ggml_mxfp4": [],
-    "ggml_nvfp4": [],
-    "q2_k": [80, 82],
-    "q3_k": [108],
-    "iq1_s": [0],
-    "iq1_m": [],
-    "iq2_xxs": [0],
-    "iq2_xs": [0],
-    "iq2_s": [0],
-    "iq3_xxs": [0],
-    "iq3_s": [0],
-    "tq1_0": [52],
-    "tq2_0": [64],
-}
-# The gguf package cannot decode these. tests/llama holds them to ggml's own decoder.
-OTHERS = {"q1_0": (128, 18), "q2_0": (64, 18), "f8_e4m3": (1, 1)}
+SCALED_OTHERWISE = {"ggml_mxfp4", "ggml_nvfp4", "iq1_m"}
 ODD_FACTORS = [0, -0.0, 6e-8, -3e-5, -1, 65504, -65504, np.inf, -np.inf, np.nan]
 
 
 def ggml_type(format):
     return gguf.GGMLQuantizationType[format.removeprefix("ggml_").upper()]
+
+
+def decoded(data, format):
+    with np.errstate(all="ignore"):
+        return gguf.quants.dequantize(data, ggml_type(format))
+
+
+def is_decodable(kind):
+    """tests/llama holds the other types to ggml's own decoder."""
+    values, size = gguf.GGML_QUANT_SIZES[kind]
+    try:
+        return values > 1 and gguf.quants.dequantize(np.zeros(size, np.uint8), kind).size == values
+    except NotImplementedError:
+        return False
+
+
+def factors_of(format):
+    """Where a block has its float16 factors, which is wherever a NaN spoils a value."""
+    size = gguf.GGML_QUANT_SIZES[ggml_type(format)][1]
+    places = np.arange(0, size - 1, 2)
+    blocks = np.full((len(places), size), 0x11, np.uint8)
+    blocks[np.arange(len(places)), places + 1] = 0x7E
+    return places[np.isnan(decoded(blocks, format)).any(axis=1)].tolist()
+
+
+DECODABLE = {kind.name for kind in gguf.GGMLQuantizationType if is_decodable(kind)}
+FACTORS = {
+    format: factors_of(format)
+    for format in tilefold._native.BLOCKS
+    if format.removeprefix("ggml_").upper() in DECODABLE
+}
 
 
 def random_blocks(format, rows, k, seed=0, factors=None):
@@ -63,15 +67,11 @@ def random_blocks(format, rows, k, seed=0, factors=None):
     return blocks.reshape(*rows, -1)
 
 
-def decoded(data, format):
-    with np.errstate(all="ignore"):
-        return gguf.quants.dequantize(data, ggml_type(format))
-
-
-def test_these_are_all_the_types():
-    assert {
-        format: gguf.GGML_QUANT_SIZES[ggml_type(format)] for format in FACTORS
-    } | OTHERS == tilefold._native.BLOCKS
+def test_every_type_that_the_gguf_package_decodes_is_here_with_its_sizes():
+    assert {ggml_type(format).name for format in FACTORS} == DECODABLE
+    for format in FACTORS:
+        assert tilefold._native.BLOCKS[format] == gguf.GGML_QUANT_SIZES[ggml_type(format)]
+    assert {format for format in FACTORS if not FACTORS[format]} == SCALED_OTHERWISE
 
 
 @pytest.mark.parametrize("factors", [None, ODD_FACTORS], ids=["ordinary", "odd"])
