@@ -28,7 +28,8 @@ if(TARGET tilefold_distributed)
   target_link_libraries(tilefold_cli PRIVATE tilefold_distributed)
 endif()
 
-# Parsing arguments takes no time, and optimizing the parser takes long.
+# The libraries do the heavy work, and most of this is messages and JSON, which are slow to optimize.
+target_compile_options(tilefold_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 if(TILEFOLD_SANITIZE)
   target_compile_options(tilefold_cli PRIVATE -O0)

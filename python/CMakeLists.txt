@@ -31,6 +31,7 @@ tilefold_extension(_native
   SOURCES src/module.cpp src/arrays.cpp src/operators.cpp src/checkpoint.cpp src/attention.cpp
           src/layers.cpp src/recurrent.cpp
   LIBRARIES tilefold::checkpoint)
+tilefold_in_batches(_native)
 # nanobind optimizes for size, and this file has loops over values.
 set_source_files_properties(src/layers.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 # nanobind's own sources are not held to this project's warnings, nor to its linter.

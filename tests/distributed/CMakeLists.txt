@@ -26,6 +26,7 @@ endforeach()
 cmake_host_system_information(RESULT mebibytes QUERY TOTAL_PHYSICAL_MEMORY)
 if(mebibytes GREATER 15000 AND NOT TILEFOLD_SANITIZE)
   tilefold_mpi_test(distributed_large_chunk 2 --gtest_also_run_disabled_tests --gtest_filter=*Gibibytes*)
+  set_tests_properties(distributed_large_chunk PROPERTIES RESOURCE_LOCK gigabytes)
 endif()
 
 # Tests that must end the whole job, with some last words.

@@ -1,5 +1,15 @@
+import gc
+
 import numpy as np
 import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def freeze_imported_objects():
+    """Otherwise each full collection walks all of PyTorch and transformers."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture
