@@ -58,6 +58,10 @@ class Program {
               const MatmulOptions& options = {});
   void matmul(std::span<const Problem> problems);
 
+  /// The list of `groups` is read only now.
+  void grouped_matmul(const View& a, const PackedWeights& w, const Groups& groups,
+                      const MutableView& out, const MatmulOptions& options = {});
+
   /// The ids and weights of `routing` are read at each run.
   void experts(const Experts& layer, const View& x, const Routing& routing, const MutableView& out);
 

@@ -77,7 +77,8 @@ void Epilogue::begin_panel(Index panel, bool up, Index first_row) {
   });
 }
 
-void Epilogue::apply(Range rows, const ScaleJob& sums) {
+void Epilogue::apply(Index first_row, const ScaleJob& sums) {
+  const Range rows = {first_row, first_row + sums.rows};
   if (out_.format == Format::int32)
     return store_raw_sums(rows, static_cast<const std::int32_t*>(sums.sums));
   if (is_plain_ && columns_.high.end == columns_.low.begin + panel_width) {

@@ -27,7 +27,7 @@ class Epilogue {
   /// Of joined weights, a batch of the gate's panels comes first and then the same ones of `up`.
   /// Meanwhile row r of this panel waits at place `r - first_row` among those of the batch.
   void begin_panel(Index panel, bool up, Index first_row);
-  void apply(Range rows, const ScaleJob& sums);
+  void apply(Index first_row, const ScaleJob& sums);
 
   /// Finishes rows whose panels have all been applied.
   void row_pass(Range rows);

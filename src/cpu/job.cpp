@@ -37,7 +37,7 @@ class Job::Worker {
             if (std::exchange(current, panel) != panel) {
               epilogue.begin_panel(panel, up, rows.begin - (panel - batch.begin) * rows.size());
             }
-            epilogue.apply({tile.begin + shift, tile.end + shift}, sums);
+            epilogue.apply(tile.begin + shift, sums);
           }));
     };
     const auto multiply_all = [&] {
@@ -302,9 +302,13 @@ void Job::drain(Worker& worker, Index owner, bool is_own) const {
     const std::uint64_t claimed =
         queue.fetch_add(is_own ? count * front : back, std::memory_order_relaxed) % empty;
     left = {Index(claimed % back), share.steps - Index(claimed / back)};
-    Range steps =
-        left.intersect(is_own ? Range{0, left.begin + count} : Range{left.end - 1, left.end});
-    is_own ? left.begin += count : --left.end;
+    Range steps = left;
+    if (is_own) {
+      left.begin += count;
+      steps.end = std::min(steps.end, left.begin);
+    } else {
+      steps.begin = std::max(steps.begin, --left.end);
+    }
     if (left.empty()) queue.fetch_or(empty, std::memory_order_relaxed);
     if (!steps.empty()) worker.multiply(joined(share, steps));
   }

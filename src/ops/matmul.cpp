@@ -9,6 +9,8 @@ namespace {
 
 using namespace detail;
 
+constexpr const char* grouped_op = "grouped_matmul";
+
 Operation describe(const Team& team, const View& a, const PackedWeights& w, const MutableView& out,
                    const MatmulOptions& options) {
   return {team, {a, options.scale_rule}, a.shape.rows, w, out, options};
@@ -22,27 +24,58 @@ auto lay_out(const Team& team, const Operation& op, Index parts) {
   return [&team, op, parts](Arena& arena) { return Job(arena, team, op, parts); };
 }
 
-auto lay_out(const Team& team, std::span<const Problem> problems, Arena* buffers = nullptr) {
-  return [&team, problems, buffers](Arena& arena) {
-    const auto operation = [&](Index index) {
-      const Problem& problem = problems[index];
-      return describe(team, problem.a, problem.w, problem.out, problem.options);
-    };
-    Job job(arena, team, std::ssize(problems), operation, std::ssize(problems), buffers);
-    for (Index index = 0; index < std::ssize(problems) && !arena.only_counts(); ++index)
-      job.add(whole(index, problems[index].a));
-    return job;
+Job lay_out(Arena& arena, const Team& team, std::span<const Problem> problems, Index parts,
+            Arena* buffers = nullptr) {
+  const auto operation = [&](Index index) {
+    const Problem& problem = problems[index];
+    return describe(team, problem.a, problem.w, problem.out, problem.options);
   };
+  return {arena, team, std::ssize(problems), operation, parts, buffers};
+}
+
+/// Visits the parts of a checked call, and returns the rows of `out` that they leave.
+MutableView for_each_part(const View& a, const PackedWeights& w, const Groups& groups,
+                          const MutableView& out, FunctionRef<void(const Part&)> visit) {
+  const Index end = for_each_group(grouped_op, groups, w.shape().matrices, a.shape.rows,
+                                   [&](Index expert, Range rows) {
+                                     visit({0, expert, expert, 0, rows, {0, a.shape.columns}});
+                                   });
+  return end < a.shape.rows ? out.rows(end, a.shape.rows - end) : out.rows(0, 0);
+}
+
+/// Returns the most parts that it has.
+Index check_grouped(const View& a, const PackedWeights& w, const Groups& groups,
+                    const MutableView& out, const MatmulOptions& options) {
+  check_matmul_shapes(grouped_op, a, w, out, options, Grouping::along_m);
+  check_matmul_memory(grouped_op, a, w, out, options);
+  return count_groups(grouped_op, groups, w.shape().matrices, Grouping::along_m);
+}
+
+Uses uses_of(std::span<const Problem> problems) {
+  Index rows = 0;
+  for (const Problem& problem : problems) rows = std::max(rows, problem.a.shape.rows);
+  Uses uses = Uses::for_rows(rows);
+  for (const auto& [a, w, out, options] : problems) {
+    if (!options.steps.empty()) uses = Uses::alone();
+    for (const std::optional<View>& input : {{a}, options.bias, options.residual}) {
+      if (input) uses.read(*input);
+    }
+    uses.read(w);
+    uses.write(out);
+  }
+  return uses;
 }
 
 class PreparedMatmul final : public Prepared {
  public:
-  explicit PreparedMatmul(std::span<const Problem> problems)
-      : problems_(problems.begin(), problems.end()) {}
+  PreparedMatmul(std::span<const Problem> problems, std::vector<Part> parts)
+      : problems_(problems.begin(), problems.end()), parts_(std::move(parts)) {}
 
   void lay_out(Arena& plans, Arena& scratch, const Team& team) override {
-    job_.emplace(tilefold::lay_out(team, problems_, &scratch)(plans));
-    if (!plans.only_counts()) job_->plan();
+    job_.emplace(tilefold::lay_out(plans, team, problems_, std::ssize(parts_), &scratch));
+    if (plans.only_counts()) return;
+    for (const Part& part : parts_) job_->add(part);
+    job_->plan();
   }
   void run() override { job_->execute(); }
   void fetch_plan() const override { job_->fetch_plan(); }
@@ -51,6 +84,7 @@ class PreparedMatmul final : public Prepared {
 
  private:
   std::vector<Problem> problems_;
+  std::vector<Part> parts_;
   std::optional<Job> job_;
 };
 
@@ -100,7 +134,10 @@ void matmul(std::span<const Problem> problems, const Context& context) {
   constexpr const char* op = "matmul";
   check_problems(op, problems, true);
   Team team(op, context);
-  team.in_workspace(lay_out(team, problems)).run();
+  const Index count = std::ssize(problems);
+  Job job = team.in_workspace([&](Arena& arena) { return lay_out(arena, team, problems, count); });
+  for (Index index = 0; index < count; ++index) job.add(whole(index, problems[index].a));
+  job.run();
 }
 
 void Program::matmul(const View& a, const PackedWeights& w, const MutableView& out,
@@ -112,35 +149,33 @@ void Program::matmul(const View& a, const PackedWeights& w, const MutableView& o
 
 void Program::matmul(std::span<const Problem> problems) {
   check_problems("matmul", problems, true);
-  Index rows = 0;
-  for (const Problem& problem : problems) rows = std::max(rows, problem.a.shape.rows);
-  Uses uses = Uses::for_rows(rows);
-  for (const auto& [a, w, out, options] : problems) {
-    if (!options.steps.empty()) uses = Uses::alone();
-    for (const std::optional<View>& input : {{a}, options.bias, options.residual}) {
-      if (input) uses.read(*input);
-    }
-    uses.read(w);
-    uses.write(out);
-  }
-  calls_->add(std::make_unique<PreparedMatmul>(problems), std::move(uses));
+  std::vector<Part> parts;
+  parts.reserve(problems.size());
+  for (const Problem& problem : problems) parts.push_back(whole(std::ssize(parts), problem.a));
+  calls_->add(std::make_unique<PreparedMatmul>(problems, std::move(parts)), uses_of(problems));
 }
 
 void grouped_matmul(const View& a, const PackedWeights& w, const Groups& groups,
                     const MutableView& out, const MatmulOptions& options, const Context& context) {
-  constexpr const char* op = "grouped_matmul";
-  check_matmul_shapes(op, a, w, out, options, Grouping::along_m);
-  check_matmul_memory(op, a, w, out, options);
-  const Index experts = w.shape().matrices;
-  const Index parts = count_groups(op, groups, experts, Grouping::along_m);
-  Team team(op, context);
+  const Index parts = check_grouped(a, w, groups, out, options);
+  Team team(grouped_op, context);
   Job job = team.in_workspace(lay_out(team, describe(team, a, w, out, options), parts));
-  const Index end =
-      for_each_group(op, groups, experts, a.shape.rows, [&](Index expert, Range rows) {
-        job.add({0, expert, expert, 0, rows, {0, a.shape.columns}});
-      });
+  const MutableView rest =
+      for_each_part(a, w, groups, out, [&](const Part& part) { job.add(part); });
   job.run();
-  if (end < a.shape.rows) zero_rows(team, out.rows(end, a.shape.rows - end));
+  zero_rows(team, rest);
+}
+
+void Program::grouped_matmul(const View& a, const PackedWeights& w, const Groups& groups,
+                             const MutableView& out, const MatmulOptions& options) {
+  std::vector<Part> parts;
+  parts.reserve(check_grouped(a, w, groups, out, options));
+  const MutableView rest =
+      for_each_part(a, w, groups, out, [&](const Part& part) { parts.push_back(part); });
+  const std::array problem = {Problem{a, w, out, options}};
+  calls_->add(std::make_unique<PreparedMatmul>(problem, std::move(parts)), uses_of(problem));
+  if (rest.shape.rows > 0)
+    call([rest](const Context& context) { zero_rows(Team(grouped_op, context), rest); });
 }
 
 void grouped_matmul_k(const View& a, const PackedWeights& w, const Groups& groups,
@@ -172,7 +207,8 @@ std::size_t workspace_size(std::span<const Problem> problems, const Context& con
   constexpr const char* op = "workspace_size";
   check_problems(op, problems, false);
   const Team team(op, context);
-  return Team::workspace_size(lay_out(team, problems));
+  return Team::workspace_size(
+      [&](Arena& arena) { return lay_out(arena, team, problems, std::ssize(problems)); });
 }
 
 }  // namespace tilefold

@@ -154,6 +154,25 @@ TEST(Program, JoinsTheFirstTilesOfAShareAndLeavesTheLastToBeStolen) {
   EXPECT_GE(widths.front(), 2 * widths.back());
 }
 
+TEST(Program, MultipliesTheGroupsThatItWasGiven) {
+  const Layer layer({.gate_up = {Format::q8_0}, .hidden = 640, .intermediate = 96});
+  const PackedWeights& w = layer.experts.gate_up();
+  const MatmulOptions options = {.activation = ActivationKind::swiglu};
+  // The last two leave rows to be zeroed.
+  for (std::vector<std::int64_t> pairs :
+       {std::vector<std::int64_t>{3, 4, 0, 0, 1, 2, 3, 3}, {2, 1, 0, 5}, {}}) {
+    const Array expected(Format::float32, {9, 96});
+    const Array out(Format::float32, {9, 96});
+    grouped_matmul(layer.x, w, Groups::pairs(pairs), expected, options);
+    Crew crew({.threads = 3});
+    Program program(crew);
+    program.grouped_matmul(layer.x, w, Groups::pairs(pairs), out, options);
+    std::ranges::fill(pairs, -1);
+    program.run();
+    EXPECT_TRUE(same(View(expected), out));
+  }
+}
+
 TEST(Program, RunsInOneRegionAndAllocatesNothing) {
   TestExecutor executor(4, Order::forward);
   Crew crew({.executor = &executor});

@@ -73,9 +73,10 @@ std::optional<Match> match_batched(Cursor& cursor) {
       pairs.push_back(node->ne[1]);
     }
   }
-  return Match{.run = [=, w = weight_of(*node->src[0])](Resources& resources) {
-    grouped_matmul(float_rows(*node->src[1], resources.rows), w, Groups::pairs(pairs),
-                   result_rows(*node), {}, *resources.context);
+  return Match{.record = [=](Recorder& recorder) {
+    const View a = recorder.rows_of(*node->src[1]);
+    recorder.program().grouped_matmul(a, weight_of(*node->src[0]), Groups::pairs(pairs),
+                                      result_rows(*node));
   }};
 }
 
