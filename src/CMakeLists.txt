@@ -7,14 +7,12 @@ add_library(tilefold
   cpu/experts.cpp
   cpu/job.cpp
   cpu/kernel/amx_kernel.cpp
-  cpu/kernel/amx_rows.cpp
   cpu/kernel/column_walk.cpp
   cpu/kernel/decoded_kernel.cpp
   cpu/kernel/float_kernel.cpp
-  cpu/kernel/int8_kernel.cpp
+  cpu/kernel/integer_kernel.cpp
   cpu/kernel/kernel.cpp
   cpu/kernel/lengthwise_kernel.cpp
-  cpu/kernel/mx_kernel.cpp
   cpu/kernel/scaled_kernel.cpp
   cpu/kernel/segment_walk.cpp
   cpu/kernel/staged_rows.cpp

@@ -19,7 +19,7 @@ inline constexpr Index amx_row_words = amx_step_blocks * digit_words;
 inline constexpr Index amx_words = amx_rows * amx_row_words;
 
 /// Rows that fit one vector tile read the packed weights once, and memory limits them.
-inline constexpr Index fewest_amx_rows = max_tile_rows + 1;
+inline constexpr Index fewest_amx_rows = 13;
 /// The scaled kernel's steps go through the registers in fours, and so do its rows.
 inline constexpr Index amx_scaled_steps = 4;
 inline constexpr Index amx_row_quantum = 4;
@@ -72,11 +72,8 @@ struct AmxTable {
   /// Gives that back, or releases the registers if the thread had none.
   void (*release)(const AmxConfig& before);
 
-  /// Splits a row into the digits of `value = low + 256 * high`, each at the row's place in its
-  /// first step. Returns the number of words of `high` that are not zero.
-  Index (*stage)(const std::int16_t* values, Index blocks, Word* low, Word* high);
-  /// Lists those words of some rows, step by step, and returns the end of the list.
-  WideWord* (*list_wide)(const Word* high, Index rows, Index steps, WideWord* list);
+  /// The rows that `multiply` takes.
+  RowForm digits;
   /// Write word rows of unsigned bytes, from int8 and from folded MXFP4.
   void (*expand_int8)(const Piece& w, Fetch fetch, Word* out);
   void (*expand_mxfp4)(const Piece& w, Fetch fetch, Word* out);
@@ -91,11 +88,11 @@ struct AmxTable {
   AmxConfig (*acquire_scaled)();
   void (*remove_offset)(ExpandedChunk& chunk, Index steps, int offset);
   /// It advances the streams once for every four steps of half a panel.
-  using ScaledTile = void (*)(const ScaledJob& job, Index tiles, Index tile_words);
+  using ScaledTile = void (*)(const ChunkJob& job, Index tiles, Index tile_words);
   ScaledTile (*scaled_tile)(const Coding& coding, Index rows);
   /// For one tile and for two, after `acquire`.
   std::array<void (*)(const AmxFloatJob&), 2> multiply_bfloat16;
-  /// For bfloat16 weights where they lie, and up to `max_tile_rows` rows that are staged as word
+  /// For bfloat16 weights where they lie, and fewer than `fewest_amx_rows` rows, staged as word
   /// rows.
   AmxConfig (*acquire_exchanged)(Index rows);
   void (*multiply_exchanged)(const DirectJob& job, Index rows);

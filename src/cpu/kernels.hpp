@@ -62,9 +62,8 @@ struct Tiles {
 /// Adds the products of a few rows of A and of a panel's float weights, which lie in rows. Each
 /// lane of a vector keeps its own sum, of every so many words of both rows.
 struct LengthwiseJob {
-  /// Rows that lie `a_stride` words apart.
+  /// The rows take turns with a vector each.
   const Word* a;
-  Index a_stride;
   /// Where each of the 32 rows of weights starts.
   const std::byte* const* w;
   Index blocks;
@@ -89,20 +88,13 @@ struct LengthwiseTiles {
 /// How an instruction set runs one Engine.
 struct EngineKernels {
   TileShape shape;
-  /// Turns blocks of one row of activations, int16 or float, into `shape.a_words` words each.
-  /// Returns whether those leave anything out, which `high` holds at `wide_words` to a block.
-  bool (*stage)(const void* values, Index blocks, Word* words, Word* high);
-  Index wide_words;
+  RowForm form;
   /// Writes `shape.expanded_words` word rows for each block.
   void (*expand)(const Piece& w, Word* out);
   Tiles packed;
   Tiles expanded;
-  /// What the tiles add to each weight, which the start of the sums must make up for.
-  int weight_offset;
-  /// If there are any, tiles that read A as word rows of int16 and need no sparse pass. They are
-  /// the faster once more than one word in `wide_limit` is wide.
+  /// For dense rows, tiles that read A as word rows of int16 and need no sparse pass.
   Tiles widened = {};
-  Index wide_limit = 0;
   /// For mxfp8_e4m3, mxfp8_e5m2 and fp8_e4m3, tiles that read packed weights for up to `fp8_rows`.
   std::array<Tiles, 3> fp8 = {};
   Index fp8_rows = 0;
@@ -140,16 +132,18 @@ struct SumKernels {
 
 /// These prepare activations for the tiles.
 struct StageKernels {
-  /// Turns `rows` rows of `words` words, `stride` apart, into word rows.
-  void (*interleave)(const Word* from, Index stride, Index rows, Index words, Word* to);
+  /// Lets the rows take turns with `run` words each. Rows of zeros pad them to `height`.
+  void (*interleave)(const SplitRows& rows, Index height, Index run, Word* to);
   /// The integers of MXFP4 blocks on the unit of the scale `base`, or with -1 each on its own unit.
   void (*fold)(const std::uint8_t* codes, const std::uint8_t* scales, Index blocks, int base,
                std::int16_t* out);
   void (*widen)(const std::int8_t* codes, Index blocks, std::int16_t* out);
   void (*round_to_bfloat16)(float* values, Index blocks);
   std::int32_t (*sum)(const std::int16_t* values, Index blocks);
-  /// Lists the nonzero words among some word rows, and returns the end of the list.
-  WideWord* (*list_wide)(const Word* high, Index rows, Index words, WideWord* list);
+  /// Lists the nonzero words of interleaved rows, which have `words` each. Returns the end of the
+  /// list, or null if they do not fit.
+  WideWord* (*list_wide)(const Word* high, Index height, Index run, Index words,
+                         std::span<WideWord> list);
 };
 
 /// Contiguous float32 or bfloat16 values, padded with zeros to whole blocks.

@@ -58,6 +58,11 @@ struct Coding {
 
   constexpr Index words() const { return step / Index{sizeof(Word)}; }
   constexpr Index steps_in(Index blocks) const { return step == mx_block ? blocks : 2 * blocks; }
+  /// The steps that some values of K touch.
+  constexpr Range steps_of(Range k) const {
+    if (step == mx_block) return blocks_of(k);
+    return {k.begin / shortest_step, divide_up(k.end, shortest_step)};
+  }
   /// What the tiles depend on. Formats that agree in this share them.
   constexpr Coding arithmetic() const { return {0, 0, step, second, scaling}; }
 };
@@ -138,21 +143,8 @@ struct StepForm {
   }
 };
 
-/// One row of A on its way into a tile.
-struct StagedRow {
-  const std::int16_t* values;
-  /// One for each step.
-  const float* scales;
-  Index blocks;
-  /// Room for the values as bytes, and for a vector of steps more.
-  std::byte* scratch;
-  Word* tile;
-  Index tile_rows;
-  Index row;
-};
-
 /// Adds the products of some steps to the totals of a tile.
-struct ScaledJob {
+struct ChunkJob {
   const Word* a;
   const ExpandedChunk* w;
   Index steps;
@@ -189,7 +181,7 @@ struct ScaledTiles {
   std::array<void (*)(const DirectJob&), direct_heights> multiply_directly;
   /// Indexed by the number of rows, less one. Each advances the streams once a step, for every two
   /// vectors of columns.
-  std::array<void (*)(const ScaledJob&), scaled_tile_rows> multiply;
+  std::array<void (*)(const ChunkJob&), scaled_tile_rows> multiply;
 };
 
 struct ScaledTable {
@@ -197,7 +189,12 @@ struct ScaledTable {
   /// Those of int8 are for steps of 32.
   std::array<ScaledTiles, formats().size()> by_format;
   ScaledTiles short_int8;
-  void (*stage)(const ScaledTiles& tiles, const StagedRow& row);
+  /// The `split` of a RowForm.
+  decltype(RowForm::split) split;
+  /// Writes a tile from rows of bytes, which it reorders in place and reads a vector of blocks
+  /// beyond. Each row has a scale for each step, and those lie as far apart as the rows.
+  void (*arrange)(const ScaledTiles& tiles, const SplitRows& rows, const float* scales,
+                  Index height, Word* tile);
   /// Writes `[blocks * 32][32]` weights as float32.
   void (*decode)(const ScaledTiles& tiles, const ExpandedChunk& from, Index blocks, float* to);
   /// Writes word rows of one vector of columns, from whole blocks of bfloat16 in rows.

@@ -137,13 +137,16 @@ EncodedRow RowReader::integers(const Source& source, Index row) {
   return result;
 }
 
-RowReader::Floats RowReader::floats(const Source& given, Index row) {
+RowReader::Floats RowReader::floats(const Source& given, Index row, bool applies_all) {
   const Source& source = joined(given, row);
   float* values = codec_.floats();
   if (path_.a == Format::int8) {
     read_int8(source.view, row, path_.a_group, scales_);
     kernels_.row.load(Format::int8, codes_, blocks_ * mx_block, values);
-    return {values, scales_, false};
+    if (!applies_all) return {values, scales_, false};
+    const Index group = path_.a_group;
+    for (Index k = 0; k < k_; ++k) values[k] *= scales_[group == 0 ? 0 : k / group];
+    return {values, nullptr, false};
   }
   if (is_mx(path_.a)) {
     const MxRow& mx = read_mx(source, row);
@@ -155,19 +158,6 @@ RowReader::Floats RowReader::floats(const Source& given, Index row) {
     kernels_.stage.round_to_bfloat16(values, blocks_);
   }
   return {values, nullptr, false};
-}
-
-const float* RowReader::slice(const Source& source, Index row, Range k, Index origin,
-                              float* scratch) {
-  const Floats given = floats(source, row);
-  if (given.scales == nullptr && k == Range{0, k_}) return given.values;
-  const Index group = path_.a_group;
-  std::fill_n(scratch, round_up(k.end, mx_block) - origin, 0.0F);
-  for (Index i = k.begin; i < k.end; ++i) {
-    const float scale = given.scales == nullptr ? 1 : given.scales[group == 0 ? 0 : i / group];
-    scratch[i - origin] = given.values[i] * scale;
-  }
-  return scratch;
 }
 
 void RowReader::exact_values(const Source& source, Index row, double* values) {

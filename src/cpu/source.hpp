@@ -64,11 +64,8 @@ class RowReader {
     bool extreme;
   };
 
-  /// On a float path. The result lasts until the next call.
-  Floats floats(const Source& source, Index row);
-  /// The same with all its scales and with zeros outside `k`, from column `origin` to the end of
-  /// the last block of `k`. It may be written to `scratch`.
-  const float* slice(const Source& source, Index row, Range k, Index origin, float* scratch);
+  /// On a float path. The result lasts until the next call, and has no scales if it `applies_all`.
+  Floats floats(const Source& source, Index row, bool applies_all = false);
   /// The values of `floats`, exactly.
   void exact_values(const Source& source, Index row, double* values);
 

@@ -35,6 +35,8 @@ struct Range {
     return {begin + index * step, std::min(end, begin + (index + 1) * step)};
   }
 
+  constexpr Range after(Index distance) const { return {begin + distance, end + distance}; }
+
   constexpr Range intersect(Range other) const {
     return {std::max(begin, other.begin), std::min(end, other.end)};
   }

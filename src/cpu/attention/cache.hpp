@@ -168,7 +168,7 @@ template <typename Vector, typename Bits, bool Gathers>
     }
   }
   const I32 words = as<I32>(max(largest[0], largest[1]));
-  return largest_of(size == 2 ? max(words & 0xffff, words >> 16) : words);
+  return largest_lane(size == 2 ? max(words & 0xffff, words >> 16) : words);
 }
 
 template <bool Gathers>

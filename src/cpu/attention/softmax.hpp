@@ -37,7 +37,7 @@ inline void adjust(float* scores, Range visible, const float* bias, const Scorin
   store(softmax.maxima, largest);
 }
 
-inline float top_score(const Softmax& softmax) { return largest_of(load<F32>(softmax.maxima)); }
+inline float top_score(const Softmax& softmax) { return largest_lane(load<F32>(softmax.maxima)); }
 
 /// Makes e^x of each x, which is at most zero, or zero below `lowest_exponent`. NaN stays NaN.
 template <Index Count>
@@ -115,7 +115,7 @@ class UnitTotal {
 TILEFOLD_INLINE void note_extreme(U32 candidates, Index chunk, ExtremeWeight& extreme) {
   const I32 ranks = magnitude_bits(as<F32>(candidates));
   if (nonzero_lanes(as<U32>(ranks >= extreme.rank)) == 0) return;
-  const std::int32_t rank = largest_of(ranks);
+  const std::int32_t rank = largest_lane(ranks);
   extreme = {rank, {rank > extreme.rank ? chunk : extreme.chunks.begin, chunk + 1}};
 }
 

@@ -32,37 +32,9 @@ TILEFOLD_INLINE F32 add_neighbours(F32 a, F32 b) {
   return shuffle<alternate_within_fours<0>>(a, b) + shuffle<alternate_within_fours<1>>(a, b);
 }
 
-template <Word Distance>
-constexpr Word lane_across(std::size_t i) {
-  return i ^ Distance;
-}
-
-/// Combines the lanes whose numbers are equal modulo `Least`.
-template <Word Least = 1, Word Distance = lanes / 2, typename Vector, typename Combine>
-TILEFOLD_INLINE Vector fold(Vector x, const Combine& combine) {
-  x = combine(x, shuffle<lane_across<Distance>>(x, x));
-  if constexpr (Distance > Least) x = fold<Least, Distance / 2>(x, combine);
-  return x;
-}
-
-template <typename Vector>
-TILEFOLD_INLINE auto largest_of(Vector x) {
-  return fold(x, [](Vector a, Vector b) TILEFOLD_LAMBDA { return max(a, b); })[0];
-}
-
 template <Word Least = 1, typename Vector>
 TILEFOLD_INLINE Vector totals_of(Vector x) {
-  return fold<Least>(x, [](Vector a, Vector b) TILEFOLD_LAMBDA { return a + b; });
-}
-
-/// Computes a vector here and now. With 16 registers, GCC would rather load it again for each use,
-/// and finish one chain of operations before it begins the next.
-template <typename Vector>
-TILEFOLD_INLINE Vector in_its_turn(Vector x) {
-#if TILEFOLD_LANES == 8
-  asm volatile("" : "+x"(x));
-#endif
-  return x;
+  return fold_lanes<Least>(x, [](Vector a, Vector b) TILEFOLD_LAMBDA { return a + b; });
 }
 
 /// Row `index`, or the last one where a tile reaches past it.

@@ -21,10 +21,11 @@ Index bytes_of(Format format, Index values) {
 
 }  // namespace
 
-ColumnWalk::ColumnWalk(Arena& arena, const Team& team, const Operation& op)
+ColumnWalk::ColumnWalk(Arena& arena, const Team& team, const Operation& op, const RowForm& form)
     : op_(op),
       kernels_(team.kernels()),
       table_(*kernels_.scaled),
+      a_(arena, team, op, form, {{0, op.size.k}}),
       fetches_(team.tuning().double_buffering),
       avoids_aliasing_(team.tuning().bank_aware_buffers),
       unit_blocks_(is_scaled(op.w->format) ? span_blocks : 1),
@@ -37,6 +38,19 @@ ColumnWalk::ColumnWalk(Arena& arena, const Team& team, const Operation& op)
   lines_ = arena.take<float>(line_rows * blocking.batch_panels * panel_width + max_lanes);
   tile_ = arena.take<float>(line_rows * panel_width);
   copies_ = arena.take<std::byte>(max_lanes * unit_bytes_);
+}
+
+void ColumnWalk::prepare(Range rows, const RowForm& form, const Summing& summing, Index chunk,
+                         bool is_direct) {
+  a_.stage(rows, form, summing);
+  const Range k = summing.k;
+  plan_ = {.rows = rows,
+           .k = k,
+           .blocks = k.empty() ? Range{} : Range{a_.blocks().begin, blocks_of(k).end},
+           .chunk = chunk,
+           .staged_bytes = rows.size() * form.tile_words * Index{sizeof(Word)},
+           .height = round_up(rows.size(), std::max<Index>(form.padding, 1)),
+           .is_direct = is_direct};
 }
 
 void ColumnWalk::cut_runs(const Weights& w, Range panels) {
@@ -164,12 +178,12 @@ Route ColumnWalk::multiply(const Weights& w, Index matrix, Range panels, Consume
 /// one job, and change as little of it as they can.
 void ColumnWalk::walk_directly(const Weights& w, Index matrix, Range panels) {
   Streams ahead = streams(w);
+  const RowTile& tile = a_.tiles().front();
   if (!w.is_in_rows()) {
     for (Index index = 0; index < panel_count_; ++index) {
       const Panel panel = w.panel(matrix, panels.begin + index);
       ahead.next = address_of(panel.bytes) + kernels_.streaming_distance;
-      DirectJob job = {{nullptr, 0, &panel, plan_.blocks}, nullptr, totals(index), &ahead};
-      multiply_directly(job);
+      multiply_directly({{nullptr, 0, &panel, plan_.blocks}, tile.words, totals(index), &ahead});
     }
     return;
   }
@@ -184,7 +198,7 @@ void ColumnWalk::walk_directly(const Weights& w, Index matrix, Range panels) {
     Index safe = end;
     while (safe > run.first_pass && pass(rows, safe - 1).safe_blocks < plan_.blocks.end) --safe;
     const Pass first = pass(rows, run.first_pass);
-    DirectJob job = {{nullptr, first.stride, nullptr, plan_.blocks}, nullptr, nullptr, &ahead};
+    DirectJob job = {{nullptr, first.stride, nullptr, plan_.blocks}, tile.words, nullptr, &ahead};
     for (Index index = run.first_pass; index < safe; ++index) {
       job.w.bytes = first.bytes + (index - run.first_pass) * pitch;
       job.totals = totals_of(index);
@@ -192,8 +206,7 @@ void ColumnWalk::walk_directly(const Weights& w, Index matrix, Range panels) {
     }
     for (Index index = safe; index < end; ++index) {
       for_each_piece(pass(rows, index), plan_.blocks, [&](const Columns& columns) {
-        DirectJob piece = {columns, nullptr, totals_of(index), &ahead};
-        multiply_directly(piece);
+        multiply_directly({columns, words(tile, columns.blocks.begin), totals_of(index), &ahead});
       });
     }
   }

@@ -11,7 +11,7 @@
 //   pass                 0 1 2 3 | 0 1 2 3 | 0 1  2  3 | ...
 #pragma once
 
-#include "cpu/operation.hpp"
+#include "cpu/kernel/staged_rows.hpp"
 #include "cpu/scaled_tiles.hpp"
 
 namespace tilefold::detail {
@@ -38,8 +38,17 @@ class ColumnWalk : public MatmulKernel {
     Index fetching_rows = 0;
   };
 
-  ColumnWalk(Arena& arena, const Team& team, const Operation& op);
+  /// `form` is the largest that the kernel will ask for.
+  ColumnWalk(Arena& arena, const Team& team, const Operation& op, const RowForm& form);
   ~ColumnWalk() = default;
+
+  /// Stages the rows, and plans their walk in chunks of `chunk` blocks.
+  void prepare(Range rows, const RowForm& form, const Summing& summing, Index chunk,
+               bool is_direct);
+  /// A tile's words from a block of K on.
+  const Word* words(const RowTile& tile, Index block) const {
+    return a_.words(tile, block - plan_.blocks.begin);
+  }
 
   /// Before and after the products of a batch.
   virtual void begin_batch() {}
@@ -49,12 +58,12 @@ class ColumnWalk : public MatmulKernel {
   /// Adds the products of the chunk to `[rows][32]` totals. `streams.rate` is for one row and
   /// block.
   virtual void add_chunk(Range blocks, float* totals, Streams& streams) = 0;
-  /// Fills in the rows of A, and runs the job.
-  virtual void multiply_directly(DirectJob& job) = 0;
+  virtual void multiply_directly(const DirectJob& job) = 0;
 
   const Operation& op_;
   const Kernels& kernels_;
   const ScaledTable& table_;
+  StagedRows a_;
   Plan plan_;
 
  private:

@@ -14,8 +14,8 @@ namespace {
 class FloatKernel final : public SegmentWalk {
  public:
   FloatKernel(Arena& arena, const Team& team, const Operation& op)
-      : SegmentWalk(arena, team, op, op.path.engine == Engine::bfloat16 ? "bfloat16" : "float32"),
-        totals_(arena.take<float>(op.path.grouped() ? op.blocking.block_rows * panel_width : 0)),
+      : SegmentWalk(arena, team, op, op.kernel.shape,
+                    op.path.engine == Engine::bfloat16 ? "bfloat16" : "float32"),
         exact_(arena.take<double>((std::min(op.blocking.block_rows, engine_.shape.rows) + 1) *
                                   op.size.k)),
         block_(arena.take<float>(mx_block * panel_width)) {
@@ -28,12 +28,9 @@ class FloatKernel final : public SegmentWalk {
   }
 
   void end_segment(const RowTile& tile, const Piece& chunk, Index segment) override {
-    const Path& path = op_.path;
-    const Index rows = tile.rows.size();
-    if (segment == 0) std::fill_n(totals(tile), rows * panel_width, 0.0F);
-    kernels_.sum.add_scaled_float({sums(tile), false, rows, group_scales(*chunk.panel, segment),
-                                   path.a_group > 0 ? row_scales(tile, segment) : ones.data()},
-                                  totals(tile));
+    add_to_totals({sums(tile), false, tile.rows.size(), group_scales(*chunk.panel, segment),
+                   op_.path.a_group > 0 ? row_scales(tile, segment) : ones.data()},
+                  tile, segment);
   }
 
   ScaleJob finish(const RowTile& tile, const Panel& panel) override {
@@ -50,7 +47,7 @@ class FloatKernel final : public SegmentWalk {
   /// The exact values of row `row` of a tile, which stay while the next panels need them.
   const double* exact_row(const RowTile& tile, Index row) {
     double* const values = exact_ + (row + 1) * op_.size.k;
-    const Index index = rows_.begin + tile.rows.begin + row;
+    const Index index = a_.rows().begin + tile.rows.begin + row;
     if (std::exchange(exact_rows_[row], index) != index) {
       a_.reader().exact_values(op_.a, op_.a.row(index), values);
     }
@@ -131,9 +128,6 @@ class FloatKernel final : public SegmentWalk {
     }
   }
 
-  float* totals(const RowTile& tile) const { return totals_ + tile.rows.begin * panel_width; }
-
-  float* totals_;
   /// A column of weights, and then a tile's rows of A, whose numbers follow.
   double* exact_;
   std::array<Index, max_tile_rows> exact_rows_{};

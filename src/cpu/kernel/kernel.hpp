@@ -2,9 +2,8 @@
 // in between: the form in which it stages A, the walk along K, the fetching, the scales and the
 // corrections. The Job above it knows only this interface, and the tiles below it only registers.
 //
-//   int8_kernel.cpp        int8 by int8: one int32 sum, or one for each group of an unusual size
-//   mx_kernel.cpp          an MXFP4 operand or `precise` rows: folded, or in float64 by blocks
-//   amx_kernel.cpp         many rows of either of those on AMX, if one sum runs through all of K
+//   integer_kernel.cpp     packed int8 or MXFP4 by integers, with one int32 sum where it can
+//   amx_kernel.cpp         the same, with many rows on AMX
 //   float_kernel.cpp       everything else that is packed, on bfloat16 or float32
 //   scaled_kernel.cpp      integers with a scale for each step: ggml's types, int4, NVFP4, int8
 //   decoded_kernel.cpp     the same weights against floats, and borrowed bfloat16 on AMX
@@ -71,10 +70,8 @@ struct KernelChoice {
 KernelChoice choose_kernel(const Kernels& kernels, const Path& path, const Weights& w, Index rows);
 
 // Each is defined in its own file.
-KernelChoice int8_kernel(const Kernels& kernels);
-KernelChoice mx_kernel(const Kernels& kernels, const Path& path);
+KernelChoice integer_kernel(const Kernels& kernels, const Path& path);
 KernelChoice amx_kernel(const Path& path);
-bool suits_amx(const Kernels& kernels, const Path& path, Index rows);
 KernelChoice float_kernel(const Kernels& kernels, const Path& path);
 KernelChoice scaled_kernel(const Kernels& kernels, const Path& path, Index rows);
 KernelChoice lengthwise_kernel(const Kernels& kernels, const Path& path);

@@ -4,13 +4,20 @@
 #include <cstring>
 
 #include "cpu/float_environment.hpp"
-#include "cpu/operation.hpp"
+#include "cpu/kernel/staged_rows.hpp"
 
 namespace tilefold::detail {
 namespace {
 
 /// So many blocks of a tile's rows of A stay in L1 while a panel goes by.
 constexpr Index lengthwise_chunk = 24;
+
+RowForm form_of(const EngineKernels& engine) {
+  RowForm form = engine.form;
+  form.rows = lengthwise_rows;
+  form.run = engine.lengthwise.lanes;
+  return form;
+}
 
 class LengthwiseKernel final : public PanelKernel {
  public:
@@ -21,12 +28,9 @@ class LengthwiseKernel final : public PanelKernel {
         tiles_(engine_.lengthwise),
         fetches_(team.tuning().double_buffering),
         read_as_(op.path.w == Format::f8_e4m3 ? Format::float32 : op.path.w),
-        reader_(arena, kernels_, op.path, op.size.k, false) {
-    const Index blocks = divide_up(op.size.k, mx_block);
+        form_(form_of(engine_)),
+        a_(arena, team, op, form_, {{0, op.size.k}}) {
     const Index rows = op.blocking.block_rows;
-    stride_ = bank_aware_stride(blocks * engine_.shape.a_words + max_lanes, team.tuning());
-    floats_ = arena.take<float>(blocks * mx_block);
-    words_ = arena.take<Word>(rows * stride_);
     sums_ = arena.take<float>(rows * panel_width * tiles_.lanes);
     copy_floats_ = (read_as_ == op.path.w ? 1 : lengthwise_chunk) * mx_block + max_lanes;
     copies_ = arena.take<float>(panel_width * copy_floats_);
@@ -35,12 +39,8 @@ class LengthwiseKernel final : public PanelKernel {
   void stage(Range rows, Range k) override {
     rows_ = rows;
     k_ = k;
-    blocks_ = k.empty() ? Range{} : blocks_of(k);
-    for (Index row = 0; row < rows.size() && !k.empty(); ++row) {
-      const float* const values =
-          reader_.slice(op_.a, op_.a.row(rows.begin + row), k, blocks_.begin * mx_block, floats_);
-      engine_.stage(values, blocks_.size(), words_ + row * stride_, nullptr);
-    }
+    a_.stage(rows, form_, {.k = k, .takes_values = true});
+    blocks_ = a_.blocks();
   }
 
  private:
@@ -128,14 +128,13 @@ class LengthwiseKernel final : public PanelKernel {
     const auto& by_height = read_as_ == Format::bfloat16  ? tiles_.bfloat16
                             : read_as_ == Format::float16 ? tiles_.float16
                                                           : tiles_.float32;
-    const Index count = divide_up(rows_.size(), lengthwise_rows);
+    const Index count = std::ssize(a_.tiles());
     for (Index index = 0; index < count; ++index) {
-      const Range tile = Range{0, rows_.size()}.share(index, count);
+      const RowTile& tile = a_.tiles()[index];
       const Range ahead = Range{0, fetches_ && count > 1 ? panel_width : 0}.share(index, count);
-      by_height[tile.size() - 1](
-          {words_ + tile.begin * stride_ + (chunk.begin - blocks_.begin) * engine_.shape.a_words,
-           stride_, w.data(), chunk.size(), sums(tile.begin), chunk.begin > blocks_.begin,
-           std::span(next).subspan(ahead.begin, ahead.size())});
+      by_height[tile.height - 1]({a_.words(tile, chunk.begin - blocks_.begin), w.data(),
+                                  chunk.size(), sums(tile.rows.begin), chunk.begin > blocks_.begin,
+                                  std::span(next).subspan(ahead.begin, ahead.size())});
     }
   }
 
@@ -148,15 +147,12 @@ class LengthwiseKernel final : public PanelKernel {
   const bool fetches_;
   /// FP8 is slow to decode, so the tiles share a copy of it.
   const Format read_as_;
-  RowReader reader_;
+  const RowForm form_;
+  StagedRows a_;
   Range rows_;
   Range k_;
   Range blocks_;
 
-  float* floats_;
-  /// The staged rows of A lie this many words apart.
-  Index stride_;
-  Word* words_;
   float* sums_;
   Index copy_floats_;
   float* copies_;

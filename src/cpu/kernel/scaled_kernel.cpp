@@ -22,9 +22,35 @@ bool may_use_amx(const Kernels& kernels, const ScaledTiles& tiles, Index rows) {
   return kernels.amx != nullptr && tiles.coding.step == mx_block && rows >= fewest_amx_rows;
 }
 
+/// With `padding` rows in every tile, which is AMX's form if they are 16.
+RowForm form_of(const Kernels& kernels, const ScaledTiles& tiles, Index padding) {
+  return {.split = kernels.scaled->split,
+          .block_words = digit_words,
+          .rows = tiles.rows,
+          .padding = padding,
+          .scaled = &tiles,
+          .tile_words = tiles.coding.steps_in(tiles.form.row_words()),
+          .first_block = span_blocks,
+          .blocks = padding == amx_rows ? amx_scaled_steps : 1};
+}
+
+Index direct_height(Index rows) { return Index(std::bit_ceil(std::size_t(rows))); }
+
+RowForm largest_form(const Kernels& kernels, const Operation& op) {
+  const ScaledTiles& tiles = tiles_for(kernels, op.path);
+  const Index rows = op.blocking.block_rows;
+  return form_of(kernels, tiles,
+                 may_use_amx(kernels, tiles, rows)
+                     ? amx_rows
+                     : direct_height(std::min(rows, tiles.direct_rows)));
+}
+
 class ScaledKernel final : public ColumnWalk {
  public:
-  ScaledKernel(Arena& arena, const Team& team, const Operation& op);
+  ScaledKernel(Arena& arena, const Team& team, const Operation& op)
+      : ColumnWalk(arena, team, op, largest_form(team.kernels(), op)),
+        tiles_(tiles_for(kernels_, op.path)),
+        chunk_(arena.take<ExpandedChunk>(1)) {}
 
   void stage(Range rows, Range k) override;
 
@@ -35,122 +61,32 @@ class ScaledKernel final : public ColumnWalk {
     tiles_.expand(from, *chunk_, block, column, streams);
   }
   void add_chunk(Range blocks, float* totals, Streams& streams) override;
-  void multiply_directly(DirectJob& job) override;
-
-  void stage_row(Index row, Range tile, Index height);
-  void add_on_amx(Index first, Index steps, float* totals, Streams& streams);
-  /// The first step of a block, counted from the first that is staged.
-  Index step_at(Index block) const { return tiles_.coding.steps_in(block - plan_.blocks.begin); }
-  Range tile_rows(Index index) const;
-  /// The staged words of a tile from a step on.
-  Word* words(Index first_row, Index height, Index step) const {
-    return words_ + (first_row * steps_ + step * height) * tiles_.form.row_words();
+  void multiply_directly(const DirectJob& job) override {
+    tiles_.multiply_directly[std::countr_zero(std::size_t(plan_.height))](job);
   }
+  void add_on_amx(Index block, Index steps, float* totals, Streams& streams);
 
   const ScaledTiles& tiles_;
-  RowReader reader_;
+  ExpandedChunk* chunk_;
   bool on_amx_ = false;
   AmxConfig host_config_;
-  Index tile_count_ = 0;
-  /// The steps that are staged, and those of them that lie in the slice of K.
-  Index steps_ = 0;
-  Range used_steps_;
-
-  std::int16_t* isolated_;
-  float* step_scales_;
-  std::byte* scratch_;
-  Word* words_;
-  ExpandedChunk* chunk_;
 };
-
-ScaledKernel::ScaledKernel(Arena& arena, const Team& team, const Operation& op)
-    : ColumnWalk(arena, team, op),
-      tiles_(tiles_for(kernels_, op.path)),
-      reader_(arena, kernels_, op.path, op.size.k, false) {
-  const Index blocks = round_up(divide_up(op.size.k, mx_block), amx_scaled_steps);
-  const Index steps = tiles_.coding.steps_in(blocks);
-  const Index most = op.blocking.block_rows;
-  const Index rows = most < 3 ? most : round_up(most, most < fewest_amx_rows ? 4 : amx_rows);
-  isolated_ = arena.take<std::int16_t>(blocks * mx_block);
-  step_scales_ = arena.take<float>(steps + max_lanes);
-  scratch_ = arena.take<std::byte>((blocks + max_lanes) * mx_block);
-  words_ = arena.take<Word>(rows * steps * tiles_.form.row_words());
-  chunk_ = arena.take<ExpandedChunk>(1);
-}
-
-Range ScaledKernel::tile_rows(Index index) const {
-  const Range all = {0, plan_.rows.size()};
-  return on_amx_ ? all.chunk(index, amx_rows) : all.share(index, tile_count_);
-}
 
 void ScaledKernel::stage(Range rows, Range k) {
   const Coding& coding = tiles_.coding;
-  const Range blocks = k.empty() ? Range{} : blocks_of({round_down(k.begin, span_values), k.end});
   // A direct tile would give a step beyond K the last group's scale, which may be infinite.
   const bool has_idle_step = coding.scaling == Scaling::unfused &&
-                             divide_up(k.end, coding.step) < coding.steps_in(blocks.size());
+                             coding.steps_of(k).end < coding.steps_in(blocks_of(k).end);
   const bool is_direct = rows.size() <= tiles_.direct_rows && !k.empty() &&
                          k == Range{0, op_.size.k} && !has_idle_step;
-  const Index height = is_direct ? Index(std::bit_ceil(std::size_t(rows.size())))
-                                 : round_up(rows.size(), amx_row_quantum);
-  plan_ = {.rows = rows,
-           .k = k,
-           .blocks = blocks,
-           .chunk = chunk_blocks,
-           .staged_bytes =
-               rows.size() * coding.steps_in(1) * tiles_.form.row_words() * Index{sizeof(Word)},
-           .height = height,
-           .is_direct = is_direct,
-           .fetching_rows = rows.size()};
   // Permission changes the process, so nothing asks for it before there is work for it.
   on_amx_ =
       !k.empty() && may_use_amx(kernels_, tiles_, rows.size()) && kernels_.amx->is_permitted();
-  if (k.empty()) return;
-  const Index origin = blocks.begin * mx_block;
-  used_steps_ = {(k.begin - origin) / coding.step, divide_up(k.end - origin, coding.step)};
-  steps_ = round_up(coding.steps_in(blocks.size()), on_amx_ ? amx_scaled_steps : 1);
-  tile_count_ = divide_up(rows.size(), on_amx_ ? amx_rows : tiles_.rows);
-  for (Index index = 0; index < tile_count_; ++index) {
-    const Range tile = tile_rows(index);
-    const Index padded = on_amx_ ? amx_rows : is_direct ? height : tile.size();
-    // The rows and steps that pad a tile are multiplied too. Their terms must be zero.
-    for (Index step = tile.size() < padded ? 0 : step_at(blocks.end); step < steps_; ++step) {
-      std::fill(words(tile.begin, padded, step) + padded * tiles_.form.words,
-                words(tile.begin, padded, step + 1), 0);
-    }
-    for (Index row = tile.begin; row < tile.end; ++row) stage_row(row, tile, padded);
-  }
-}
-
-void ScaledKernel::stage_row(Index row, Range tile, Index height) {
-  const EncodedRow encoded = reader_.integers(op_.a, op_.a.row(plan_.rows.begin + row));
-  const Range k = plan_.k;
-  const Index origin = plan_.blocks.begin * mx_block;
-  const Index step = tiles_.coding.step;
-  const std::int16_t* values = encoded.values();
-  if (k != Range{0, op_.size.k}) {
-    std::fill_n(isolated_, plan_.blocks.size() * mx_block, 0);
-    std::copy(values + k.begin, values + k.end, isolated_ + k.begin - origin);
-    values = isolated_;
-  }
-
+  const Index padding = on_amx_ ? amx_rows : is_direct ? direct_height(rows.size()) : 0;
   const Index span = op_.path.a == Format::mxfp4 ? mx_block : op_.path.a_group;
-  float* const used = step_scales_ + used_steps_.begin;
-  std::fill(step_scales_, used, 0.0F);
-  std::fill(used + used_steps_.size(), step_scales_ + steps_ + max_lanes, 0.0F);
-  if (span == 0 || span >= op_.size.k) {
-    std::fill_n(used, used_steps_.size(), encoded.scales()[0]);
-  } else if (span == step) {
-    std::copy_n(encoded.scales() + k.begin / span, used_steps_.size(), used);
-  } else {
-    Index at = origin + used_steps_.begin * step;
-    for (Index i = 0, group = at / span; i < used_steps_.size(); ++i, at += step) {
-      group += at == (group + 1) * span ? 1 : 0;
-      used[i] = encoded.scales()[group];
-    }
-  }
-  table_.stage(tiles_, {values, step_scales_, plan_.blocks.size(), scratch_,
-                        words(tile.begin, height, 0), height, row - tile.begin});
+  prepare(rows, form_of(kernels_, tiles_, padding), {.k = k, .scale_span = span}, chunk_blocks,
+          is_direct);
+  plan_.fetching_rows = rows.size();
 }
 
 void ScaledKernel::begin_batch() {
@@ -162,41 +98,32 @@ Route ScaledKernel::end_batch() {
   return {on_amx_ ? "amx" : "scaled", !plan_.is_direct, true};
 }
 
-void ScaledKernel::multiply_directly(DirectJob& job) {
-  job.a = job.w.blocks.begin == 0 ? words_ : words(0, plan_.height, step_at(job.w.blocks.begin));
-  tiles_.multiply_directly[std::countr_zero(std::size_t(plan_.height))](job);
-}
-
 void ScaledKernel::add_chunk(Range blocks, float* totals, Streams& streams) {
-  const Index first = step_at(blocks.begin);
+  const Range used = tiles_.coding.steps_of(plan_.k).after(-tiles_.coding.steps_in(blocks.begin));
   const Index steps = tiles_.coding.steps_in(blocks.size());
   // A step outside the slice of K must not count, even if its factors are NaN.
   const Index padded_steps = round_up(steps, amx_scaled_steps);
-  for (const Range unused : {Range{0, used_steps_.begin - first},
-                             Range{std::min(used_steps_.end - first, steps), padded_steps}}) {
+  for (const Range unused :
+       {Range{0, used.begin}, Range{std::min(used.end, steps), padded_steps}}) {
     if (unused.empty()) continue;
     std::fill_n(chunk_->scales() + unused.begin * panel_width, unused.size() * panel_width, 0.0F);
     std::fill_n(chunk_->seconds() + unused.begin * panel_width, unused.size() * panel_width, 0.0F);
   }
 
   if (on_amx_) {
-    add_on_amx(first, padded_steps, totals, streams);
+    add_on_amx(blocks.begin, padded_steps, totals, streams);
   } else {
     const Index turns = tiles_.coding.steps_in(panel_width / 2 / table_.lanes);
     const Index rate = divide_up(streams.rate, turns);
-    const Index height = plan_.rows.size() / tile_count_;
-    const Index taller = plan_.rows.size() % tile_count_;
-    for (Index index = 0, row = 0; index < tile_count_; ++index) {
-      const Index rows = height + (index < taller ? 1 : 0);
-      streams.rate = rate * rows;
-      tiles_.multiply[rows - 1](
-          {words(row, rows, first), chunk_, steps, totals + row * panel_width, &streams});
-      row += rows;
+    for (const RowTile& tile : a_.tiles()) {
+      streams.rate = rate * tile.height;
+      tiles_.multiply[tile.height - 1]({words(tile, blocks.begin), chunk_, steps,
+                                        totals + tile.rows.begin * panel_width, &streams});
     }
   }
 }
 
-void ScaledKernel::add_on_amx(Index first, Index steps, float* totals, Streams& streams) {
+void ScaledKernel::add_on_amx(Index block, Index steps, float* totals, Streams& streams) {
   const AmxTable& amx = *kernels_.amx;
   if (tiles_.coding.offset != 0) amx.remove_offset(*chunk_, steps, tiles_.coding.offset);
   const Index rows = round_up(plan_.rows.size(), amx_row_quantum);
@@ -204,9 +131,10 @@ void ScaledKernel::add_on_amx(Index first, Index steps, float* totals, Streams& 
   const auto add = [&](Index first_row, Index tiles, Index height) {
     if (tiles == 0 || height == 0) return;
     streams.rate = row_rate * height * amx_scaled_steps / 2;
-    amx.scaled_tile(tiles_.coding, height)({words(first_row, amx_rows, first), chunk_, steps,
-                                            totals + first_row * panel_width, &streams},
-                                           tiles, amx_rows * steps_ * tiles_.form.row_words());
+    amx.scaled_tile(tiles_.coding, height)({words(a_.tiles()[first_row / amx_rows], block), chunk_,
+                                            steps, totals + first_row * panel_width, &streams},
+                                           tiles,
+                                           amx_rows * a_.blocks().size() * tiles_.form.row_words());
   };
   add(0, rows / amx_rows, amx_rows);
   add(round_down(rows, amx_rows), 1, rows % amx_rows);

@@ -1,4 +1,4 @@
-// The walk along K that the int8, MX and float kernels share. It goes chunk by chunk, fetches
+// The walk along K that the integer and float kernels share. It goes chunk by chunk, fetches
 // ahead, expands the weights, and runs the tiles and the sparse passes. What becomes of the sums is
 // left to the kernel.
 #pragma once
@@ -17,14 +17,15 @@ constexpr std::array<float, panel_width> filled(float factor) {
 
 class SegmentWalk : public PanelKernel {
  public:
-  void stage(Range rows, Range k) final;
+  void stage(Range rows, Range k) override;
 
  protected:
   Route multiply_panel(const Weights& w, Index matrix, Index panel_index,
-                       TileConsumer consume) final;
+                       TileConsumer consume) override;
 
-  /// `name` is that of the Route.
-  SegmentWalk(Arena& arena, const Team& team, const Operation& op, const char* name);
+  /// `shape` is that of the vector tiles, and `name` that of the Route.
+  SegmentWalk(Arena& arena, const Team& team, const Operation& op, const TileShape& shape,
+              const char* name);
   ~SegmentWalk() = default;
 
   /// Before the tiles run on a chunk.
@@ -37,6 +38,17 @@ class SegmentWalk : public PanelKernel {
   virtual ScaleJob finish(const RowTile& tile, const Panel& panel) = 0;
 
   Word* sums(const RowTile& tile) const { return sums_ + tile.rows.begin * panel_width; }
+  /// Of a grouped path, to which `add_to_totals` adds the scaled sums of each segment.
+  float* totals(const RowTile& tile) const { return totals_ + tile.rows.begin * panel_width; }
+  void add_to_totals(const ScaleJob& job, const RowTile& tile, Index segment);
+  /// `staged` is the copy of the first of `blocks`.
+  void add_corrections(const RowTile& tile, const Panel& panel, Range blocks, Index staged);
+
+  /// One of `shares` equal parts of the chunk that follows `blocks`. With none, it only runs far
+  /// enough ahead to cover the latency.
+  Fetch fetch_ahead(const Panel& panel, Range blocks, Index shares) const;
+  void fetch_notes(const Weights& w, Index matrix, Index index) const;
+
   /// A segment's scales: those of int8 weights, or the units of folded ones.
   const float* column_scales(const Panel& panel, Index segment) const;
   const float* row_scales(const RowTile& tile, Index segment) const {
@@ -51,24 +63,23 @@ class SegmentWalk : public PanelKernel {
   const Operation& op_;
   const Kernels& kernels_;
   const EngineKernels& engine_;
-  Range rows_;
   StagedRows a_;
-  Word* expanded_;
 
  private:
-  Fetch fetch_ahead(const Panel& panel, Range blocks) const;
-  void fetch_notes(const Weights& w, Index matrix, Index index) const;
   /// Inline, or copying `fetch` through the stack waits for all the stores of the last tile.
-  [[gnu::always_inline]] inline void add_chunk(const Chunk& chunk, Index tile_index,
-                                               const Piece& piece, Fetch fetch);
-  void add_segments(const Chunk& chunk, Index tile_index, const Piece& piece, Fetch fetch);
+  [[gnu::always_inline]] inline void add_chunk(Index tile_index, const Piece& piece, Fetch fetch);
+  void add_segments(Index tile_index, const Piece& piece, Fetch fetch);
   void add_piece(const TileJob& job, Index tile_index, Index staged);
-  void add_corrections(const RowTile& tile, const Panel& panel, Range blocks, Index staged);
 
+  const TileShape& shape_;
   const char* name_;
   const Tuning& tuning_;
   const Tiles* tiles_ = nullptr;
+  bool expands_ = false;
+  Index chunk_count_ = 0;
+  Word* expanded_;
   Word* sums_;
+  float* totals_;
   /// For each tile, the first wide word not yet added.
   const WideWord** wide_;
 };

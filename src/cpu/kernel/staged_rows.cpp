@@ -5,156 +5,167 @@
 #include <cstring>
 #include <utility>
 
+#include "cpu/scaled_tiles.hpp"
+
 namespace tilefold::detail {
 namespace {
 
-/// Interleaving writes up to a vector past its end.
+/// Interleaving writes up to a vector past its end, and the scaled form reads a vector of blocks.
 constexpr Index spill = max_lanes;
-
-/// Folded operands have no segments of their own. `in_blocks` says whether some `precise` row is
-/// not folded.
-Index segment_size(const Operation& op, bool in_blocks) {
-  const Path& path = op.path;
-  if (in_blocks) return mx_block;
-  return path.grouped() || path.a == Format::mxfp4 || !op.all_folded ? path.segment() : 0;
-}
-
-Index scale_span_of(const Path& path, bool in_blocks) {
-  return in_blocks || (path.a == Format::mxfp4 && path.on_integers()) ? mx_block : path.a_group;
-}
 
 }  // namespace
 
-StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op)
+StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op, const RowForm& form,
+                       const Summing& summing)
     : op_(op),
       kernels_(team.kernels()),
-      engine_(kernels_[op.path.engine]),
       reader_(arena, kernels_, op.path, op.size.k, op.mostly_folded),
-      segments_({0, op.size.k}, segment_size(op, op.path.precise)),
-      capacity_(op.blocking.block_rows),
-      scale_span_(scale_span_of(op.path, op.path.precise)),
-      keeps_values_(op.path.on_integers() && (op.has_corrections || engine_.wide_limit > 0)) {
-  const TileShape& shape = engine_.shape;
-  const Index blocks = segments_.staged_blocks();
-  const Index height = std::min(shape.rows, capacity_);
-  const Index tiles = divide_up(capacity_, shape.rows);
-  const Index chunks = blocks / std::min(op.blocking.packed_chunk, op.blocking.expanded_chunk) + 1;
-  const auto unless = [](bool unused, Index count) { return unused ? 0 : count; };
+      capacity_(round_up(op.blocking.block_rows, std::max<Index>(form.padding, 1))),
+      keeps_values_(op.path.on_integers() && form.scaled == nullptr &&
+                    (op.has_corrections || (form.wide_limit > 1 && form.dense == Dense::values))) {
+  adopt(form, summing);
+  const Index blocks = blocks_.size();
+  const Index height = std::min(std::max(form.rows, form.padding), capacity_);
+  const Index tiles = divide_up(capacity_, form.rows);
+  const Index high_words = op.path.on_integers() ? blocks * form.wide_words : 0;
+  const Index segments = segments_.count();
+  const auto only = [](bool is_used, Index count) { return is_used ? count : 0; };
 
-  stride_ = bank_aware_stride(blocks * std::max(shape.a_words, value_words) + spill, team.tuning());
+  const Index longest = std::max({form.block_words, form.wide_words, value_words});
+  stride_ = bank_aware_stride((blocks + spill) * longest, team.tuning());
   isolated_ = arena.take<Word>(blocks * mx_block);
   row_words_ = arena.take<Word>(height * stride_);
-  row_high_ = arena.take<Word>(unless(!op.path.on_integers(), height * stride_));
-  row_values_ = arena.take<Word>(unless(!keeps_values_, height * stride_));
-  high_ = arena.take<Word>(height * blocks * engine_.wide_words + spill);
+  row_high_ = arena.take<Word>(only(op.path.on_integers(), height * stride_));
+  row_values_ = arena.take<Word>(only(keeps_values_, height * stride_));
+  row_scales_ = arena.take<float>(only(form.scaled != nullptr, height * stride_));
   tiles_ = arena.take<RowTile>(tiles);
-  chunks_ = arena.take<Chunk>(chunks);
-  starts_ = arena.take<std::int32_t>(capacity_ *
-                                     (1 + unless(engine_.weight_offset == 0, segments_.count())));
-  scales_ = arena.take<float>(capacity_ * (1 + unless(scale_span_ == 0, segments_.count())));
-  words_ = arena.take<Word>(capacity_ * blocks * shape.a_words + chunks * 2 * spill);
-  values_ = arena.take<Word>(unless(!keeps_values_, capacity_ * blocks * value_words + spill));
-  wide_ = arena.take<WideWord>(capacity_ * blocks * engine_.wide_words + tiles);
+  starts_ = arena.take<std::int32_t>(capacity_ * (1 + only(form.weight_offset != 0, segments)));
+  scales_ = arena.take<float>(capacity_ * (1 + only(has_segment_scales(), segments)));
+  words_ = arena.take<Word>(capacity_ * blocks * form.tile_words + spill);
+  high_ = arena.take<Word>((form.dense == Dense::digits ? capacity_ : height) * high_words + spill);
+  values_ = arena.take<Word>(only(keeps_values_, capacity_ * blocks * value_words + spill));
+  wide_ = arena.take<WideWord>(capacity_ * high_words / form.wide_limit + tiles);
 }
 
-void StagedRows::stage(Range rows, Range k) {
-  if (!try_to_stage(rows, k, false)) try_to_stage(rows, k, true);
+void StagedRows::adopt(const RowForm& form, const Summing& summing) {
+  form_ = form;
+  summing_ = summing;
+  segments_ = Segments(summing.k, summing.segment);
+  const Index first = summing.k.begin / mx_block;
+  const Index begin = round_down(first, form.first_block);
+  const Index count = summing.k.empty() ? 0 : first - begin + segments_.staged_blocks();
+  blocks_ = {begin, begin + round_up(count, form.blocks)};
 }
 
-/// Gives up at a `precise` row that is not folded, unless it stages `in_blocks`.
-bool StagedRows::try_to_stage(Range rows, Range k, bool in_blocks) {
-  const TileShape& shape = engine_.shape;
-  segments_ = Segments(k, segment_size(op_, in_blocks));
-  scale_span_ = scale_span_of(op_.path, in_blocks);
-  expands_ = !op_.kernel.shape.reads_packed(op_.w->format, rows.size());
-  tile_count_ = divide_up(rows.size(), shape.rows);
-  cut_chunks(rows.size());
-  const Index blocks = segments_.staged_blocks();
-  WideWord* wide = wide_;
+bool StagedRows::stage(Range rows, const RowForm& form, const Summing& summing) {
+  adopt(form, summing);
+  rows_ = rows;
+  wide_end_ = wide_;
+  const Range all = {0, rows.size()};
+  tile_count_ = divide_up(all.size(), form.padding > 0 ? form.padding : form.rows);
   for (Index index = 0; index < tile_count_; ++index) {
-    RowTile& tile = tiles_[index] = {Range{0, rows.size()}.share(index, tile_count_), true, 0,
-                                     nullptr, nullptr};
-    const Index height = tile.rows.size();
-    bool is_wide = false;
-    for (Index row = tile.rows.begin; row < tile.rows.end; ++row) {
-      is_wide |= stage_row(op_.a.row(rows.begin + row), row, tile);
-    }
-    if (op_.path.precise && !tile.folded && !in_blocks) return false;
-    for (const Chunk& chunk : chunks()) {
-      kernels_.stage.interleave(row_words_ + chunk.staged.begin * shape.a_words, stride_, height,
-                                chunk.staged.size() * shape.a_words,
-                                words(chunk, tile, chunk.staged.begin));
-    }
-    if (is_wide) {
-      kernels_.stage.interleave(row_high_, stride_, height, blocks * engine_.wide_words, high_);
-      WideWord* const end =
-          kernels_.stage.list_wide(high_, height, blocks * engine_.wide_words, wide);
-      *end = last_wide_word;
-      tile.widened = (end - wide) * engine_.wide_limit > height * blocks * digit_words;
-      if (!tile.widened) tile.wide = std::exchange(wide, end + 1);
-    }
-    if (keeps_values_ && (op_.has_corrections || tile.widened)) {
-      Word* values = values_ + tile.rows.begin * blocks * value_words;
-      kernels_.stage.interleave(row_values_, stride_, height, blocks * value_words, values);
-      tile.values = values;
-    }
+    const Range own =
+        form.padding > 0 ? all.chunk(index, form.padding) : all.share(index, tile_count_);
+    tiles_[index] = {own, std::max(form.padding, own.size()),
+                     words_ + own.begin * blocks_.size() * form.tile_words,
+                     scales(segments_.count())};
+    if (!blocks_.empty() && !stage_tile(tiles_[index])) return false;
   }
   return true;
 }
 
-void StagedRows::cut_chunks(Index rows) {
-  const Range k = segments_.k();
-  const Range all = blocks_of(k);
-  const Index limit = expands_ ? op_.blocking.expanded_chunk : op_.blocking.packed_chunk;
-  chunk_count_ = k.empty() ? 0 : divide_up(all.size(), limit);
-  Index offset = 0;
-  for (Index index = 0; index < chunk_count_; ++index) {
-    const Range blocks = all.share(index, chunk_count_);
-    const Range within = k.intersect({blocks.begin * mx_block, blocks.end * mx_block});
-    const Range segments = {segments_.at(within.begin), segments_.at(within.end - 1) + 1};
-    const Range staged = {segments_.staged(segments.begin, blocks.begin),
-                          segments_.staged(segments.end - 1, blocks.end - 1) + 1};
-    chunks_[index] = {blocks, segments, staged, offset};
-    offset += round_up(rows * staged.size() * engine_.shape.a_words + spill, spill);
+bool StagedRows::stage_tile(RowTile& tile) {
+  bool is_wide = false;
+  for (Index row = tile.rows.begin; row < tile.rows.end; ++row) {
+    if (op_.path.on_integers()) {
+      is_wide |= split_integers(row, tile);
+    } else {
+      split_floats(row, tile);
+    }
   }
+  if (!tile.folded && summing_.scale_span == 0) return false;
+  arrange(tile);
+  if (is_wide) list_wide(tile);
+  if (keeps_values_ && (op_.has_corrections || (tile.widened && tile.high == nullptr))) {
+    const Index count = blocks_.size() * value_words;
+    Word* const values = values_ + tile.rows.begin * count;
+    kernels_.stage.interleave({row_values_, stride_, tile.rows.size(), count}, tile.rows.size(), 1,
+                              values);
+    tile.values = values;
+  }
+  return true;
 }
 
 /// Returns whether the row has wide words.
-bool StagedRows::stage_row(Index source_row, Index row, RowTile& tile) {
-  const Index blocks = segments_.staged_blocks();
+bool StagedRows::split_integers(Index row, RowTile& tile) {
   const Index offset = (row - tile.rows.begin) * stride_;
-  if (!op_.path.on_integers()) {
-    const RowReader::Floats floats = reader_.floats(op_.a, source_row);
-    const std::span slice(floats.values + segments_.k().begin, segments_.k().size());
-    // NaN makes every result NaN in the tiles as well.
-    const bool extreme =
-        floats.extreme && std::ranges::none_of(slice, [](float x) { return std::isnan(x); });
-    tile.extreme_rows |= std::uint32_t{extreme} << (row - tile.rows.begin);
-    keep_scales(floats.scales, row);
-    starts_[row] = 0;
-    return engine_.stage(isolate_segments(floats.values), blocks, row_words_ + offset, nullptr);
-  }
-  const EncodedRow encoded = reader_.integers(op_.a, source_row);
-  const std::int16_t* values = isolate_segments(encoded.values());
+  const EncodedRow encoded = reader_.integers(op_.a, op_.a.row(rows_.begin + row));
+  const std::int16_t* values = isolate(encoded.values());
   tile.folded = tile.folded && encoded.folded();
-  op_.path.precise ? keep_precise_scales(encoded, row) : keep_scales(encoded.scales(), row);
-  keep_starts(values, row);
-  if (keeps_values_) {
-    std::memcpy(row_values_ + offset, values, blocks * value_words * sizeof(Word));
+  if (form_.scaled != nullptr) {
+    keep_step_scales(encoded.scales(), row_scales_ + offset);
+  } else {
+    op_.path.precise ? keep_precise_scales(encoded, row) : keep_scales(encoded.scales(), row);
+    keep_starts(values, row);
   }
-  return engine_.stage(values, blocks, row_words_ + offset, row_high_ + offset);
+  if (keeps_values_) {
+    std::memcpy(row_values_ + offset, values, blocks_.size() * value_words * sizeof(Word));
+  }
+  return form_.split(values, blocks_.size(), row_words_ + offset, row_high_ + offset);
+}
+
+void StagedRows::split_floats(Index row, RowTile& tile) {
+  const RowReader::Floats floats =
+      reader_.floats(op_.a, op_.a.row(rows_.begin + row), summing_.takes_values);
+  const std::span slice(floats.values + summing_.k.begin, summing_.k.size());
+  // NaN makes every result NaN in the tiles as well.
+  const bool extreme =
+      floats.extreme && std::ranges::none_of(slice, [](float x) { return std::isnan(x); });
+  tile.extreme_rows |= std::uint32_t{extreme} << (row - tile.rows.begin);
+  keep_scales(floats.scales, row);
+  starts_[row] = 0;
+  form_.split(isolate(floats.values), blocks_.size(),
+              row_words_ + (row - tile.rows.begin) * stride_, nullptr);
+}
+
+void StagedRows::arrange(const RowTile& tile) {
+  const SplitRows rows = {row_words_, stride_, tile.rows.size(),
+                          blocks_.size() * form_.block_words};
+  if (form_.scaled != nullptr) {
+    kernels_.scaled->arrange(*form_.scaled, rows, row_scales_, tile.height, tile.words);
+  } else {
+    kernels_.stage.interleave(rows, tile.height, form_.run, tile.words);
+  }
+}
+
+void StagedRows::list_wide(RowTile& tile) {
+  const Index count = blocks_.size() * form_.wide_words;
+  Word* const high = high_ + (form_.dense == Dense::digits ? tile.rows.begin * count : 0);
+  kernels_.stage.interleave({row_high_, stride_, tile.rows.size(), count}, tile.height, form_.run,
+                            high);
+  const Index most = tile.height * count / form_.wide_limit;
+  WideWord* const end =
+      kernels_.stage.list_wide(high, tile.height, form_.run, count, {wide_end_, std::size_t(most)});
+  tile.widened = end == nullptr;
+  if (!tile.widened) {
+    *end = last_wide_word;
+    tile.wide = std::exchange(wide_end_, end + 1);
+  } else if (form_.dense == Dense::digits) {
+    tile.high = high;
+  }
 }
 
 /// The staged blocks of a row.
 template <typename T>
-const T* StagedRows::isolate_segments(const T* values) {
-  const Range k = segments_.k();
-  if (segments_.aligned() && k == Range{0, op_.size.k}) return values;
+const T* StagedRows::isolate(const T* values) {
+  const Range all = {0, op_.size.k};
+  if (segments_.aligned() && summing_.k == all && blocks_ == blocks_of(all)) return values;
   auto* isolated = reinterpret_cast<T*>(isolated_);
-  std::fill_n(isolated, segments_.staged_blocks() * mx_block, T{0});
+  std::fill_n(isolated, blocks_.size() * mx_block, T{0});
+  const Index lead = summing_.k.begin / mx_block - blocks_.begin;
   for (Index segment = 0; segment < segments_.count(); ++segment) {
     const Range range = segments_.range(segment);
-    const Index block = segments_.staged(segment, range.begin / mx_block);
+    const Index block = lead + segments_.staged(segment, range.begin / mx_block);
     std::copy(values + range.begin, values + range.end,
               isolated + block * mx_block + range.begin % mx_block);
   }
@@ -162,32 +173,55 @@ const T* StagedRows::isolate_segments(const T* values) {
 }
 
 void StagedRows::keep_scales(const float* scales, Index row) {
-  if (scale_span_ == 0) {
+  const Index span = summing_.scale_span;
+  if (span == 0) {
     scales_[row] = scales == nullptr ? 1.0F : scales[0];
     return;
   }
   const Index count = segments_.count();
-  const Index first = segments_.k().begin / scale_span_;
-  const bool one_each = op_.path.segment() == scale_span_;
+  const Index first = summing_.k.begin / span;
+  const bool one_each = summing_.segment == span;
   for (Index segment = 0; segment < count; ++segment) {
-    const Index index = one_each ? first + segment : segments_.range(segment).begin / scale_span_;
+    const Index index = one_each ? first + segment : segments_.range(segment).begin / span;
     scales_[segment * capacity_ + row] = scales[index];
   }
-  scales_[count * capacity_ + row] = count == 0 ? 1.0F : scales[first];
+  scales_[count * capacity_ + row] = scales[first];
 }
 
 /// The row's own scale follows the whole sum, so the blocks of a folded row count once each.
 void StagedRows::keep_precise_scales(const EncodedRow& encoded, Index row) {
-  const Index count = scale_span_ == 0 ? 0 : segments_.count();
-  const float* const blocks = encoded.scales() + 1 + segments_.k().begin / mx_block;
+  const Index count = has_segment_scales() ? segments_.count() : 0;
+  const float* const blocks = encoded.scales() + 1 + summing_.k.begin / mx_block;
   for (Index segment = 0; segment < count; ++segment) {
     scales_[segment * capacity_ + row] = encoded.folded() ? 1 : blocks[segment];
   }
   scales_[count * capacity_ + row] = encoded.scales()[0];
 }
 
+/// One for each staged step, and zero for those outside the slice of K.
+void StagedRows::keep_step_scales(const float* scales, float* to) const {
+  const Coding& coding = form_.scaled->coding;
+  const Index span = summing_.scale_span;
+  const Index origin = coding.steps_in(blocks_.begin);
+  const Range used = coding.steps_of(summing_.k);
+  float* const first = to + (used.begin - origin);
+  std::fill(to, first, 0.0F);
+  std::fill(first + used.size(), to + coding.steps_in(blocks_.size()) + max_lanes, 0.0F);
+  if (span == 0 || span >= op_.size.k) {
+    std::fill_n(first, used.size(), scales[0]);
+  } else if (span == coding.step) {
+    std::copy_n(scales + used.begin, used.size(), first);
+  } else {
+    Index at = used.begin * coding.step;
+    for (Index i = 0, group = at / span; i < used.size(); ++i, at += coding.step) {
+      group += at == (group + 1) * span ? 1 : 0;
+      first[i] = scales[group];
+    }
+  }
+}
+
 void StagedRows::keep_starts(const std::int16_t* values, Index row) {
-  if (engine_.weight_offset == 0) {
+  if (form_.weight_offset == 0) {
     starts_[row] = 0;
     return;
   }
@@ -197,7 +231,7 @@ void StagedRows::keep_starts(const std::int16_t* values, Index row) {
     const Range blocks = blocks_of(segments_.range(segment));
     const Word sum = kernels_.stage.sum(values + segments_.staged(segment, blocks.begin) * mx_block,
                                         blocks.size());
-    const Word start = sum * Word(-engine_.weight_offset);
+    const Word start = sum * Word(-form_.weight_offset);
     starts_[segment * capacity_ + row] = std::int32_t(start);
     total += start;
   }

@@ -1,8 +1,10 @@
-// A block of rows of A in the form that the tiles read, which a worker keeps while it walks along
-// N.
+// A block of rows of A in the form that some tiles read, which a worker keeps while it walks along
+// N. Every kernel stages its rows here, and differs only in the RowForm that it asks for.
 //
-// The rows are cut into tiles of nearly equal height, and K into chunks whose weights stay in
-// cache. The words are stored in the order of their use: by chunk, then by tile, then as word rows.
+//   read      the row becomes int16 or floats, with zeros outside the slice of K
+//   split     those become words, and high digits if 8 bits do not hold them
+//   arrange   the words of a tile's rows are interleaved
+//   list      the few words of high digits that are not zero are listed for the sparse pass
 #pragma once
 
 #include "cpu/kernel/segments.hpp"
@@ -16,94 +18,107 @@ inline constexpr Index value_words = mx_block * sizeof(std::int16_t) / sizeof(Wo
 struct RowTile {
   /// Within the block.
   Range rows;
+  /// With any rows of zeros that pad it.
+  Index height;
+  Word* words;
+  /// For each row of the block, the scale that follows its sum through all of K.
+  const float* scales;
   /// Whether one sum can run through all the segments, as far as these rows are concerned.
-  bool folded;
+  bool folded = true;
   /// A bit for each row that the float tiles cannot take.
-  std::uint32_t extreme_rows;
+  std::uint32_t extreme_rows = 0;
   /// Sorted along K, and ended by `last_wide_word`. Null if there are none.
-  const WideWord* wide;
-  /// The values as word rows of int16, if the weights have corrections or the tile is widened.
-  const Word* values;
-  /// Whether it has so many wide words that the engine's widened tiles take it.
+  const WideWord* wide = nullptr;
+  /// Whether it has too many wide words to list. It then has `high` digits or `values` instead.
   bool widened = false;
+  const Word* high = nullptr;
+  /// The values as word rows of int16, if the weights have corrections or the tile is widened.
+  const Word* values = nullptr;
 };
 
-/// Some blocks of K, the segments that touch them, and their staged copies.
-struct Chunk {
-  Range blocks;
-  Range segments;
-  Range staged;
-  /// Words from the start of the block's.
-  Index offset;
+/// How a kernel sums along K.
+struct Summing {
+  Range k;
+  /// The size of its Segments.
+  Index segment = 0;
+  /// How many values share a scale of A that the kernel applies, or 0 for the whole row.
+  Index scale_span = 0;
+  /// Whether floats come with their scales applied instead.
+  bool takes_values = false;
 };
 
 class StagedRows {
  public:
-  StagedRows(Arena& arena, const Team& team, const Operation& op);
+  /// Has room for any form and summing that need no more than these.
+  StagedRows(Arena& arena, const Team& team, const Operation& op, const RowForm& form,
+             const Summing& summing);
 
-  void stage(Range rows, Range k);
+  /// Gives up at a row that has a scale for each block, if the summing has no place for those.
+  bool stage(Range rows, const RowForm& form, const Summing& summing);
 
-  /// Whether the tiles should read an expanded copy of the weights.
-  bool expands() const { return expands_; }
+  Range rows() const { return rows_; }
   const Segments& segments() const { return segments_; }
   std::span<const RowTile> tiles() const { return {tiles_, std::size_t(tile_count_)}; }
-  std::span<const Chunk> chunks() const { return {chunks_, std::size_t(chunk_count_)}; }
+  /// Those that are staged, with the form's padding at either end.
+  Range blocks() const { return blocks_; }
 
-  /// A tile's words from a staged block of a chunk on.
-  Word* words(const Chunk& chunk, const RowTile& tile, Index staged) const {
-    const Index blocks =
-        tile.rows.begin * chunk.staged.size() + (staged - chunk.staged.begin) * tile.rows.size();
-    return words_ + chunk.offset + blocks * engine_.shape.a_words;
+  /// A tile's words from a staged block on.
+  const Word* words(const RowTile& tile, Index staged) const {
+    return tile.words + staged * tile.height * form_.tile_words;
   }
 
   /// These are indexed by the row within the block. The segment after the last is all of K.
   const std::int32_t* starts(Index segment) const {
-    return starts_ + (engine_.weight_offset == 0 ? 0 : segment * capacity_);
+    return starts_ + (form_.weight_offset == 0 ? 0 : segment * capacity_);
   }
   const float* scales(Index segment) const {
-    return scales_ + (scale_span_ == 0 ? 0 : segment * capacity_);
+    return scales_ + (has_segment_scales() ? segment * capacity_ : 0);
   }
 
-  bool has_segment_scales() const { return scale_span_ > 0; }
+  bool has_segment_scales() const { return summing_.scale_span > 0 && form_.scaled == nullptr; }
 
   RowReader& reader() { return reader_; }
 
  private:
-  bool try_to_stage(Range rows, Range k, bool in_blocks);
-  void cut_chunks(Index rows);
-  bool stage_row(Index source_row, Index row, RowTile& tile);
+  void adopt(const RowForm& form, const Summing& summing);
+  bool stage_tile(RowTile& tile);
+  bool split_integers(Index row, RowTile& tile);
+  void split_floats(Index row, RowTile& tile);
+  void arrange(const RowTile& tile);
+  void list_wide(RowTile& tile);
   template <typename T>
-  const T* isolate_segments(const T* values);
+  const T* isolate(const T* values);
   void keep_scales(const float* scales, Index row);
   void keep_precise_scales(const EncodedRow& encoded, Index row);
+  void keep_step_scales(const float* scales, float* to) const;
   void keep_starts(const std::int16_t* values, Index row);
 
   const Operation& op_;
   const Kernels& kernels_;
-  const EngineKernels& engine_;
   RowReader reader_;
-  Segments segments_;
+  RowForm form_{};
+  Summing summing_;
+  Segments segments_{{}, 0};
+  Range blocks_;
+  Range rows_;
   Index capacity_;
-  /// How many values share a scale of A, or 0 for all.
-  Index scale_span_;
   Index tile_count_ = 0;
-  Index chunk_count_ = 0;
-  bool expands_ = false;
   bool keeps_values_;
 
-  // Rows on their way to being interleaved, `stride_` words apart.
+  // The rows of one tile on their way to being arranged, `stride_` words apart.
   Index stride_;
   Word* isolated_;
   Word* row_words_;
   Word* row_high_;
   Word* row_values_;
-  Word* high_;
+  float* row_scales_;
 
   RowTile* tiles_;
-  Chunk* chunks_;
   Word* words_;
+  Word* high_;
   Word* values_;
   WideWord* wide_;
+  WideWord* wide_end_ = nullptr;
   std::int32_t* starts_;
   float* scales_;
 };

@@ -34,7 +34,7 @@ void multiply_lengthwise(const LengthwiseJob& job) {
     for (Index i = 0; i < columns; ++i) w[i] = job.w[i * run + first];
     const Word* a = job.a;
     TILEFOLD_NO_UNROLL
-    for (Index offset = 0; offset < bytes; offset += step_bytes, a += lanes) {
+    for (Index offset = 0; offset < bytes; offset += step_bytes, a += Rows * lanes) {
       U32 weights[columns];
       TILEFOLD_UNROLL
       for (Index i = 0; i < columns; ++i) {
@@ -42,7 +42,7 @@ void multiply_lengthwise(const LengthwiseJob& job) {
       }
       TILEFOLD_UNROLL
       for (Index row = 0; row < Rows; ++row) {
-        const U32 activations = in_register(load<U32>(a + row * job.a_stride));
+        const U32 activations = in_its_turn(load<U32>(a + row * lanes));
         TILEFOLD_UNROLL
         for (Index i = 0; i < columns; ++i) {
           sums[row * columns + i] = D::add(sums[row * columns + i], weights[i], activations);

@@ -38,28 +38,31 @@ const WideWord* add_wide(const WideWord* words, Index first, const Piece& w, std
 inline void add_corrections(const Correction* corrections, Index count, Index first, const Word* a,
                             Index rows, std::int32_t* sums) {
   constexpr Index transposition_cost = 128;
-  const auto products = [&](const Correction& correction) {
-    const Word k = correction.k - first;
-    const U32 pairs = load<U32>(a + k / 2 * rows);
-    return as<U32>(as<I32>(pairs << (16 - k % 2 * 16)) >> 16) * Word(correction.value);
-  };
-  if (count * rows < transposition_cost) {
-    for (Index i = 0; i < count; ++i) {
-      const U32 column = products(corrections[i]);
-      Word* to = reinterpret_cast<Word*>(sums) + corrections[i].column;
-      for (Index row = 0; row < rows; ++row) to[row * panel_width] += column[row];
+  for (Index top = 0; top < rows; top += lanes, sums += lanes * panel_width) {
+    const Index height = std::min(lanes, rows - top);
+    const auto products = [&](const Correction& correction) {
+      const Word k = correction.k - first;
+      const U32 pairs = load<U32>(a + k / 2 * rows + top);
+      return as<U32>(as<I32>(pairs << (16 - k % 2 * 16)) >> 16) * Word(correction.value);
+    };
+    if (count * height < transposition_cost) {
+      for (Index i = 0; i < count; ++i) {
+        const U32 column = products(corrections[i]);
+        Word* to = reinterpret_cast<Word*>(sums) + corrections[i].column;
+        for (Index row = 0; row < height; ++row) to[row * panel_width] += column[row];
+      }
+      continue;
     }
-    return;
-  }
-  U32 columns[panel_width];
-  TILEFOLD_UNROLL
-  for (U32& column : columns) column = U32{};
-  for (Index i = 0; i < count; ++i) columns[corrections[i].column] += products(corrections[i]);
-  for (Index column = 0; column < panel_width; column += lanes) {
-    transpose(columns + column);
-    for (Index row = 0; row < rows; ++row) {
-      std::int32_t* to = sums + row * panel_width + column;
-      store(to, load<U32>(to) + columns[column + row]);
+    U32 columns[panel_width];
+    TILEFOLD_UNROLL
+    for (U32& column : columns) column = U32{};
+    for (Index i = 0; i < count; ++i) columns[corrections[i].column] += products(corrections[i]);
+    for (Index column = 0; column < panel_width; column += lanes) {
+      transpose(columns + column);
+      for (Index row = 0; row < height; ++row) {
+        std::int32_t* to = sums + row * panel_width + column;
+        store(to, load<U32>(to) + columns[column + row]);
+      }
     }
   }
 }

@@ -20,7 +20,6 @@ namespace tilefold::detail::TILEFOLD_ISA {
 template <typename Tile, Index Rows, bool HasWideWords = false>
 constexpr Tiles make_tiles() {
   static_assert(Rows <= max_tile_rows && lanes <= max_lanes);
-  static_assert(Rows <= lanes, "staging and corrections give each row of a tile a lane");
   Tiles tiles{};
   if constexpr (Rows > 1) tiles = make_tiles<Tile, Rows - 1>();
   tiles.multiply[Rows - 1] = &Tile::template multiply<Rows>;
@@ -35,23 +34,19 @@ constexpr Tiles make_tiles() {
 template <Dot D, Index Rows>
 constexpr EngineKernels int8_engine(Index rate) {
   return {.shape = {Rows, rate, 8, 0, Format::int8, any_rows},
-          .stage = stage_digits,
-          .wide_words = digit_words,
+          .form = digit_form(Rows),
           .expand = nullptr,
           .packed = make_tiles<DotTile<D, PlainReader<Format::int8>>, Rows, true>(),
-          .expanded = {},
-          .weight_offset = weight_offset};
+          .expanded = {}};
 }
 
 template <Dot D, Index Rows, typename Expander = ShiftingExpander>
 constexpr EngineKernels mxfp4_engine(Index rate) {
   return {.shape = {Rows, rate, 8, 8, Format::mxfp4, 3 * Rows},
-          .stage = stage_digits,
-          .wide_words = digit_words,
+          .form = digit_form(Rows),
           .expand = expand_with<Mxfp4Reader<Expander>>,
           .packed = make_tiles<DotTile<D, Mxfp4Reader<Expander>>, Rows, true>(),
-          .expanded = make_tiles<DotTile<D, ExpandedReader<8>>, Rows, true>(),
-          .weight_offset = weight_offset};
+          .expanded = make_tiles<DotTile<D, ExpandedReader<8>>, Rows, true>()};
 }
 
 /// The Dot works on words of `F`. One on float32 also serves as the bfloat16 engine. Up to
@@ -63,12 +58,10 @@ constexpr EngineKernels float_engine(Index rate) {
   constexpr Index words = words_per_block(F);
   constexpr Index fp8_height = std::min(Rows, Fp8Rows);
   return {.shape = {Rows, rate, words, words, F, any_rows},
-          .stage = F == Format::float32 ? stage_float32 : stage_bfloat16,
-          .wide_words = 0,
+          .form = {F == Format::float32 ? split_float32 : split_bfloat16, words, Rows},
           .expand = expand_floats<F, Expander, Fp8>,
           .packed = make_tiles<DotTile<D, PlainReader<F>>, Rows>(),
           .expanded = make_tiles<DotTile<D, ExpandedReader<words>>, Rows>(),
-          .weight_offset = 0,
           .fp8 = {make_tiles<DotTile<D, Fp8<Format::mxfp8_e4m3>>, fp8_height>(),
                   make_tiles<DotTile<D, Fp8<Format::mxfp8_e5m2>>, fp8_height>(),
                   make_tiles<DotTile<D, Fp8<Format::fp8_e4m3>>, fp8_height>()},

@@ -6,22 +6,38 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-/// Each store spills into the next word row, which the next store then overwrites.
-inline void interleave(const Word* from, Index stride, Index rows, Index words, Word* to) {
-  if (rows == 1) {
-    std::memcpy(to, from, words * sizeof(Word));
-    return;
-  }
-  for (Index first = 0; first < words; first += lanes) {
-    U32 square[lanes];
-    TILEFOLD_UNROLL
-    for (Index row = 0; row < lanes; ++row) {
-      square[row] = row < rows ? load<U32>(from + row * stride + first) : U32{};
+/// Each store spills into the next word row, which a later store then overwrites.
+inline void interleave_words(const SplitRows& rows, Word* to) {
+  for (Index top = round_down(rows.count - 1, lanes); top >= 0; top -= lanes) {
+    for (Index first = 0; first < rows.words; first += lanes) {
+      U32 square[lanes];
+      TILEFOLD_UNROLL
+      for (Index i = 0; i < lanes; ++i) {
+        square[i] =
+            top + i < rows.count ? load<U32>(rows.first + (top + i) * rows.stride + first) : U32{};
+      }
+      transpose(square);
+      TILEFOLD_UNROLL
+      for (Index i = 0; i < lanes; ++i) {
+        if (first + i < rows.words) store(to + (first + i) * rows.count + top, square[i]);
+      }
     }
-    transpose(square);
-    TILEFOLD_UNROLL
-    for (Index i = 0; i < lanes; ++i) {
-      if (first + i < words) store(to + (first + i) * rows, square[i]);
+  }
+}
+
+inline void interleave(const SplitRows& given, Index height, Index run, Word* to) {
+  const SplitRows rows = given;
+  if (height == 1) {
+    std::memcpy(to, rows.first, rows.words * sizeof(Word));
+  } else if (run == 1) {
+    interleave_words(rows, to);
+  } else {
+    for (Index first = 0; first < rows.words; first += run) {
+      for (Index row = 0; row < height; ++row) {
+        for (Index i = first; i < first + run; i += lanes, to += lanes) {
+          store(to, row < rows.count ? load<U32>(rows.first + row * rows.stride + i) : U32{});
+        }
+      }
     }
   }
 }
@@ -72,20 +88,25 @@ TILEFOLD_INLINE std::uint64_t nonzero_words(const Word* words, Index count) {
   return count < 64 ? bits & ((std::uint64_t{1} << count) - 1) : bits;
 }
 
-inline WideWord* list_wide(const Word* high, Index rows, Index words, WideWord* list) {
-  const auto count = Word(rows * words);
+inline WideWord* list_wide(const Word* high, Index height, Index run, Index words,
+                           std::span<WideWord> list) {
+  const auto count = Word(height * words);
+  const int shift = std::countr_zero(Word(run));
+  WideWord* end = list.data();
   for (Word first = 0; first < count; first += 64) {
     for (std::uint64_t bits = nonzero_words(high + first, count - first); bits != 0;
          bits &= bits - 1) {
+      if (end == list.data() + list.size()) return nullptr;
       const Word i = first + std::countr_zero(bits);
-      *list++ = {i % Word(rows), i / Word(rows), high[i]};
+      const Word turn = i >> shift;
+      *end++ = {turn % Word(height), turn / Word(height) << shift | (i & Word(run - 1)), high[i]};
     }
   }
-  return list;
+  return end;
 }
 
-/// The `stage` of tiles on 8 bits: value = low + 256 * high, with the low byte read as int8.
-inline bool stage_digits(const void* values, Index blocks, Word* low, Word* high) {
+/// The `split` of tiles on 8 bits: value = low + 256 * high, with the low byte read as int8.
+inline bool split_digits(const void* values, Index blocks, Word* low, Word* high) {
   U16 any{};
   for (Index i = 0; i < blocks * mx_block; i += 2 * lanes) {
     const U16 pairs = load<U16>(static_cast<const std::int16_t*>(values) + i);
@@ -97,13 +118,21 @@ inline bool stage_digits(const void* values, Index blocks, Word* low, Word* high
   return nonzero_lanes(as<U32>(any)) != 0;
 }
 
-inline bool stage_float32(const void* values, Index blocks, Word* words, Word* /*high*/) {
+constexpr RowForm digit_form(Index rows) {
+  return {.split = split_digits,
+          .block_words = digit_words,
+          .rows = rows,
+          .weight_offset = weight_offset,
+          .wide_words = digit_words};
+}
+
+inline bool split_float32(const void* values, Index blocks, Word* words, Word* /*high*/) {
   std::memcpy(words, values, blocks * mx_block * sizeof(float));
   return false;
 }
 
 /// For values that bfloat16 holds exactly.
-inline bool stage_bfloat16(const void* values, Index blocks, Word* words, Word* /*high*/) {
+inline bool split_bfloat16(const void* values, Index blocks, Word* words, Word* /*high*/) {
   for (Index i = 0; i < blocks * mx_block; i += lanes) {
     store_narrowed<std::uint16_t>(words + i / 2,
                                   load<I32>(static_cast<const float*>(values) + i) >> 16);

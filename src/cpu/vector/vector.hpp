@@ -99,12 +99,22 @@ TILEFOLD_INLINE F32 first_lanes(F32 x, Index count) {
   return lane_numbers(std::make_index_sequence<lanes>{}) < std::int32_t(count) ? x : F32{};
 }
 
-TILEFOLD_INLINE std::int32_t largest_lane(I32 x) {
-  TILEFOLD_UNROLL
-  for (Index width = lanes; width > 1; width /= 2) {
-    x = max(shuffle<even_lanes>(x, x), shuffle<odd_lanes>(x, x));
-  }
-  return x[0];
+template <Word Distance>
+constexpr Word lane_across(std::size_t i) {
+  return i ^ Distance;
+}
+
+/// Combines the lanes whose numbers are equal modulo `Least`.
+template <Word Least = 1, Word Distance = lanes / 2, typename Vector, typename Combine>
+TILEFOLD_INLINE Vector fold_lanes(Vector x, const Combine& combine) {
+  x = combine(x, shuffle<lane_across<Distance>>(x, x));
+  if constexpr (Distance > Least) x = fold_lanes<Least, Distance / 2>(x, combine);
+  return x;
+}
+
+template <typename Vector>
+TILEFOLD_INLINE auto largest_lane(Vector x) {
+  return fold_lanes(x, [](Vector a, Vector b) TILEFOLD_LAMBDA { return max(a, b); })[0];
 }
 
 /// Zips lanes within each four, which is a cheap shuffle, or zips whole fours.
@@ -156,13 +166,14 @@ TILEFOLD_INLINE T opaque(T value) {
   return value;
 }
 
-/// Keeps x86 compilers from loading a vector again for each instruction that uses it.
+/// Computes a vector here and now. On x86, GCC would rather load it again for each use,
+/// and finish one chain of operations before it begins the next.
 template <typename Vector>
-TILEFOLD_INLINE Vector in_register(Vector value) {
+TILEFOLD_INLINE Vector in_its_turn(Vector x) {
 #ifdef __x86_64__
-  asm("" : "+v"(value));
+  asm volatile("" : "+v"(x));
 #endif
-  return value;
+  return x;
 }
 
 /// Into L1: with the hint for L2, Zen 5 takes up to a quarter longer over few rows.

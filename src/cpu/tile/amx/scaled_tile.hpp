@@ -28,7 +28,7 @@ class AmxScaledTile {
 
   /// Takes `tiles` tiles of `Rows` rows, whose words lie `tile_words` apart.
   template <Coding C, Index Rows>
-  static void multiply(const ScaledJob& job, Index tiles, Index tile_words) {
+  static void multiply(const ChunkJob& job, Index tiles, Index tile_words) {
     constexpr Scaling S = C.scaling;
     constexpr Index step_words = amx_rows * StepForm{digit_words}.with(C.second).row_words();
     using Operands = Steps<step_words>;

@@ -117,7 +117,7 @@ class AmxTile {
   static void multiply_exchanged(const DirectJob& job, Index rows) {
     constexpr Index fetch_distance = 8 * cache_line;
     const Index stride = rows * Index{sizeof(Word)};
-    float sums[amx_rows * max_tile_rows];
+    float sums[amx_rows * (fewest_amx_rows - 1)];
     for (Index row = 0; row < rows; ++row) {
       for (Index i = 0; i < amx_rows; ++i) sums[i * rows + row] = job.totals[row * panel_width + i];
     }
@@ -166,40 +166,16 @@ class AmxTile {
   }
 };
 
-inline Index stage_steps(const std::int16_t* values, Index blocks, Word* low, Word* high) {
-  Index wide = 0;
-  for (Index block = 0; block < blocks; block += amx_step_blocks) {
-    if (block + amx_step_blocks <= blocks) {
-      stage_digits(values + block * mx_block, amx_step_blocks, low, high);
-    } else {
-      std::fill_n(low, amx_row_words, 0);
-      std::fill_n(high, amx_row_words, 0);
-      stage_digits(values + block * mx_block, 1, low, high);
-    }
-    low += amx_words;
-    high += amx_words;
-  }
-  // Apart, because a wide load would wait for the narrow stores before it.
-  for (Index block = 0; block < blocks; block += amx_step_blocks) {
-    high -= amx_words;
-    wide += std::popcount(nonzero_words(high, amx_row_words));
-  }
-  return wide;
-}
-
-inline WideWord* list_steps(const Word* high, Index rows, Index steps, WideWord* list) {
-  const Index count = rows * amx_row_words;
-  for (Index step = 0; step < steps; ++step, high += amx_words) {
-    for (Index first = 0; first < count; first += 64) {
-      for (std::uint64_t bits = nonzero_words(high + first, count - first); bits != 0;
-           bits &= bits - 1) {
-        const Index i = first + std::countr_zero(bits);
-        *list++ = {Word(i / amx_row_words), Word(step * amx_row_words + i % amx_row_words),
-                   high[i]};
-      }
-    }
-  }
-  return list;
+/// A second tile for the high digits takes 32 cycles a step or more, which is what the sparse pass
+/// takes for 10 of its 256 words. Normally distributed activations have about seven.
+constexpr RowForm register_form() {
+  RowForm form = digit_form(amx_rows);
+  form.padding = amx_rows;
+  form.run = amx_row_words;
+  form.blocks = amx_step_blocks;
+  form.wide_limit = 25;
+  form.dense = Dense::digits;
+  return form;
 }
 
 /// With few rows this takes as long as the products, so it has to keep memory busy too.
@@ -228,8 +204,7 @@ constexpr AmxTable make_amx(bool (*is_permitted)()) {
   return {.is_permitted = is_permitted,
           .acquire = [] { return Tile::acquire(whole_registers); },
           .release = Tile::release,
-          .stage = stage_steps,
-          .list_wide = list_steps,
+          .digits = register_form(),
           .expand_int8 = expand_and_fetch<PlainReader<Format::int8>>,
           .expand_mxfp4 = expand_and_fetch<Mxfp4Reader<Expander>>,
           .multiply = {Tile::template multiply<false>, Tile::template multiply<true>},

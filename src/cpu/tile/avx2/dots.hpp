@@ -30,7 +30,7 @@ struct BoundedDot : WholeWordDot<U32> {
 /// The middle digits of a block, and then the top ones.
 inline constexpr Index bounded_wide_words = 2 * digit_words;
 
-inline bool stage_bounded(const void* values, Index blocks, Word* low, Word* high) {
+inline bool split_bounded(const void* values, Index blocks, Word* low, Word* high) {
   const auto beyond = [](I16 x, std::int16_t limit) {
     return as<I16>(_mm256_abs_epi16(as<__m256i>(x))) > limit;
   };

@@ -64,13 +64,15 @@ inline constexpr EngineKernels bounded_int8_engine = {
               .expanded_words = 0,
               .direct_format = Format::int8,
               .direct_rows = any_rows},
-    .stage = stage_bounded,
-    .wide_words = BoundedTile::wide_words,
+    .form = {.split = split_bounded,
+             .block_words = digit_words,
+             .rows = 5,
+             .weight_offset = weight_offset,
+             .wide_words = BoundedTile::wide_words,
+             .wide_limit = 16},
     .expand = nullptr,
     .packed = make_tiles<BoundedTile, 5, true>(),
     .expanded = {},
-    .weight_offset = weight_offset,
-    .widened = make_tiles<DotTile<WidenedDot, WideningReader>, 5>(),
-    .wide_limit = 8};
+    .widened = make_tiles<DotTile<WidenedDot, WideningReader>, 5>()};
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

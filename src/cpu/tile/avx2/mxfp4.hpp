@@ -76,8 +76,8 @@ struct BlockTile {
   }
 };
 
-inline bool stage_blocks(const void* values, Index blocks, Word* words, Word* high) {
-  const bool is_wide = stage_digits(values, blocks, words, high);
+inline bool split_blocks(const void* values, Index blocks, Word* words, Word* high) {
+  const bool is_wide = split_digits(values, blocks, words, high);
   for (Index block = blocks - 1; block >= 0; --block) {
     const U32 digits = load<U32>(words + block * digit_words);
     U16 start = -excess(digits);
@@ -97,11 +97,12 @@ inline constexpr EngineKernels block_mxfp4_engine = {
               .expanded_words = RaisingReader::rows,
               .direct_format = Format::mxfp4,
               .direct_rows = 12},
-    .stage = stage_blocks,
-    .wide_words = digit_words,
+    .form = {.split = split_blocks,
+             .block_words = RaisingReader::rows,
+             .rows = 6,
+             .wide_words = digit_words},
     .expand = expand_with<RaisingReader>,
     .packed = make_tiles<BlockTile<RaisingReader>, 6, true>(),
-    .expanded = make_tiles<BlockTile<ExpandedReader<RaisingReader::rows>>, 6, true>(),
-    .weight_offset = 0};
+    .expanded = make_tiles<BlockTile<ExpandedReader<RaisingReader::rows>>, 6, true>()};
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

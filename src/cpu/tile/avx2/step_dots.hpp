@@ -16,6 +16,7 @@ struct NarrowStepDot : StepDot<PairDot, Words, Words == digit_words ? 42 : 32> {
   static constexpr StepForm form = {
       .words = Words, .removed = Center, .center = Center, .has_starts = HasStarts};
   static constexpr Index rows = Words == digit_words ? 6 : 5;
+  static constexpr int room = Center == 0 ? 128 / Words - 1 : 0;
 
   TILEFOLD_INLINE static U16 begin(const Word* start, Index height) {
     return Center == 0 ? U16{} : as<U16>(splat(start[HasStarts ? height : 0]));

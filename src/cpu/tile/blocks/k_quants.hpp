@@ -25,7 +25,7 @@ struct Blocks<Format::q2_k> {
       TILEFOLD_UNROLL
       for (Index j = 0; j < 8; ++j) {
         const Index step = 8 * half + j;
-        const Index raised = Take::takes_bytes ? j / 2 * 2 : 0;
+        const Index raised = Take::room == 255 ? j / 2 * 2 : Take::room >= 12 ? j & 2 : 0;
         const auto codes = [&](Index i) TILEFOLD_LAMBDA {
           return byte_fields(q[j % 2 * 4 + i], j / 2 * 2, 2, raised);
         };
@@ -96,7 +96,7 @@ struct SixBitScales {
       const auto q = rows.words<8>(16 + 32 * (Bits - 4 + pair));
       TILEFOLD_UNROLL
       for (Index step = 2 * pair; step < 2 * pair + 2; ++step) {
-        const Index raised = Take::takes_bytes && Bits == 4 ? step % 2 * 4 : 0;
+        const Index raised = Take::room == 255 && Bits == 4 ? step % 2 * 4 : 0;
         const auto codes = [&](Index i) TILEFOLD_LAMBDA {
           return byte_fields(q[i], step % 2 * 4, 4, raised) | byte_fields(fifths[i], step, 1, 4);
         };

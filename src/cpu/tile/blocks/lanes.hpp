@@ -9,8 +9,8 @@
 //
 // A format specializes `Blocks` with a Coding and `read(rows, take)`. That calls
 // `take(step, codes, scale, second)` for each step of the span in turn, where `codes(i)` gives the
-// step's word i, and is called for each i in order. If `Take::takes_bytes`, codes without an offset
-// may stay wherever they lie in their bytes, under a lower scale, which saves a shift.
+// step's word i, and is called for each i in order. Codes without an offset may stay higher up
+// in their bytes, up to the value `Take::room`, under a lower scale. That saves a shift.
 //
 // A reader must not load beyond the span. If its codes are not in order,
 // `position(block, word, byte)` says which value of the block each one is. One that uses

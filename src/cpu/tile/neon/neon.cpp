@@ -19,7 +19,7 @@ TILEFOLD_TARGET_BEGIN("arch=armv8.2-a+dotprod")
 namespace tilefold::detail::neon {
 
 constexpr EngineKernels without_offset(EngineKernels engine) {
-  engine.weight_offset = 0;
+  engine.form.weight_offset = 0;
   return engine;
 }
 

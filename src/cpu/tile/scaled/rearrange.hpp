@@ -6,19 +6,15 @@
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
-/// The values as bytes, in the order in which the reader gives its codes.
-TILEFOLD_INLINE void narrow_in_order(const StagedRow& row, const CodeOrder* order) {
-  auto* const bytes = reinterpret_cast<std::uint8_t*>(row.scratch);
-  for (Index i = 0; i < row.blocks * mx_block; i += 2 * lanes) {
-    store_low_bytes(bytes + i, load<U16>(row.values + i));
-  }
+/// Brings a row's bytes into the order in which the reader gives its codes.
+TILEFOLD_INLINE void reorder(std::uint8_t* bytes, Index blocks, const CodeOrder& order) {
   constexpr Index piece = std::min(vector_bytes, mx_block);
-  for (Index block = 0; order != nullptr && block < row.blocks; ++block) {
+  for (Index block = 0; block < blocks; ++block) {
     std::uint8_t* const own = bytes + block * mx_block;
     U8 ordered[mx_block / piece];
     TILEFOLD_UNROLL
     for (Index i = 0; i < mx_block / piece; ++i) {
-      const U8 from = load<U8>((*order)[block % 4].data() + i * piece);
+      const U8 from = load<U8>(order[block % 4].data() + i * piece);
       const U32 within = as<U32>(from & 15);
       ordered[i] = from < 16 ? as<U8>(look_up(own, within)) : as<U8>(look_up(own + 16, within));
     }
@@ -42,34 +38,34 @@ TILEFOLD_INLINE I32 sum_of(I16 halves) {
   return (as<I32>(as<U32>(halves) << 16) >> 16) + (as<I32>(halves) >> 16);
 }
 
+/// Writes some steps of row `row` of a tile.
 template <Index Words, bool MovesSigns>
-TILEFOLD_INLINE void stage_steps(const ScaledTiles& tiles, const StagedRow& row) {
+void arrange_row(const ScaledTiles& tiles, const std::byte* bytes, const float* scales, Index steps,
+                 Word* tile, Index height, Index row) {
   using Step [[gnu::vector_size(16)]] = std::int8_t;
   using UnsignedStep [[gnu::vector_size(16)]] = std::uint8_t;
   constexpr Index step_bytes = Words * sizeof(Word);
   constexpr Index words = MovesSigns ? 2 * Words : Words;
   const StepForm form = tiles.form;
-  const Index steps = tiles.coding.steps_in(row.blocks);
-  const Index height = row.tile_rows;
   const Index stride = height * form.row_words();
   const Word bias = tiles.coding.scaling == Scaling::biased ? bits_of(sum_bias) : 0;
   const auto factor = Word(form.removed - tiles.coding.offset);
   for (Index first = 0; first < steps; first += lanes) {
     const Index count = std::min(lanes, steps - first);
-    const std::byte* const from = row.scratch + first * step_bytes;
-    Word* const codes = row.tile + first * stride + row.row * words;
+    const std::byte* const from = bytes + first * step_bytes;
+    Word* const codes = tile + first * stride + row * words;
     for (Index i = 0; i < count; ++i) {
       TILEFOLD_UNROLL
       for (Index j = 0; j < Words; j += 4) {
-        const auto bytes = load<Step>(from + i * step_bytes + 4 * j);
-        const auto signs = as<UnsignedStep>(MovesSigns ? bytes < 0 : Step{});
-        store(codes + i * stride + j, (as<UnsignedStep>(bytes) ^ signs) - signs);
+        const auto own = load<Step>(from + i * step_bytes + 4 * j);
+        const auto signs = as<UnsignedStep>(MovesSigns ? own < 0 : Step{});
+        store(codes + i * stride + j, (as<UnsignedStep>(own) ^ signs) - signs);
         if constexpr (MovesSigns) store(codes + i * stride + Words + j, signs ^ 0x80);
       }
     }
 
     // Each lane works out the terms of one step.
-    Word* terms = row.tile + first * stride + height * words + row.row;
+    Word* terms = tile + first * stride + height * words + row;
     const auto add_term = [&](auto vector) TILEFOLD_LAMBDA {
       Word each[lanes];
       store(each, vector);
@@ -81,21 +77,30 @@ TILEFOLD_INLINE void stage_steps(const ScaledTiles& tiles, const StagedRow& row)
     const I16 halves = sum_by_halves(transposed, [](I16 x) TILEFOLD_LAMBDA { return x; });
     const I16 negatives = sum_by_halves(
         transposed, [](I16 x) TILEFOLD_LAMBDA { return MovesSigns ? min(x, I16{}) : I16{}; });
-    const F32 scales = load<F32>(row.scales + first);
-    add_term(scales);
+    const F32 scale = load<F32>(scales + first);
+    add_term(scale);
     if (form.has_starts)
       add_term(as<U32>(sum_of(halves)) * factor - as<U32>(sum_of(negatives)) + bias);
     if (form.center != 0) add_term(as<U16>(halves) * std::uint16_t(form.center));
-    if (form.has_sums) add_term(to_float(sum_of(halves)) * scales);
+    if (form.has_sums) add_term(to_float(sum_of(halves)) * scale);
   }
 }
 
-inline void stage_scaled(const ScaledTiles& tiles, const StagedRow& row) {
-  narrow_in_order(row, tiles.order);
-  if (tiles.coding.step == mx_block) {
-    tiles.form.moves_signs ? stage_steps<8, true>(tiles, row) : stage_steps<8, false>(tiles, row);
-  } else {
-    tiles.form.moves_signs ? stage_steps<4, true>(tiles, row) : stage_steps<4, false>(tiles, row);
+inline void arrange_steps(const ScaledTiles& tiles, const SplitRows& rows, const float* scales,
+                          Index height, Word* tile) {
+  const Index blocks = rows.words / digit_words;
+  const Index steps = tiles.coding.steps_in(blocks);
+  const bool moves_signs = tiles.form.moves_signs;
+  const auto arrange = tiles.coding.step == mx_block
+                           ? (moves_signs ? arrange_row<8, true> : arrange_row<8, false>)
+                           : (moves_signs ? arrange_row<4, true> : arrange_row<4, false>);
+  if (rows.count < height) std::fill_n(tile, steps * height * tiles.form.row_words(), 0);
+  for (Index row = 0; row < rows.count; ++row) {
+    auto* const bytes = reinterpret_cast<std::byte*>(rows.first + row * rows.stride);
+    if (tiles.order != nullptr) {
+      reorder(reinterpret_cast<std::uint8_t*>(bytes), blocks, *tiles.order);
+    }
+    arrange(tiles, bytes, scales + row * rows.stride, steps, tile, height, row);
   }
 }
 

@@ -73,9 +73,9 @@ class Multiplying {
 };
 
 /// What a reader of rows is given: a sink, and something to do before each step.
-template <bool TakesBytes, typename Sink, typename Before>
+template <int Room, typename Sink, typename Before>
 struct Taking {
-  static constexpr bool takes_bytes = TakesBytes;
+  static constexpr int room = Room;
   Sink& sink;
   const Before& before;
 
@@ -107,7 +107,7 @@ struct InRows {
       const auto fetch = [&](Index step) TILEFOLD_LAMBDA {
         if (step % (span_steps / span_blocks) == 0) advance(streams);
       };
-      Taking<false, decltype(sink), decltype(fetch)> take = {sink, fetch};
+      Taking<0, decltype(sink), decltype(fetch)> take = {sink, fetch};
       Reader::read(rows, take);
       rows.skip(span_bytes);
     }
@@ -121,7 +121,7 @@ struct InRows {
     SpanOfRows rows = {{job.w.bytes, job.w.stride}, job.w.blocks.size()};
     const Index distance = job.streams->count > 0 ? fetch_distance : 0;
     const auto fetch = [&](Index step) TILEFOLD_LAMBDA { fetch_share(rows, distance, step); };
-    Taking<D::takes_bytes, decltype(sink), decltype(fetch)> take = {sink, fetch};
+    Taking<D::room, decltype(sink), decltype(fetch)> take = {sink, fetch};
     TILEFOLD_NO_UNROLL
     for (; rows.blocks > 0; rows.blocks -= span_blocks) {
       Reader::read(rows, take);

@@ -8,6 +8,7 @@
 #include "cpu/tile/scaled/panel_readers.hpp"
 #include "cpu/tile/scaled/rearrange.hpp"
 #include "cpu/tile/scaled/sinks.hpp"
+#include "cpu/vector/stage.hpp"
 
 namespace tilefold::detail::TILEFOLD_ISA {
 
@@ -38,7 +39,8 @@ class ScaledTableMaker {
     table.by_format[std::size_t(uint4)] = tiles_of<InPanels<Int4Block<true>>>();
     table.by_format[std::size_t(nvfp4)] = tiles_of<InPanels<Nvfp4Block>>();
     if constexpr (Own == Compiles::everything) {
-      table.stage = stage_scaled;
+      table.split = split_digits;
+      table.arrange = arrange_steps;
       table.decode = decode_chunk;
       table.untangle = untangle;
       table.copy_pairs = copy_pairs;

@@ -14,8 +14,8 @@ struct StepDot : D {
   /// The tallest tile, and its multiply-adds per cycle.
   static constexpr Index rows = scaled_tile_rows;
   static constexpr Index rate = Rate;
-  /// Whether codes may fill their bytes, whatever the format's largest is.
-  static constexpr bool takes_bytes = false;
+  /// Codes without an offset may be up to this, whatever the format's largest is.
+  static constexpr int room = 0;
 
   /// What a sum starts from, and its value at the end. `start` points to the row's term after its
   /// scale, and the next term is `height` words on.
@@ -26,7 +26,7 @@ struct StepDot : D {
 /// For an instruction that multiplies any unsigned bytes by any signed ones.
 template <Dot D, Index Words, Index Rate>
 struct VnniStepDot : StepDot<D, Words, Rate> {
-  static constexpr bool takes_bytes = true;
+  static constexpr int room = 255;
 };
 
 /// Moves the streams on by their rate, four at a time. A longer burst would take all the buffers
@@ -142,7 +142,7 @@ TILEFOLD_INLINE void multiply_step(const Word*& a, const Codes& codes, const Fac
 /// A few rows by two vectors of columns at a time. With 32 registers of 16 lanes the totals stay in
 /// registers too.
 template <typename D, Coding C, Index Rows>
-void multiply_expanded(const ScaledJob& job) {
+void multiply_expanded(const ChunkJob& job) {
   constexpr bool is_resident = lanes == 16;
   Streams streams = *job.streams;
   TILEFOLD_NO_UNROLL
