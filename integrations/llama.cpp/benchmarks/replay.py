@@ -68,8 +68,8 @@ def replay(
     timed: list[Step], planned: list[Step], workers: int, meeting: float, deeper: float = 1
 ) -> str:
     """The tasks are those that were `planned` for so many workers. The serial code takes as long as
-    it did in the steps that were `timed` on real threads. Medians remove the machine's noise. A model that
-    is so many times `deeper` has that many of these graphs for one pause of llama.cpp's."""
+    it did in the steps that were `timed` on real threads. Medians remove the machine's noise.
+    A model so many times `deeper` has that many of these graphs for one pause of llama.cpp's."""
     phases: dict[tuple[int, int], list[float]] = defaultdict(list)
     for key in planned[-1].tasks:
         phases[key[:2]].append(statistics.median(s.tasks[key] for s in planned if key in s.tasks))
