@@ -185,6 +185,9 @@ TEST(Manifest, ReadsWhatItWritesAndRefusesWhatItDoesNotUnderstand) {
         {"\"a_scales\"", "\"a\"", "two arguments are named 'a'"},
         {"\"int64\"", "\"long\"", "has the type 'long'"},
         {"\"workspace\"", "\"scratch\"", "input, output or workspace"},
+        {"\"workspace\"", "null", "the value of 'role'"},
+        {"\"ascend910b3\"", "910", "the value of 'chip'"},
+        {"[20,1,1]", "20", "the grid is 20, and must be a list"},
         {"]\n}", "", "manifest.json: "}}) {
     std::string changed = text;
     changed.replace(changed.find(from), from.size(), to);

@@ -20,9 +20,24 @@ void require_keys(const ManifestJson& object, const std::set<std::string>& known
   }
 }
 
+/// The JSON library's own message for a value of the wrong type does not name the key.
+template <typename T>
+T member(const ManifestJson& object, const char* key) try {
+  return object.at(key).get<T>();
+} catch (const ManifestJson::type_error& error) {
+  fail("the value of '", key, "' is wrong: ", error.what());
+}
+
+template <typename T>
+T member_or_default(const ManifestJson& object, const char* key) {
+  return object.contains(key) ? member<T>(object, key) : T();
+}
+
+using Texts = std::vector<std::string>;
+
 /// These become the names of files beside the manifest.
-std::string plain_name(const ManifestJson& json) {
-  auto name = json.get<std::string>();
+std::string plain_name(const ManifestJson& object, const char* key) {
+  auto name = member<std::string>(object, key);
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
   };
@@ -35,7 +50,8 @@ std::string plain_name(const ManifestJson& json) {
 std::vector<Index> sizes_within(const ManifestJson& json, Index limit, const std::string& what) {
   std::vector<Index> sizes;
   Index room = limit;
-  for (const ManifestJson& size : json.get<std::vector<ManifestJson>>()) {
+  if (!json.is_array()) fail(what, " is ", json.dump(), ", and must be a list");
+  for (const ManifestJson& size : json) {
     if (!size.is_number_integer() || size < 1 || size > room) {
       fail(what, " is ", json.dump(), ", and must be positive integers with a product within ",
            limit);
@@ -46,13 +62,13 @@ std::vector<Index> sizes_within(const ManifestJson& json, Index limit, const std
 }
 
 Argument parse_argument(const ManifestJson& json) {
-  Argument argument{plain_name(json.at("name")), json.at("type")};
+  Argument argument{plain_name(json, "name"), member<std::string>(json, "type")};
   const Index size = argument.element_bytes();
   if (json.contains("value")) {
     require_keys(json, {"name", "type", "value"});
     const ManifestJson& value = json.at("value");
     if (argument.type == "float32") {
-      argument.scalar = std::bit_cast<std::uint32_t>(value.get<float>());
+      argument.scalar = std::bit_cast<std::uint32_t>(member<float>(json, "value"));
     } else if (argument.type.find("int") != std::string::npos && value.is_number_integer()) {
       argument.scalar = value.get<Index>();
     } else {
@@ -63,13 +79,13 @@ Argument parse_argument(const ManifestJson& json) {
   require_keys(json, {"name", "type", "shape", "role", "atol", "rtol"});
   argument.shape = sizes_within(json.at("shape"), most_argument_bytes / size,
                                 "the shape of '" + argument.name + "'");
-  const auto* role = std::ranges::find(role_names, json.at("role").get<std::string>());
+  const auto* role = std::ranges::find(role_names, member<std::string>(json, "role"));
   if (role == role_names.end()) {
     fail("the role of '", argument.name, "' must be input, output or workspace");
   }
   argument.role = static_cast<Role>(role - role_names.begin());
-  argument.atol = json.value("atol", 0.0);
-  argument.rtol = json.value("rtol", 0.0);
+  argument.atol = member_or_default<double>(json, "atol");
+  argument.rtol = member_or_default<double>(json, "rtol");
   return argument;
 }
 
@@ -80,7 +96,7 @@ ExchangePlan parse_exchange(const ManifestJson& json) {
                         concatenate("the exchange's '", key, "'"))[0];
   };
   return {number("ranks"), number("chunks"), number("chunk_rows"), number("depth"),
-          json.value("steps", std::vector<std::string>())};
+          member_or_default<Texts>(json, "steps")};
 }
 
 }  // namespace
@@ -148,20 +164,20 @@ Manifest parse_manifest(std::string_view text) try {
   const ManifestJson json = ManifestJson::parse(text);
   require_keys(json, {"description", "source", "entry", "chip", "target", "grid", "flags",
                       "arguments", "notes", "exchange"});
-  Manifest manifest{.source = plain_name(json.at("source")),
-                    .entry = plain_name(json.at("entry")),
-                    .description = json.value("description", ""),
-                    .chip = json.at("chip"),
-                    .target = plain_name(json.at("target")),
-                    .flags = json.at("flags"),
+  Manifest manifest{.source = plain_name(json, "source"),
+                    .entry = plain_name(json, "entry"),
+                    .description = member_or_default<std::string>(json, "description"),
+                    .chip = member<std::string>(json, "chip"),
+                    .target = plain_name(json, "target"),
+                    .flags = member<Texts>(json, "flags"),
                     .arguments = {},
-                    .notes = json.value("notes", std::vector<std::string>())};
+                    .notes = member_or_default<Texts>(json, "notes")};
   if (json.contains("exchange")) manifest.exchange = parse_exchange(json.at("exchange"));
   const std::vector<Index> grid = sizes_within(json.at("grid"), most_blocks, "the grid");
   if (grid.size() != manifest.grid.size()) fail("the grid must have three sizes");
   std::ranges::copy(grid, manifest.grid.begin());
   std::set<std::string> names;
-  for (const ManifestJson& each : json.at("arguments").get<std::vector<ManifestJson>>()) {
+  for (const ManifestJson& each : member<std::vector<ManifestJson>>(json, "arguments")) {
     const std::string& name = manifest.arguments.emplace_back(parse_argument(each)).name;
     if (!names.insert(name).second) fail("two arguments are named '", name, "'");
   }
