@@ -16,6 +16,14 @@ std::vector<std::string> names_of(Enum first, Enum last) {
   return names;
 }
 
+/// The names of all its values.
+template <typename Enum>
+std::vector<std::string> names_of() {
+  int count = 0;
+  while (to_string(static_cast<Enum>(count)) != "invalid") ++count;
+  return names_of(Enum{}, static_cast<Enum>(count - 1));
+}
+
 /// As in "32 experts, top 4, hidden 2880, intermediate 2880, mxfp4, swiglu".
 inline std::string summary(const LayerInfo& info) {
   std::string text = info.expert_count == 1 ? "dense" : counted(info.expert_count, "expert");

@@ -197,10 +197,10 @@ class Plan : public Command {
         .one_of(names_in(ascend::chips()));
 #endif
     arguments.option("--input-format", input_, "What becomes of float activations")
-        .one_of(names_of(InputFormat::precise, InputFormat::mxfp8_e5m2));
+        .one_of(names_of<InputFormat>());
     arguments.option("--output-format", output_, "Format of the result").shown_as("NAME");
     arguments.option("--activation", activation_, "Activation in the epilogue")
-        .one_of(names_of(ActivationKind::none, ActivationKind::relu2));
+        .one_of(names_of<ActivationKind>());
     arguments.footer =
         "Examples:\n"
         "  tilefold plan --m 512 --n 4096 --k 4096 --format int8\n"

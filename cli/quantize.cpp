@@ -57,7 +57,7 @@ class Quantize : public Command {
     arguments
         .option("--scale-rule", scale_rule_,
                 "How MX scales are chosen; search also applies to nvfp4, int4 and uint4")
-        .one_of(names_of(ScaleRule::floor, ScaleRule::search));
+        .one_of(names_of<ScaleRule>());
     arguments.option("--keep", options_.keep, "Tensors whose names contain these stay floats")
         .shown_as("TEXT,...");
     arguments.option("--tilefold-only", options_.tilefold_only,

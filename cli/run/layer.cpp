@@ -180,11 +180,11 @@ void LayerChoice::declare(Arguments& arguments) {
   arguments.option("--group", group, "The values per scale (default: a row; 128 in int4 and uint4)")
       .at_least(1);
   arguments.option("--input-format", input_format, "What the activations become")
-      .one_of(names_of(InputFormat::precise, InputFormat::mxfp8_e5m2));
+      .one_of(names_of<InputFormat>());
   arguments
       .option("--scale-rule", scale_rule,
               "How scales are chosen (default: the checkpoint's, or floor)")
-      .one_of(names_of(ScaleRule::floor, ScaleRule::search));
+      .one_of(names_of<ScaleRule>());
   arguments.option("--top-k", top_k, "Experts per token (default: the model's)").at_least(1);
 }
 
