@@ -48,10 +48,11 @@ build_llama() {
 # build_llama_libraries [CMAKE_OPTION...]: the libraries alone, unoptimized, to test the plug-in in.
 build_llama_libraries() {
   fetch_llama
+  install -C -m 644 "$root/tests/llama/quick_build.cmake" "$llama_home"
   if [[ ! -f $llama_build/build.ninja ]]; then
     cmake -S "$llama_source" -B "$llama_build" -G Ninja --log-level=WARNING \
       -DCMAKE_BUILD_TYPE=Release -DCMAKE_{C,CXX}_FLAGS_RELEASE=-DNDEBUG -DGGML_CCACHE=OFF \
-      -DCMAKE_PROJECT_INCLUDE="$root/tests/llama/quick_build.cmake" -DGGML_NATIVE=OFF \
+      -DCMAKE_PROJECT_INCLUDE="$llama_home/quick_build.cmake" -DGGML_NATIVE=OFF \
       -DGGML_{SSE42,AVX,AVX2,BMI2,FMA,F16C,LLAMAFILE}=OFF \
       -DLLAMA_{ALL_WARNINGS,BUILD_APP,BUILD_COMMON,BUILD_TESTS,BUILD_TOOLS,BUILD_EXAMPLES}=OFF "$@" >&2
   fi
