@@ -145,7 +145,9 @@ def check_quantized(model, folder, format):
         ours = packed_layers(loaded)
         floats = [name for name, each in ours.items() if each.format == "float32"]
         skip = [re.sub(r"\.experts\.(up|down)$", ".experts", name) for name in floats]
-        same = convert(convert(copy.deepcopy(model), format, skip=skip), None)
+        same = convert(copy.deepcopy(model), format, skip=skip)
+        if floats:
+            convert(same, None)
     assert len(floats) < len(ours)
     assert torch.equal(logits(loaded), logits(same))
     # The other towers take no part in those logits.
