@@ -52,19 +52,22 @@ class Indices {
   template <Index Size>
   TILEFOLD_INLINE U32 look_up(const CodeBook<Size>& grid, Index odd) const {
     using Eight [[gnu::vector_size(16)]] = std::uint16_t;
+    using Four [[gnu::vector_size(16)]] = Word;
     Eight parts[lanes / 4] = {};
-    const auto insert = [&](Index i, Word name) TILEFOLD_LAMBDA {
+    std::uint64_t four = 0;
+    TILEFOLD_UNROLL
+    for (Index i = 0; i < 2 * lanes; ++i) {
+      four = opaque(i % 4 == 0 ? load<std::uint64_t>(&names_[odd][i / 2]) : four >> 16);
+      const std::uint16_t* const entry = &grid.entries[i % 4 < 3 ? four & 0xffff : four];
       Eight& part = parts[i / 8];
-      part[i % 8] = grid.entries[name];
+      if (i % 8 == 0) {
+        part = as<Eight>(Four{load<Word>(entry)});  // The next entry overwrites the other half.
+      } else {
+        part[i % 8] = *entry;
+      }
 #ifdef __x86_64__
       asm("" : "+x"(part));  // Keeps this one insertion from memory.
 #endif
-    };
-    TILEFOLD_UNROLL
-    for (Index lane = 0; lane < lanes; ++lane) {
-      const Word two = opaque(names_[odd][lane]);
-      insert(2 * lane, two & 0xffff);
-      insert(2 * lane + 1, two >> 16);
     }
     return as<U32>(joined<lanes / 4>(parts));
   }

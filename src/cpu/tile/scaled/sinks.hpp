@@ -29,8 +29,10 @@ struct Expanding {
   }
 };
 
-/// Multiplies one vector of columns by a few staged rows.
-template <typename D, Coding C, Index Rows>
+/// Multiplies one vector of columns by a few staged rows. If it `Lags`, a step's sums join the
+/// totals only after the next step's products. The processor then finds their operands ready, and
+/// need not hold them in its queues.
+template <typename D, Coding C, Index Rows, bool Lags>
 class Multiplying {
  public:
   TILEFOLD_INLINE void begin(const DirectJob& job, Index column) {
@@ -44,23 +46,26 @@ class Multiplying {
   template <typename Codes, typename Scale, typename Second = F32>
   TILEFOLD_INLINE void operator()(Index /*step*/, const Codes& read, const Scale& scale,
                                   Second second = Second{}) {
-    using Factors = StepFactors<C, D::form.has_starts>;
-    const auto multiply = [&](const Factors& factors, const auto& end) TILEFOLD_LAMBDA {
-      multiply_step<D, C, Rows, 1>(
-          a_, [&](Index, Index i) TILEFOLD_LAMBDA { return read(i); },
-          [&](Index) TILEFOLD_LAMBDA { return factors; }, end,
-          [&](Index row, Index) TILEFOLD_LAMBDA -> F32& { return totals_[row]; });
-    };
+    typename D::Sum sums[Rows][1];
+    sum_step<D, C>(
+        a_, [&](Index, Index i) TILEFOLD_LAMBDA { return read(i); }, sums);
+    if constexpr (Lags) add_last_step();
+    terms_ = Terms::of(a_);
+    a_ += Terms::step_words;
     if constexpr (requires { D::end_times(U16{}, scale); }) {
-      multiply({D::factor_of(scale), D::value_of(second)},
-               [&](U16 sum, const Word*) TILEFOLD_LAMBDA { return D::end_times(sum, scale); });
+      factors_ = {D::factor_of(scale), D::value_of(second)};
+      TILEFOLD_UNROLL
+      for (Index row = 0; row < Rows; ++row) sums_[row] = D::end_times(sums[row][0], scale);
     } else {
-      multiply({value_of(scale), value_of(second)},
-               [](auto sum, const Word* start) TILEFOLD_LAMBDA { return D::end(sum, start); });
+      factors_ = {value_of(scale), value_of(second)};
+      TILEFOLD_UNROLL
+      for (Index row = 0; row < Rows; ++row) sums_[row] = D::end(sums[row][0], terms_.start(row));
     }
+    if constexpr (!Lags) add_last_step();
   }
 
-  TILEFOLD_INLINE void end(const DirectJob& job, Index column) const {
+  TILEFOLD_INLINE void end(const DirectJob& job, Index column) {
+    if constexpr (Lags) add_last_step();
     TILEFOLD_UNROLL
     for (Index row = 0; row < Rows; ++row) {
       store(job.totals + row * panel_width + column, totals_[row]);
@@ -68,8 +73,22 @@ class Multiplying {
   }
 
  private:
+  using Terms = StepTerms<D, C, Rows>;
+  static constexpr Word no_terms[Terms::count] = {};
+
+  TILEFOLD_INLINE void add_last_step() {
+    TILEFOLD_UNROLL
+    for (Index row = 0; row < Rows; ++row) {
+      totals_[row] = factors_.add(totals_[row], sums_[row], terms_.scale(row), terms_.sum(row));
+    }
+  }
+
   const Word* a_;
   F32 totals_[Rows];
+  // The last step, which adds nothing before the first.
+  U32 sums_[Rows] = {};
+  StepFactors<C, D::form.has_starts> factors_ = {F32{}, F32{}};
+  Terms terms_ = {no_terms};
 };
 
 /// What a reader of rows is given: a sink, and something to do before each step.
@@ -116,7 +135,7 @@ struct InRows {
 
   template <typename D, Index Rows>
   [[gnu::flatten]] static void multiply_directly(const DirectJob& job) {
-    Multiplying<D, coding, Rows> sink;
+    Multiplying<D, coding, Rows, Rows == 1 || TwoStageDot<D>> sink;
     sink.begin(job, 0);
     SpanOfRows rows = {{job.w.bytes, job.w.stride}, job.w.blocks.size()};
     const Index distance = job.streams->count > 0 ? fetch_distance : 0;
@@ -170,7 +189,7 @@ struct InPanels {
     const Panel panel = *job.w.panel;
     const Streams streams = *job.streams;
     Fetcher<strands> fetcher({streams.next, streams.rate / Streams::unit}, streams.stride);
-    Multiplying<D, coding, Rows> sinks[panel_vectors];
+    Multiplying<D, coding, Rows, false> sinks[panel_vectors];
     TILEFOLD_UNROLL
     for (Index v = 0; v < panel_vectors; ++v) sinks[v].begin(job, v * lanes);
     for (Index index = job.w.blocks.begin; index < job.w.blocks.end; ++index) {

@@ -77,17 +77,27 @@ class StepFactors {
   F32 minimum_;
 };
 
-/// Multiplies one step of `Rows` staged rows by `Vectors` vectors of columns, and moves `a` on to
-/// the next. `codes(v, i)` and `factors(v)` give the weights, `end` finishes a sum as
-/// `D::end` does, and `total(row, v)` is a total.
-template <typename D, Coding C, Index Rows, Index Vectors, typename Codes, typename Factors,
-          typename End, typename Total>
-TILEFOLD_INLINE void multiply_step(const Word*& a, const Codes& codes, const Factors& factors,
-                                   const End& end, const Total& total) {
+/// What follows the codes of a staged step.
+template <typename D, Coding C, Index Rows>
+struct StepTerms {
+  static constexpr Index step_words = Rows * D::form.with(C.second).row_words();
+  static constexpr Index count = step_words - Rows * D::form.words;
+
+  const Word* first;
+
+  TILEFOLD_INLINE static StepTerms of(const Word* step) { return {step + step_words - count}; }
+  TILEFOLD_INLINE F32 scale(Index row) const { return as<F32>(splat(first[row])); }
+  TILEFOLD_INLINE const Word* start(Index row) const { return first + Rows + row; }
+  TILEFOLD_INLINE F32 sum(Index row) const { return as<F32>(splat(first[count - Rows + row])); }
+};
+
+/// Sums one step of `Rows` staged rows by `Vectors` vectors of columns, whose codes `codes(v, i)`
+/// gives.
+template <typename D, Coding C, Index Rows, Index Vectors, typename Codes>
+TILEFOLD_INLINE void sum_step(const Word* a, const Codes& codes,
+                              typename D::Sum (&sums)[Rows][Vectors]) {
   constexpr Index words = D::form.words;
-  const Word* const scales = a + Rows * words;
-  const Word* const starts = scales + Rows;
-  typename D::Sum sums[Rows][Vectors];
+  const Word* const starts = StepTerms<D, C, Rows>::of(a).start(0);
   repeat<C.words()>([&](auto word) TILEFOLD_LAMBDA {
     constexpr Index i = word();
     decltype(D::weights(U32{})) w[Vectors];
@@ -123,20 +133,6 @@ TILEFOLD_INLINE void multiply_step(const Word*& a, const Codes& codes, const Fac
       }
     }
   });
-  a += Rows * D::form.with(C.second).row_words();
-  StepFactors<C, D::form.has_starts> own[Vectors];
-  TILEFOLD_UNROLL
-  for (Index v = 0; v < Vectors; ++v) own[v] = factors(v);
-  TILEFOLD_UNROLL
-  for (Index row = 0; row < Rows; ++row) {
-    const F32 row_scale = as<F32>(splat(scales[row]));
-    const F32 row_sum = as<F32>(splat(a[row - Rows]));
-    TILEFOLD_UNROLL
-    for (Index v = 0; v < Vectors; ++v) {
-      F32& sum = total(row, v);
-      sum = own[v].add(sum, end(sums[row][v], starts + row), row_scale, row_sum);
-    }
-  }
 }
 
 /// A few rows by two vectors of columns at a time. With 32 registers of 16 lanes the totals stay in
@@ -160,16 +156,26 @@ void multiply_expanded(const ChunkJob& job) {
     for (const float* const end = scales + job.steps * panel_width; scales != end;) {
       advance(streams);
       if constexpr (!is_resident) forget_memory();
-      multiply_step<D, C, Rows, 2>(
+      typename D::Sum sums[Rows][2];
+      sum_step<D, C>(
           a,
           [&](Index v, Index i)
               TILEFOLD_LAMBDA { return load<U32>(codes + i * panel_width + v * lanes); },
-          [&](Index v)
-              TILEFOLD_LAMBDA { return StepFactors<C, D::form.has_starts>(scales + v * lanes); },
-          [](auto sum, const Word* start) TILEFOLD_LAMBDA { return D::end(sum, start); },
-          [&](Index row, Index v) TILEFOLD_LAMBDA -> F32& {
-            return is_resident ? totals[2 * row + v] : memory[row * panel_vectors + v];
-          });
+          sums);
+      const auto terms = StepTerms<D, C, Rows>::of(a);
+      using Factors = StepFactors<C, D::form.has_starts>;
+      const Factors factors[] = {Factors(scales), Factors(scales + lanes)};
+      TILEFOLD_UNROLL
+      for (Index row = 0; row < Rows; ++row) {
+        const F32 row_scale = terms.scale(row);
+        const F32 row_sum = terms.sum(row);
+        TILEFOLD_UNROLL
+        for (Index v = 0; v < 2; ++v) {
+          F32& total = is_resident ? totals[2 * row + v] : memory[row * panel_vectors + v];
+          total = factors[v].add(total, D::end(sums[row][v], terms.start(row)), row_scale, row_sum);
+        }
+      }
+      a += terms.step_words;
       codes += C.words() * panel_width;
       scales += panel_width;
     }
