@@ -95,7 +95,7 @@ struct AmxTable {
   /// For bfloat16 weights where they lie, and fewer than `fewest_amx_rows` rows, staged as word
   /// rows.
   AmxConfig (*acquire_exchanged)(Index rows);
-  void (*multiply_exchanged)(const DirectJob& job, Index rows);
+  DirectTile multiply_exchanged;
 };
 
 /// Makes `kernels` those of Isa::amx, so that tests can run a model of the instructions. Null

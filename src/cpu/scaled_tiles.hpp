@@ -157,10 +157,13 @@ struct ChunkJob {
 struct DirectJob {
   Columns w;
   const Word* a;
+  Index rows;
   /// `[rows][32]`
   float* totals;
   Streams* streams;
 };
+
+using DirectTile = void (*)(const DirectJob&);
 
 /// Tiles that multiply directly have 1, 2 or 4 rows.
 inline constexpr Index direct_heights = 3;
@@ -178,7 +181,7 @@ struct ScaledTiles {
                  Streams& streams);
   /// For up to `direct_rows` rows, indexed by the logarithm of their height.
   Index direct_rows;
-  std::array<void (*)(const DirectJob&), direct_heights> multiply_directly;
+  std::array<DirectTile, direct_heights> multiply_directly;
   /// Indexed by the number of rows, less one. Each advances the streams once a step, for every two
   /// vectors of columns.
   std::array<void (*)(const ChunkJob&), scaled_tile_rows> multiply;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "support/fetch.hpp"
+
 namespace tilefold::detail {
 namespace {
 
@@ -10,6 +12,8 @@ namespace {
 constexpr Index expanding_rows = 3;
 /// Lanes that lie a multiple of this apart share one or two sets of L1.
 constexpr Index aliasing_bytes = 2048;
+/// About as far as the direct tiles fetch ahead.
+constexpr Index lane_start_bytes = 512;
 /// The most rows that pad a panel's totals.
 constexpr Index most_padding = 15;
 
@@ -41,7 +45,7 @@ ColumnWalk::ColumnWalk(Arena& arena, const Team& team, const Operation& op, cons
 }
 
 void ColumnWalk::prepare(Range rows, const RowForm& form, const Summing& summing, Index chunk,
-                         bool is_direct) {
+                         DirectTile direct) {
   a_.stage(rows, form, summing);
   const Range k = summing.k;
   plan_ = {.rows = rows,
@@ -50,7 +54,7 @@ void ColumnWalk::prepare(Range rows, const RowForm& form, const Summing& summing
            .chunk = chunk,
            .staged_bytes = rows.size() * form.tile_words * Index{sizeof(Word)},
            .height = round_up(rows.size(), std::max<Index>(form.padding, 1)),
-           .is_direct = is_direct};
+           .direct = direct};
 }
 
 void ColumnWalk::cut_runs(const Weights& w, Range panels) {
@@ -148,7 +152,7 @@ Route ColumnWalk::multiply(const Weights& w, Index matrix, Range panels, Consume
   if (w.is_in_rows()) cut_runs(w, panels);
 
   begin_batch();
-  if (plan_.is_direct) {
+  if (plan_.direct != nullptr) {
     walk_directly(w, matrix, panels);
   } else if (!plan_.blocks.empty()) {
     const Streams all = streams(w);
@@ -183,7 +187,8 @@ void ColumnWalk::walk_directly(const Weights& w, Index matrix, Range panels) {
     for (Index index = 0; index < panel_count_; ++index) {
       const Panel panel = w.panel(matrix, panels.begin + index);
       ahead.next = address_of(panel.bytes) + kernels_.streaming_distance;
-      multiply_directly({{nullptr, 0, &panel, plan_.blocks}, tile.words, totals(index), &ahead});
+      plan_.direct(
+          {{nullptr, 0, &panel, plan_.blocks}, tile.words, tile.height, totals(index), &ahead});
     }
     return;
   }
@@ -193,20 +198,30 @@ void ColumnWalk::walk_directly(const Weights& w, Index matrix, Range panels) {
     const auto column = std::size_t(index * table_.lanes);
     return totals(Index(column / panel_width)) + column % panel_width;
   };
+  // A tile fetches ahead of itself, so nothing would ask early for the start of its lanes.
+  const Pass start = pass(rows, 0);
+  for (Index at = 0; fetches_ && at < lane_start_bytes; at += cache_line) {
+    for (Index lane = 0; lane < start.lanes; ++lane) {
+      const Index line = Index(address_of(start.bytes)) + lane * start.stride + at;
+      fetch_lines({line, line + 1});
+    }
+  }
   for (const Run& run : std::span(runs_).first(run_count_)) {
     const Index end = run.first_pass + run.passes;
     Index safe = end;
     while (safe > run.first_pass && pass(rows, safe - 1).safe_blocks < plan_.blocks.end) --safe;
     const Pass first = pass(rows, run.first_pass);
-    DirectJob job = {{nullptr, first.stride, nullptr, plan_.blocks}, tile.words, nullptr, &ahead};
+    DirectJob job = {
+        {nullptr, first.stride, nullptr, plan_.blocks}, tile.words, tile.height, nullptr, &ahead};
     for (Index index = run.first_pass; index < safe; ++index) {
       job.w.bytes = first.bytes + (index - run.first_pass) * pitch;
       job.totals = totals_of(index);
-      multiply_directly(job);
+      plan_.direct(job);
     }
     for (Index index = safe; index < end; ++index) {
       for_each_piece(pass(rows, index), plan_.blocks, [&](const Columns& columns) {
-        multiply_directly({columns, words(tile, columns.blocks.begin), totals_of(index), &ahead});
+        plan_.direct(
+            {columns, words(tile, columns.blocks.begin), tile.height, totals_of(index), &ahead});
       });
     }
   }

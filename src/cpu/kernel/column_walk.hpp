@@ -32,8 +32,8 @@ class ColumnWalk : public MatmulKernel {
     Index staged_bytes = 0;
     /// The rows of a panel's totals, with any that pad the last tile.
     Index height = 0;
-    /// Whether `multiply_directly` takes the place of `expand` and `add_chunk`.
-    bool is_direct = false;
+    /// If there is one, it takes the place of `expand` and `add_chunk`.
+    DirectTile direct = nullptr;
     /// The share of the fetching that `add_chunk` does, as a number of rows.
     Index fetching_rows = 0;
   };
@@ -44,7 +44,7 @@ class ColumnWalk : public MatmulKernel {
 
   /// Stages the rows, and plans their walk in chunks of `chunk` blocks.
   void prepare(Range rows, const RowForm& form, const Summing& summing, Index chunk,
-               bool is_direct);
+               DirectTile direct);
   /// A tile's words from a block of K on.
   const Word* words(const RowTile& tile, Index block) const {
     return a_.words(tile, block - plan_.blocks.begin);
@@ -58,7 +58,6 @@ class ColumnWalk : public MatmulKernel {
   /// Adds the products of the chunk to `[rows][32]` totals. `streams.rate` is for one row and
   /// block.
   virtual void add_chunk(Range blocks, float* totals, Streams& streams) = 0;
-  virtual void multiply_directly(const DirectJob& job) = 0;
 
   const Operation& op_;
   const Kernels& kernels_;

@@ -40,7 +40,8 @@ class DecodedKernel final : public ColumnWalk {
     const bool is_direct =
         on_amx_ && rows.size() <= engine_.shape.rows && k == Range{0, op_.size.k};
     prepare(rows, form_of(kernels_, op_.path, on_amx_ && !is_direct),
-            {.k = k, .takes_values = true}, span_blocks, is_direct);
+            {.k = k, .takes_values = true}, span_blocks,
+            is_direct ? kernels_.amx->multiply_exchanged : nullptr);
     if (on_amx_) plan_.fetching_rows = std::ssize(a_.tiles());
   }
 
@@ -92,19 +93,19 @@ class DecodedKernel final : public ColumnWalk {
     }
   }
 
-  void multiply_directly(const DirectJob& job) override {
-    kernels_.amx->multiply_exchanged(job, plan_.rows.size());
-  }
-
   void begin_batch() override {
     if (!on_amx_) return;
     const AmxTable& amx = *kernels_.amx;
-    host_config_ = plan_.is_direct ? amx.acquire_exchanged(plan_.rows.size()) : amx.acquire();
+    host_config_ =
+        plan_.direct != nullptr ? amx.acquire_exchanged(plan_.rows.size()) : amx.acquire();
   }
 
   Route end_batch() override {
     if (on_amx_) kernels_.amx->release(host_config_);
-    return {on_amx_ ? "amx" : tiles_ == nullptr ? "bfloat16" : "float32", !plan_.is_direct, false};
+    return {on_amx_             ? "amx"
+            : tiles_ == nullptr ? "bfloat16"
+                                : "float32",
+            plan_.direct == nullptr, false};
   }
 
   const EngineKernels& engine_;

@@ -61,9 +61,6 @@ class ScaledKernel final : public ColumnWalk {
     tiles_.expand(from, *chunk_, block, column, streams);
   }
   void add_chunk(Range blocks, float* totals, Streams& streams) override;
-  void multiply_directly(const DirectJob& job) override {
-    tiles_.multiply_directly[std::countr_zero(std::size_t(plan_.height))](job);
-  }
   void add_on_amx(Index block, Index steps, float* totals, Streams& streams);
 
   const ScaledTiles& tiles_;
@@ -85,7 +82,7 @@ void ScaledKernel::stage(Range rows, Range k) {
   const Index padding = on_amx_ ? amx_rows : is_direct ? direct_height(rows.size()) : 0;
   const Index span = op_.path.a == Format::mxfp4 ? mx_block : op_.path.a_group;
   prepare(rows, form_of(kernels_, tiles_, padding), {.k = k, .scale_span = span}, chunk_blocks,
-          is_direct);
+          is_direct ? tiles_.multiply_directly[std::countr_zero(std::size_t(padding))] : nullptr);
   plan_.fetching_rows = rows.size();
 }
 
@@ -95,7 +92,7 @@ void ScaledKernel::begin_batch() {
 
 Route ScaledKernel::end_batch() {
   if (on_amx_) kernels_.amx->release(host_config_);
-  return {on_amx_ ? "amx" : "scaled", !plan_.is_direct, true};
+  return {on_amx_ ? "amx" : "scaled", plan_.direct == nullptr, true};
 }
 
 void ScaledKernel::add_chunk(Range blocks, float* totals, Streams& streams) {

@@ -114,7 +114,8 @@ class AmxTile {
     return config;
   }
 
-  static void multiply_exchanged(const DirectJob& job, Index rows) {
+  static void multiply_exchanged(const DirectJob& job) {
+    const Index rows = job.rows;
     constexpr Index fetch_distance = 8 * cache_line;
     const Index stride = rows * Index{sizeof(Word)};
     float sums[amx_rows * (fewest_amx_rows - 1)];

@@ -37,8 +37,11 @@ class Multiplying {
  public:
   TILEFOLD_INLINE void begin(const DirectJob& job, Index column) {
     a_ = job.a;
+    factors_ = {F32{}, F32{}};
+    terms_ = {no_terms};
     TILEFOLD_UNROLL
     for (Index row = 0; row < Rows; ++row) {
+      sums_[row] = U32{};
       totals_[row] = load<F32>(job.totals + row * panel_width + column);
     }
   }
@@ -86,9 +89,9 @@ class Multiplying {
   const Word* a_;
   F32 totals_[Rows];
   // The last step, which adds nothing before the first.
-  U32 sums_[Rows] = {};
-  StepFactors<C, D::form.has_starts> factors_ = {F32{}, F32{}};
-  Terms terms_ = {no_terms};
+  U32 sums_[Rows];
+  StepFactors<C, D::form.has_starts> factors_;
+  Terms terms_;
 };
 
 /// What a reader of rows is given: a sink, and something to do before each step.
