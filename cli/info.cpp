@@ -179,12 +179,8 @@ class Report {
     double ours = 0, all = 0;
     for (const TensorInfo& tensor : tensors_) {
       if (tensor.shape.size() < 2) continue;
-      const auto is_its = [&](const ggml::WeightType& type) {
-        const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-        return std::ranges::equal(type.name, tensor.dtype, {}, lower, lower);
-      };
       all += double(tensor.size_bytes);
-      if (std::ranges::any_of(ggml::weight_types, is_its)) ours += double(tensor.size_bytes);
+      if (ggml::format_named(tensor.dtype)) ours += double(tensor.size_bytes);
     }
     return all > 0 ? ours / all : 0;
   }

@@ -29,35 +29,9 @@ constexpr Family family_of(Format format) {
     case mxfp8_e4m3:
     case mxfp8_e5m2:
       return Family::mx;
-    case q8_0:
-    case q4_0:
-    case q4_1:
-    case q5_0:
-    case q5_1:
-    case q4_k:
-    case q5_k:
-    case q6_k:
-    case iq4_nl:
-    case iq4_xs:
-    case ggml_mxfp4:
-    case ggml_nvfp4:
-    case q2_k:
-    case q3_k:
-    case iq1_s:
-    case iq1_m:
-    case iq2_xxs:
-    case iq2_xs:
-    case iq2_s:
-    case iq3_xxs:
-    case iq3_s:
-    case q1_0:
-    case q2_0:
-    case tq1_0:
-    case tq2_0:
-    case f8_e4m3:
+    default:  // `ggml_type` throws for a format that is not in its list.
       return Family::ggml;
   }
-  return Family::plain;
 }
 
 constexpr bool has_scales(Format format) { return family_of(format) != Family::plain; }

@@ -1,28 +1,36 @@
 // The types of weights that the plug-in multiplies, by ggml's names for them.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <optional>
 #include <string_view>
 
 #include "tilefold/format.hpp"
 
 namespace tilefold::ggml {
 
-struct WeightType {
-  std::string_view name;
-  Format format;
-};
+/// In lower case, in the order of the formats. It is empty for a format that ggml does not have.
+inline constexpr auto type_names = [] {
+  std::array<std::string_view, formats().size()> names{};
+  for (const Format format : formats()) {
+    const std::string_view name = traits(format).name;
+    if (is_blocks(format))
+      names[std::size_t(format)] = name.substr(name.starts_with("ggml_") ? 5 : 0);
+  }
+  names[std::size_t(Format::float32)] = "f32";
+  names[std::size_t(Format::float16)] = "f16";
+  names[std::size_t(Format::bfloat16)] = "bf16";
+  return names;
+}();
 
-inline constexpr WeightType weight_types[] = {
-    {"f32", Format::float32},      {"f16", Format::float16},      {"bf16", Format::bfloat16},
-    {"f8_e4m3", Format::f8_e4m3},  {"q8_0", Format::q8_0},        {"q5_0", Format::q5_0},
-    {"q5_1", Format::q5_1},        {"q4_0", Format::q4_0},        {"q4_1", Format::q4_1},
-    {"q2_0", Format::q2_0},        {"q1_0", Format::q1_0},        {"q2_K", Format::q2_k},
-    {"q3_K", Format::q3_k},        {"q4_K", Format::q4_k},        {"q5_K", Format::q5_k},
-    {"q6_K", Format::q6_k},        {"iq1_s", Format::iq1_s},      {"iq1_m", Format::iq1_m},
-    {"iq2_xxs", Format::iq2_xxs},  {"iq2_xs", Format::iq2_xs},    {"iq2_s", Format::iq2_s},
-    {"iq3_xxs", Format::iq3_xxs},  {"iq3_s", Format::iq3_s},      {"iq4_nl", Format::iq4_nl},
-    {"iq4_xs", Format::iq4_xs},    {"tq1_0", Format::tq1_0},      {"tq2_0", Format::tq2_0},
-    {"mxfp4", Format::ggml_mxfp4}, {"nvfp4", Format::ggml_nvfp4},
-};
+/// The format of a type, as ggml spells it ("q4_K") or as GGUF does ("Q4_K").
+constexpr std::optional<Format> format_named(std::string_view name) {
+  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c; };
+  for (std::size_t i = 0; i < type_names.size() && !name.empty(); ++i) {
+    if (std::ranges::equal(name, type_names[i], {}, lower)) return Format(i);
+  }
+  return std::nullopt;
+}
 
 }  // namespace tilefold::ggml

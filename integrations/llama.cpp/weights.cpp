@@ -1,20 +1,18 @@
 #include "weights.hpp"
 
-#include <algorithm>
-
 #include "graph.hpp"
 #include "weight_types.hpp"
 
 namespace tilefold::ggml {
 
 std::optional<Format> format_of(ggml_type type) {
-  const auto* found = std::ranges::find(weight_types, ggml_type_name(type), &WeightType::name);
-  if (found == std::end(weight_types)) return std::nullopt;
-  const FormatTraits ours = traits(found->format);
+  const std::optional<Format> format = format_named(ggml_type_name(type));
+  if (!format) return std::nullopt;
+  const FormatTraits ours = traits(*format);
   if (ggml_blck_size(type) != ours.block_values ||
       std::int64_t(ggml_type_size(type)) != ours.block_elements * ours.element_size)
     return std::nullopt;
-  return found->format;
+  return format;
 }
 
 bool is_of_model(const ggml_tensor& tensor) {

@@ -9,6 +9,14 @@
 namespace tilefold::detail {
 namespace {
 
+constexpr Index largest_span_bytes = [] {
+  Index largest = 0;
+  for (const Format format : formats()) {
+    if (is_blocks(format)) largest = std::max(largest, elements_per_row(format, span_values));
+  }
+  return largest;
+}();
+
 /// Writes the first `blocks` blocks of one column of a chunk.
 void decode_column(const ScaledTiles& tiles, const ExpandedChunk& chunk, Index column, Index blocks,
                    float* values) {
@@ -40,7 +48,7 @@ void decode_blocks(const Kernels& kernels, const View& view, Index row, float* v
   const Index span_bytes = elements_per_row(view.format, span_values);
   const Index row_bytes = elements_per_row(view.format, columns);
   const Index lanes = kernels.scaled->lanes;
-  std::array<std::byte, max_lanes * elements_per_row(Format::q8_0, span_values)> copy;
+  std::array<std::byte, max_lanes * largest_span_bytes> copy;
   ExpandedChunk chunk;
   for (Index first = 0; first * span_values < columns; first += lanes) {
     const Index size = std::min(lanes * span_bytes, row_bytes - first * span_bytes);
