@@ -165,8 +165,7 @@ struct DirectJob {
 
 using DirectTile = void (*)(const DirectJob&);
 
-/// Tiles that multiply directly have 1, 2 or 4 rows.
-inline constexpr Index direct_heights = 3;
+inline constexpr Index max_direct_rows = 4;
 
 struct ScaledTiles {
   Coding coding;
@@ -179,9 +178,10 @@ struct ScaledTiles {
   /// Fills `to` from block `block` and column `column` on. It advances the streams once a block.
   void (*expand)(const Columns& from, ExpandedChunk& to, Index block, Index column,
                  Streams& streams);
-  /// For up to `direct_rows` rows, indexed by the logarithm of their height.
+  /// Indexed by the number of rows less one, up to `direct_rows`. A height that is null takes the
+  /// next.
   Index direct_rows;
-  std::array<DirectTile, direct_heights> multiply_directly;
+  std::array<DirectTile, max_direct_rows> multiply_directly;
   /// Indexed by the number of rows, less one. Each advances the streams once a step, for every two
   /// vectors of columns.
   std::array<void (*)(const ChunkJob&), scaled_tile_rows> multiply;

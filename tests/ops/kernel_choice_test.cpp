@@ -108,6 +108,24 @@ TEST(KernelChoice, BlocksAndGroupsAreScaledInTheTile) {
   }
 }
 
+TEST(KernelChoice, FewRowsReadScaledWeightsDirectly) {
+  using enum Format;
+  for (const Format format : {q4_k, q5_k, q6_k, q8_0, iq4_xs, int4, nvfp4}) {
+    for (const std::int64_t m : {2, 3}) {
+      const Trial trial = trial_of({{}, {format}}, m);
+      trial.check();
+      on_every_isa([&](Context context) {
+        std::atomic<bool> expanded = false;
+        context.trace = [&](const TraceEvent& event) { expanded = expanded || event.expanded; };
+        context.threads = 1;
+        trial.run(context);
+        EXPECT_EQ(expanded, context.isa == Isa::portable || (context.isa == Isa::neon && m == 3))
+            << trial.describe();
+      });
+    }
+  }
+}
+
 TEST(KernelChoice, FewRowsReadFp8AsItIsPacked) {
   for (const Format format : {Format::mxfp8_e4m3, Format::mxfp8_e5m2, Format::fp8_e4m3}) {
     expect_route(trial_of({{}, {format}}, 4), "bfloat16");

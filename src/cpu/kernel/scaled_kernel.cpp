@@ -2,7 +2,6 @@
 // groups. A few rows of A are multiplied as the weights are read. More rows share an expanded copy
 // of a chunk in L1, on the vector tiles or on AMX. cpu/scaled_tiles.hpp describes the pieces.
 #include <algorithm>
-#include <bit>
 
 #include "cpu/amx_tiles.hpp"
 #include "cpu/kernel/column_walk.hpp"
@@ -34,7 +33,10 @@ RowForm form_of(const Kernels& kernels, const ScaledTiles& tiles, Index padding)
           .blocks = padding == amx_rows ? amx_scaled_steps : 1};
 }
 
-Index direct_height(Index rows) { return Index(std::bit_ceil(std::size_t(rows))); }
+Index direct_height(const ScaledTiles& tiles, Index rows) {
+  while (rows > 0 && tiles.multiply_directly[rows - 1] == nullptr) ++rows;
+  return rows;
+}
 
 RowForm largest_form(const Kernels& kernels, const Operation& op) {
   const ScaledTiles& tiles = tiles_for(kernels, op.path);
@@ -42,7 +44,7 @@ RowForm largest_form(const Kernels& kernels, const Operation& op) {
   return form_of(kernels, tiles,
                  may_use_amx(kernels, tiles, rows)
                      ? amx_rows
-                     : direct_height(std::min(rows, tiles.direct_rows)));
+                     : direct_height(tiles, std::min(rows, tiles.direct_rows)));
 }
 
 class ScaledKernel final : public ColumnWalk {
@@ -79,10 +81,10 @@ void ScaledKernel::stage(Range rows, Range k) {
   // Permission changes the process, so nothing asks for it before there is work for it.
   on_amx_ =
       !k.empty() && may_use_amx(kernels_, tiles_, rows.size()) && kernels_.amx->is_permitted();
-  const Index padding = on_amx_ ? amx_rows : is_direct ? direct_height(rows.size()) : 0;
+  const Index padding = on_amx_ ? amx_rows : is_direct ? direct_height(tiles_, rows.size()) : 0;
   const Index span = op_.path.a == Format::mxfp4 ? mx_block : op_.path.a_group;
   prepare(rows, form_of(kernels_, tiles_, padding), {.k = k, .scale_span = span}, chunk_blocks,
-          is_direct ? tiles_.multiply_directly[std::countr_zero(std::size_t(padding))] : nullptr);
+          is_direct ? tiles_.multiply_directly[padding - 1] : nullptr);
   plan_.fetching_rows = rows.size();
 }
 

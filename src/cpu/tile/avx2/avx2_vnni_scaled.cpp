@@ -19,7 +19,7 @@ namespace tilefold::detail::avx2_vnni {
 template <int Largest, int Offset, Index Words>
 using Dots = VnniStepDot<IntegerDot, Words, Words == digit_words ? 50 : 42>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 4, Compiles::products>();
+constexpr ScaledTable scaled_table = make_scaled<Dots, Compiles::products>();
 
 }  // namespace tilefold::detail::avx2_vnni
 

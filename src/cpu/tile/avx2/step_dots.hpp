@@ -16,6 +16,7 @@ struct NarrowStepDot : StepDot<PairDot, Words, Words == digit_words ? 42 : 32> {
   static constexpr StepForm form = {
       .words = Words, .removed = Center, .center = Center, .has_starts = HasStarts};
   static constexpr Index rows = Words == digit_words ? 6 : 5;
+  static constexpr Index direct_rows = HasStarts ? 3 : 4;
   static constexpr int room = Center == 0 ? 128 / Words - 1 : 0;
 
   TILEFOLD_INLINE static U16 begin(const Word* start, Index height) {
@@ -60,6 +61,7 @@ struct NarrowStepDot : StepDot<PairDot, Words, Words == digit_words ? 42 : 32> {
 template <Index Words>
 struct PairStepDot : StepDot<BoundedDot, Words, 28> {
   static constexpr Index rows = 5;
+  static constexpr Index direct_rows = 3;
 };
 
 /// Whole bytes could saturate `vpmaddubsw`, unless the activations give their signs to the weights.
@@ -69,6 +71,7 @@ struct ByteStepDot : StepDot<BoundedDot, Words, 24> {
   static constexpr StepForm form = {
       .words = 2 * Words, .moves_signs = true, .removed = weight_offset};
   static constexpr Index rows = 5;
+  static constexpr Index direct_rows = 3;
 
   using BoundedDot::add;
   TILEFOLD_INLINE static U32 add(U32 sum, U32 w, U32 magnitudes, U32 masks) {

@@ -18,7 +18,7 @@ namespace tilefold::detail::avx512_vbmi {
 template <int Largest, int Offset, Index Words>
 using Dots = VnniStepDot<IntegerDot, Words, Words == digit_words ? 100 : 84>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 4, Compiles::look_ups>();
+constexpr ScaledTable scaled_table = make_scaled<Dots, Compiles::look_ups>();
 
 }  // namespace tilefold::detail::avx512_vbmi
 

@@ -22,11 +22,16 @@ TILEFOLD_TARGET_BEGIN("arch=armv8.2-a+dotprod")
 
 namespace tilefold::detail::neon {
 
-template <int Largest, int Offset, Index Words>
-using Dots = std::conditional_t<Largest <= 127, StepDot<SmallDot, Words, 24>,
-                                StepDot<SignedDot, Words, 20, weight_offset>>;
+template <Dot D, Index Words, Index Rate, int Removed = 0>
+struct NeonStepDot : StepDot<D, Words, Rate, Removed> {
+  static constexpr Index direct_rows = 2;
+};
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 2>();
+template <int Largest, int Offset, Index Words>
+using Dots = std::conditional_t<Largest <= 127, NeonStepDot<SmallDot, Words, 24>,
+                                NeonStepDot<SignedDot, Words, 20, weight_offset>>;
+
+constexpr ScaledTable scaled_table = make_scaled<Dots>();
 
 }  // namespace tilefold::detail::neon
 

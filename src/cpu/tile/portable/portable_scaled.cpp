@@ -17,12 +17,13 @@ namespace tilefold::detail::portable {
 template <Index Words>
 struct ShortTiles : StepDot<IntegerDot, Words, 4> {
   static constexpr Index rows = 2;
+  static constexpr Index direct_rows = 0;
 };
 
 template <int Largest, int Offset, Index Words>
 using Dots = ShortTiles<Words>;
 
-constexpr ScaledTable scaled_table = make_scaled<Dots, 0>();
+constexpr ScaledTable scaled_table = make_scaled<Dots>();
 
 }  // namespace tilefold::detail::portable
 

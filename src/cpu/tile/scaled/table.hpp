@@ -24,8 +24,7 @@ inline constexpr CodeOrder order_of = [] {
 /// What a file compiles. ScaledTable::with takes the rest from a simpler instruction set.
 enum class Compiles : std::uint8_t { everything, products, look_ups };
 
-/// Up to `Direct` rows multiply directly. Each height lengthens the build.
-template <template <int, int, Index> typename Dots, Index Direct, Compiles Own>
+template <template <int, int, Index> typename Dots, Compiles Own>
 class ScaledTableMaker {
  public:
   static constexpr ScaledTable make() {
@@ -74,7 +73,7 @@ class ScaledTableMaker {
     using Reader = typename Layout::Reader;
     using D = Dots<coding.largest, coding.offset, coding.words()>;
     constexpr bool is_costly = requires { Reader::is_costly; };
-    constexpr Index direct = is_costly ? std::min<Index>(Direct, 1) : Direct;
+    constexpr Index direct = std::min(is_costly ? 1 : max_direct_rows, D::direct_rows);
     ScaledTiles tiles = {
         coding, nullptr, D::form.with(coding.second), D::rows, D::rate, nullptr, direct, {}, {}};
     if constexpr (requires { Reader::position(0, 0, 0); }) tiles.order = &order_of<Reader>;
@@ -82,7 +81,11 @@ class ScaledTableMaker {
     auto& by_height = tiles.multiply_directly;
     if constexpr (direct >= 1) by_height[0] = Layout::template multiply_directly<D, 1>;
     if constexpr (direct >= 2) by_height[1] = Layout::template multiply_directly<D, 2>;
-    if constexpr (direct >= 4) by_height[2] = Layout::template multiply_directly<D, 4>;
+    // Each height lengthens the build, and a row of zeros costs little with an 8-bit dot product.
+    if constexpr (direct == 3 || (direct > 3 && TwoStageDot<D>)) {
+      by_height[2] = Layout::template multiply_directly<D, 3>;
+    }
+    if constexpr (direct >= 4) by_height[3] = Layout::template multiply_directly<D, 4>;
     if constexpr (Own != Compiles::look_ups) {
       tiles.multiply = expanded_tiles<D, coding.arithmetic()>(std::make_index_sequence<D::rows>{});
     }
@@ -95,10 +98,9 @@ class ScaledTableMaker {
   }
 };
 
-template <template <int, int, Index> typename Dots, Index Direct = 4,
-          Compiles Own = Compiles::everything>
+template <template <int, int, Index> typename Dots, Compiles Own = Compiles::everything>
 constexpr ScaledTable make_scaled() {
-  return ScaledTableMaker<Dots, Direct, Own>::make();
+  return ScaledTableMaker<Dots, Own>::make();
 }
 
 }  // namespace tilefold::detail::TILEFOLD_ISA

@@ -14,6 +14,8 @@ struct StepDot : D {
   /// The tallest tile, and its multiply-adds per cycle.
   static constexpr Index rows = scaled_tile_rows;
   static constexpr Index rate = Rate;
+  /// The most rows for which multiplying directly beats expanding.
+  static constexpr Index direct_rows = max_direct_rows;
   /// Codes without an offset may be up to this, whatever the format's largest is.
   static constexpr int room = 0;
 
