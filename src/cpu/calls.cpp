@@ -38,6 +38,8 @@ bool Uses::conflicts(const Uses& other) const {
 }
 
 void Uses::fetch(const Uses& busy) const {
+  // A call that runs alone may not have listed what it writes.
+  if (busy.is_alone_) return;
   for (const bool to_write : {false, true}) {
     for (const Range addresses : to_write ? writes_ : reads_) {
       if (addresses.size() <= most_fetched_bytes && !busy.forbids(addresses, to_write))

@@ -67,6 +67,9 @@ struct Affinity {
 
   Index count() const { return CPU_COUNT_S(sizeof sets, sets); }
   void remove(int core) { CPU_CLR_S(core, sizeof sets, sets); }
+  bool operator==(const Affinity& other) const {
+    return CPU_EQUAL_S(sizeof sets, sets, other.sets);
+  }
   void apply() const { sched_setaffinity(0, sizeof sets, sets); }
 
   cpu_set_t sets[2 * max_threads / CPU_SETSIZE] = {};
@@ -119,13 +122,21 @@ Index usable_cores() {
   return cores;
 }
 
-Seats::Seats(Index workers) : cores_(workers) { std::ranges::fill(cores_, none); }
+Seats::Seats(Index workers, bool may_move) : cores_(workers), may_move_(may_move) { clear(); }
+
+void Seats::clear() {
+  for (std::atomic<int>& core : cores_) core.store(none, std::memory_order_relaxed);
+}
+
+int Seats::note(Index worker) {
+  const int core = sched_getcpu();
+  if (cores_[worker] != core) cores_[worker].store(core, std::memory_order_relaxed);
+  return core;
+}
 
 int Seats::take(Index worker) {
-  std::atomic<int>& own = cores_[worker];
-  const int core = sched_getcpu();
-  if (own != core) own = core;
-  if (core == none ||
+  const int core = note(worker);
+  if (!may_move_ || core == none ||
       std::ranges::count(cores_, core, [](const auto& each) { return each.load(); }) < 2)
     return core;
   const Affinity allowed;
@@ -135,11 +146,12 @@ int Seats::take(Index worker) {
   }
   if (unused.count() == 0) return core;
   // Or else the other worker, who gets this core at once, would leave it too.
-  own = none;
+  cores_[worker] = none;
   unused.apply();
-  own = sched_getcpu();
-  allowed.apply();
-  return own;
+  const int reached = note(worker);
+  // Someone else may have set the affinity meanwhile.
+  if (Affinity() == unused) allowed.apply();
+  return reached;
 }
 
 }  // namespace tilefold::detail

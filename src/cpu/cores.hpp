@@ -25,16 +25,22 @@ Index usable_cores();
 /// two of them on one core, where the host's barriers then spin for whole time slices.
 class Seats {
  public:
-  explicit Seats(Index workers);
+  /// Unless the workers `may_move`, it only notes where they are.
+  Seats(Index workers, bool may_move);
 
-  /// Notes the calling thread's core, and returns it. If another worker has that one, the thread
-  /// first moves to any that it may use and no worker has. Its affinity ends up as it was.
+  /// Forgets them all, since a run may have fewer threads than the last, or other ranks for them.
+  void clear();
+  /// Notes the calling thread's core, and returns it.
+  int note(Index worker);
+  /// The same, but if another worker has that core, the thread first moves to any that it may use
+  /// and no worker has. Its affinity ends up as it was.
   int take(Index worker);
 
  private:
   static constexpr int none = -1;
 
   std::vector<std::atomic<int>> cores_;
+  bool may_move_;
 };
 
 }  // namespace tilefold::detail

@@ -116,7 +116,7 @@ class CrewState::Shift {
       const std::uint64_t before = line.track.posted();
       run(line.track, calls_.on_track(track).subspan(index++));
       seen_[track] = line.track.posted();
-      // A call without phases is too short to ask the clock after it.
+      // Most calls without phases are too short to ask the clock after them.
       const bool goes_on = is_ready(track, index) &&
                            (seen_[track] == before || !member_.needs_rest()) &&
                            !crew_.has_failed_.load(std::memory_order_relaxed);
@@ -180,7 +180,8 @@ CrewState::CrewState(const Context& context, std::function<int(Index)> node_of)
       node_of_(node_of ? std::move(node_of) : [](Index) { return current_node(); }),
       nodes_(call_roll()),
       ranks_(workers()),
-      seats_(workers()),
+      // A move could take a worker away from its node.
+      seats_(workers(), nodes_.count() == 1),
       lines_{{{settled(), nodes_}, {settled(), nodes_}}} {
   if (!context.workspace.empty()) fail(crew_op, ": it keeps its own workspace, and takes none");
 }
@@ -227,6 +228,7 @@ Index CrewState::take_rank(Index task) {
 void CrewState::run(const CallList& calls) {
   ++runs_;
   has_failed_ = false;
+  seats_.clear();
   for (Line& line : lines_) line.progress = 0;
   host_.run(workers(), [&](Index task) { Shift(*this, calls, take_rank(task)).work(); });
 }

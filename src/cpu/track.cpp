@@ -19,7 +19,9 @@ thread_local Clock::time_point thread_rested;
 
 }  // namespace
 
-Member::Member(Index rank, Seats& seats) : rank_(rank), seats_(seats), rested_(thread_rested) {}
+Member::Member(Index rank, Seats& seats) : rank_(rank), seats_(seats), rested_(thread_rested) {
+  seats.note(rank);
+}
 
 void Member::rest() {
   sched_yield();

@@ -68,13 +68,19 @@ TEST(Threads, AWorkerLeavesAnothersCoreAndKeepsItsAffinity) {
   ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
   // One thread plays all the workers, so each arrives on the core of the one before.
   const int cores = CPU_COUNT(&before);
-  detail::Seats seats(cores + 1);
+  detail::Seats seats(cores + 1, true);
   std::set<int> taken;
   for (int worker = 0; worker < cores; ++worker) taken.insert(seats.take(worker));
   EXPECT_EQ(std::ssize(taken), cores);
   EXPECT_TRUE(taken.contains(seats.take(cores)));
   ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
   EXPECT_TRUE(CPU_EQUAL(&before, &after));
+
+  // The seats of an earlier run drive nobody away. If they did, no core would be left to move to.
+  seats.clear();
+  taken.clear();
+  for (int worker = cores; worker > 0; --worker) taken.insert(seats.take(worker));
+  EXPECT_EQ(std::ssize(taken), cores);
 }
 
 TEST(Threads, TheDefaultFollowsTheAffinity) {

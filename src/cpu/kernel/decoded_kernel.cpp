@@ -37,8 +37,9 @@ class DecodedKernel final : public ColumnWalk {
 
   void stage(Range rows, Range k) override {
     on_amx_ = !k.empty() && tiles_ == nullptr && kernels_.amx->is_permitted();
-    const bool is_direct =
-        on_amx_ && rows.size() <= engine_.shape.rows && k == Range{0, op_.size.k};
+    const bool is_direct = on_amx_ &&
+                           rows.size() <= std::min(engine_.shape.rows, fewest_amx_rows - 1) &&
+                           k == Range{0, op_.size.k};
     prepare(rows, form_of(kernels_, op_.path, on_amx_ && !is_direct),
             {.k = k, .takes_values = true}, span_blocks,
             is_direct ? kernels_.amx->multiply_exchanged : nullptr);

@@ -37,10 +37,8 @@ class LengthwiseKernel final : public PanelKernel {
   }
 
   void stage(Range rows, Range k) override {
-    rows_ = rows;
     k_ = k;
     a_.stage(rows, form_, {.k = k, .takes_values = true});
-    blocks_ = a_.blocks();
   }
 
  private:
@@ -49,14 +47,14 @@ class LengthwiseKernel final : public PanelKernel {
   Route multiply_panel(const Weights& w, Index matrix, Index panel, TileConsumer consume) override {
     if (!k_.empty()) add_panel(w, matrix, panel);
     std::array<float, max_tile_rows * panel_width> totals;
-    for (Index first = 0; first < rows_.size(); first += max_tile_rows) {
-      const Index count = std::min(max_tile_rows, rows_.size() - first);
+    for (Index first = 0; first < a_.rows().size(); first += max_tile_rows) {
+      const Index count = std::min(max_tile_rows, a_.rows().size() - first);
       if (k_.empty()) {
         totals.fill(0);
       } else {
         tiles_.add_lanes(sums(first), count * panel_width, totals.data());
       }
-      consume({rows_.begin + first, rows_.begin + first + count},
+      consume({a_.rows().begin + first, a_.rows().begin + first + count},
               {totals.data(), false, count, nullptr, nullptr});
     }
     return {is_narrow() ? "bfloat16" : "float32", read_as_ != op_.path.w, false};
@@ -68,10 +66,11 @@ class LengthwiseKernel final : public PanelKernel {
     const SubnormalsAsZero flushing(is_narrow());
     const Rows rows = rows_of(w, matrix, panel);
     const Rows next = rows_of(w, matrix, std::min(panel + 1, w.order.panels() - 1));
-    for (Index block = blocks_.begin; block < blocks_.end;) {
+    for (Index block = a_.blocks().begin; block < a_.blocks().end;) {
       const Range chunk = chunk_at(block);
       block = chunk.end;
-      add_chunk(chunk, rows, block < blocks_.end ? moved(rows, block) : moved(next, blocks_.begin));
+      add_chunk(chunk, rows,
+                block < a_.blocks().end ? moved(rows, block) : moved(next, a_.blocks().begin));
     }
   }
 
@@ -95,7 +94,7 @@ class LengthwiseKernel final : public PanelKernel {
   /// others at once, and so reads each row from end to end.
   Range chunk_at(Index block) const {
     const Index whole = block * mx_block < k_.begin ? 0 : k_.end / mx_block - block;
-    const bool is_cut = rows_.size() > lengthwise_rows || read_as_ != op_.path.w;
+    const bool is_cut = a_.rows().size() > lengthwise_rows || read_as_ != op_.path.w;
     const Index pieces = is_cut ? divide_up(whole, lengthwise_chunk) : 1;
     return {block, block + (whole == 0 ? 1 : divide_up(whole, pieces))};
   }
@@ -132,8 +131,9 @@ class LengthwiseKernel final : public PanelKernel {
     for (Index index = 0; index < count; ++index) {
       const RowTile& tile = a_.tiles()[index];
       const Range ahead = Range{0, fetches_ && count > 1 ? panel_width : 0}.share(index, count);
-      by_height[tile.height - 1]({a_.words(tile, chunk.begin - blocks_.begin), w.data(),
-                                  chunk.size(), sums(tile.rows.begin), chunk.begin > blocks_.begin,
+      by_height[tile.height - 1]({a_.words(tile, chunk.begin - a_.blocks().begin), w.data(),
+                                  chunk.size(), sums(tile.rows.begin),
+                                  chunk.begin > a_.blocks().begin,
                                   std::span(next).subspan(ahead.begin, ahead.size())});
     }
   }
@@ -149,9 +149,7 @@ class LengthwiseKernel final : public PanelKernel {
   const Format read_as_;
   const RowForm form_;
   StagedRows a_;
-  Range rows_;
   Range k_;
-  Range blocks_;
 
   float* sums_;
   Index copy_floats_;

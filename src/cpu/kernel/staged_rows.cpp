@@ -10,7 +10,8 @@
 namespace tilefold::detail {
 namespace {
 
-/// Interleaving writes up to a vector past its end, and the scaled form reads a vector of blocks.
+/// Interleaving writes up to a vector past its end, and the scaled form reads as many blocks past
+/// it.
 constexpr Index spill = max_lanes;
 
 }  // namespace
@@ -42,7 +43,8 @@ StagedRows::StagedRows(Arena& arena, const Team& team, const Operation& op, cons
   starts_ = arena.take<std::int32_t>(capacity_ * (1 + only(form.weight_offset != 0, segments)));
   scales_ = arena.take<float>(capacity_ * (1 + only(has_segment_scales(), segments)));
   words_ = arena.take<Word>(capacity_ * blocks * form.tile_words + spill);
-  high_ = arena.take<Word>((form.dense == Dense::digits ? capacity_ : height) * high_words + spill);
+  const bool keeps_high = form.dense == Dense::digits && (op.path.precise || is_mx(op.path.a));
+  high_ = arena.take<Word>((keeps_high ? capacity_ : height) * high_words + spill);
   values_ = arena.take<Word>(only(keeps_values_, capacity_ * blocks * value_words + spill));
   wide_ = arena.take<WideWord>(capacity_ * high_words / form.wide_limit + tiles);
 }
@@ -61,6 +63,7 @@ bool StagedRows::stage(Range rows, const RowForm& form, const Summing& summing) 
   adopt(form, summing);
   rows_ = rows;
   wide_end_ = wide_;
+  high_end_ = high_;
   const Range all = {0, rows.size()};
   tile_count_ = divide_up(all.size(), form.padding > 0 ? form.padding : form.rows);
   for (Index index = 0; index < tile_count_; ++index) {
@@ -140,7 +143,7 @@ void StagedRows::arrange(const RowTile& tile) {
 
 void StagedRows::list_wide(RowTile& tile) {
   const Index count = blocks_.size() * form_.wide_words;
-  Word* const high = high_ + (form_.dense == Dense::digits ? tile.rows.begin * count : 0);
+  Word* const high = high_end_;
   kernels_.stage.interleave({row_high_, stride_, tile.rows.size(), count}, tile.height, form_.run,
                             high);
   const Index most = tile.height * count / form_.wide_limit;
@@ -151,7 +154,7 @@ void StagedRows::list_wide(RowTile& tile) {
     *end = last_wide_word;
     tile.wide = std::exchange(wide_end_, end + 1);
   } else if (form_.dense == Dense::digits) {
-    tile.high = high;
+    tile.high = std::exchange(high_end_, high + tile.height * count);
   }
 }
 

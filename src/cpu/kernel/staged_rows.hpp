@@ -114,13 +114,15 @@ class StagedRows {
   float* row_scales_;
 
   RowTile* tiles_;
-  Word* words_;
-  Word* high_;
-  Word* values_;
-  WideWord* wide_;
-  WideWord* wide_end_ = nullptr;
   std::int32_t* starts_;
   float* scales_;
+  Word* words_;
+  Word* values_;
+  Word* high_;
+  WideWord* wide_;
+  // What the tiles so far have kept of those two.
+  Word* high_end_ = nullptr;
+  WideWord* wide_end_ = nullptr;
 };
 
 }  // namespace tilefold::detail
