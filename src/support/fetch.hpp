@@ -10,6 +10,7 @@ namespace tilefold::detail {
 /// Lines that will be written are also taken away from the other cores.
 inline void fetch_lines(Range addresses, bool to_write = false) {
   for (Index at = addresses.begin & -cache_line; at < addresses.end; at += cache_line) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
     const auto* line = reinterpret_cast<const char*>(at);
 #ifdef __x86_64__
     // Compilers do not assume this instruction, although processors without it ignore it.
