@@ -182,8 +182,8 @@ struct ScaledTiles {
   /// next.
   Index direct_rows;
   std::array<DirectTile, max_direct_rows> multiply_directly;
-  /// Indexed by the number of rows, less one. Each advances the streams once a step, for every two
-  /// vectors of columns.
+  /// Indexed by the number of rows, less one. Each advances the streams by their rate for every
+  /// step and every two vectors of columns.
   std::array<void (*)(const ChunkJob&), scaled_tile_rows> multiply;
 };
 

@@ -116,6 +116,7 @@ void ScaledKernel::add_chunk(Range blocks, float* totals, Streams& streams) {
     const Index rate = divide_up(streams.rate, turns);
     for (const RowTile& tile : a_.tiles()) {
       streams.rate = rate * tile.height;
+      a_.fetch_next(tile, blocks.begin - plan_.blocks.begin);
       tiles_.multiply[tile.height - 1]({words(tile, blocks.begin), chunk_, steps,
                                         totals + tile.rows.begin * panel_width, &streams});
     }

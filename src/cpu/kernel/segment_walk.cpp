@@ -121,6 +121,7 @@ void SegmentWalk::add_chunk(Index tile_index, const Piece& piece, Fetch fetch) {
   const RowTile& tile = a_.tiles()[tile_index];
   const Range all = blocks_of(a_.segments().k());
   const Index staged = piece.blocks.begin - all.begin;
+  a_.fetch_next(tile, staged);
   add_piece({a_.words(tile, staged), piece, sums(tile),
              staged == 0 ? a_.starts(a_.segments().count()) + tile.rows.begin : nullptr, fetch},
             tile_index, staged);

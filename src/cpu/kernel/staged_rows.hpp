@@ -9,6 +9,7 @@
 
 #include "cpu/kernel/segments.hpp"
 #include "cpu/operation.hpp"
+#include "support/fetch.hpp"
 
 namespace tilefold::detail {
 
@@ -65,6 +66,13 @@ class StagedRows {
   /// A tile's words from a staged block on.
   const Word* words(const RowTile& tile, Index staged) const {
     return tile.words + staged * tile.height * form_.tile_words;
+  }
+
+  /// Asks for the start of the same piece of the next tile. It lies too far away for the processor
+  /// to foresee.
+  void fetch_next(const RowTile& tile, Index staged) const {
+    constexpr Index count = 4 * cache_line / sizeof(Word);
+    if (&tile != &tiles().back()) fetch_lines(addresses_of(words((&tile)[1], staged), count));
   }
 
   /// These are indexed by the row within the block. The segment after the last is all of K.

@@ -65,12 +65,14 @@ struct PairStepDot : StepDot<BoundedDot, Words, 28> {
 };
 
 /// Whole bytes could saturate `vpmaddubsw`, unless the activations give their signs to the weights.
-/// Inverting a weight negates it and takes 1 away, which the sum's start makes up for.
+/// Inverting a weight negates it and takes 1 away, which the sum's start makes up for. Each
+/// row needs two broadcasts, so the tile is wide and low.
 template <Index Words>
 struct ByteStepDot : StepDot<BoundedDot, Words, 24> {
   static constexpr StepForm form = {
       .words = 2 * Words, .moves_signs = true, .removed = weight_offset};
-  static constexpr Index rows = 5;
+  static constexpr Index rows = 2;
+  static constexpr Index vectors = 4;
   static constexpr Index direct_rows = 3;
 
   using BoundedDot::add;
@@ -82,7 +84,7 @@ struct ByteStepDot : StepDot<BoundedDot, Words, 24> {
         "vpmaddwd %[ones], %[products], %[products]\n\t"
         "vpaddd %[products], %[sum], %[sum]"
         : [sum] "+x"(sum), [products] "=&x"(products)
-        : [w] "x"(w), [a] "x"(magnitudes), [masks] "x"(masks), [ones] "x"(splat(0x00010001U)));
+        : [w] "xm"(w), [a] "x"(magnitudes), [masks] "x"(masks), [ones] "x"(splat(0x00010001U)));
     return sum;
   }
 };

@@ -14,6 +14,9 @@ struct StepDot : D {
   /// The tallest tile, and its multiply-adds per cycle.
   static constexpr Index rows = scaled_tile_rows;
   static constexpr Index rate = Rate;
+  /// The vectors of columns that it takes at a time. With more than two, the weights stay in
+  /// memory.
+  static constexpr Index vectors = 2;
   /// The most rows for which multiplying directly beats expanding.
   static constexpr Index direct_rows = max_direct_rows;
   /// Codes without an offset may be up to this, whatever the format's largest is.
@@ -107,6 +110,11 @@ TILEFOLD_INLINE void sum_step(const Word* a, const Codes& codes,
     for (Index v = 0; v < Vectors; ++v) w[v] = D::weights(codes(v, i));
     TILEFOLD_UNROLL
     for (Index row = 0; row < Rows; ++row) {
+      if (Vectors > 2 && row > 0) {
+        forget_memory();
+        TILEFOLD_UNROLL
+        for (Index v = 0; v < Vectors; ++v) w[v] = D::weights(codes(v, i));
+      }
       const Word* const own = a + row * words;
       auto& sum = sums[row];
       TILEFOLD_UNROLL
@@ -137,14 +145,17 @@ TILEFOLD_INLINE void sum_step(const Word* a, const Codes& codes,
   });
 }
 
-/// A few rows by two vectors of columns at a time. With 32 registers of 16 lanes the totals stay in
-/// registers too.
+/// A few rows by a few vectors of columns at a time. With 32 registers of 16 lanes the totals stay
+/// in registers too.
 template <typename D, Coding C, Index Rows>
 void multiply_expanded(const ChunkJob& job) {
   constexpr bool is_resident = lanes == 16;
+  constexpr Index vectors = D::vectors;
+  static_assert(vectors == 2 || !is_resident);
   Streams streams = *job.streams;
+  streams.rate *= vectors / 2;
   TILEFOLD_NO_UNROLL
-  for (Index column = 0; column < panel_width; column += 2 * lanes) {
+  for (Index column = 0; column < panel_width; column += vectors * lanes) {
     F32* const memory = reinterpret_cast<F32*>(job.totals + column);
     F32 totals[2 * Rows];
     TILEFOLD_UNROLL
@@ -158,7 +169,7 @@ void multiply_expanded(const ChunkJob& job) {
     for (const float* const end = scales + job.steps * panel_width; scales != end;) {
       advance(streams);
       if constexpr (!is_resident) forget_memory();
-      typename D::Sum sums[Rows][2];
+      typename D::Sum sums[Rows][vectors];
       sum_step<D, C>(
           a,
           [&](Index v, Index i)
@@ -166,13 +177,15 @@ void multiply_expanded(const ChunkJob& job) {
           sums);
       const auto terms = StepTerms<D, C, Rows>::of(a);
       using Factors = StepFactors<C, D::form.has_starts>;
-      const Factors factors[] = {Factors(scales), Factors(scales + lanes)};
+      Factors factors[vectors];
+      TILEFOLD_UNROLL
+      for (Index v = 0; v < vectors; ++v) factors[v] = Factors(scales + v * lanes);
       TILEFOLD_UNROLL
       for (Index row = 0; row < Rows; ++row) {
         const F32 row_scale = terms.scale(row);
         const F32 row_sum = terms.sum(row);
         TILEFOLD_UNROLL
-        for (Index v = 0; v < 2; ++v) {
+        for (Index v = 0; v < vectors; ++v) {
           F32& total = is_resident ? totals[2 * row + v] : memory[row * panel_vectors + v];
           total = factors[v].add(total, D::end(sums[row][v], terms.start(row)), row_scale, row_sum);
         }
