@@ -132,7 +132,7 @@ struct SumKernels {
 
 /// These prepare activations for the tiles.
 struct StageKernels {
-  /// Lets the rows take turns with `run` words each. Rows of zeros pad them to `height`.
+  /// Lets the rows take turns with `run` words each. Only runs of vectors are padded to `height`.
   void (*interleave)(const SplitRows& rows, Index height, Index run, Word* to);
   /// The integers of MXFP4 blocks on the unit of the scale `base`, or with -1 each on its own unit.
   void (*fold)(const std::uint8_t* codes, const std::uint8_t* scales, Index blocks, int base,

@@ -27,6 +27,15 @@ void expect_route(const Trial& trial, const std::string& route) {
   });
 }
 
+/// Whether any work item of a call on one thread has this flag.
+bool reports(const Trial& trial, Context context, bool TraceEvent::*flag) {
+  std::atomic<bool> found = false;
+  context.trace = [&](const TraceEvent& event) { found = found || event.*flag; };
+  context.threads = 1;
+  trial.run(context);
+  return found;
+}
+
 Trial trial_of(const Pairing& pairing, std::int64_t m, Texture texture = Texture::normal) {
   return Trial({.pairing = pairing, .m = m, .k = 512, .texture = texture});
 }
@@ -56,12 +65,9 @@ TEST(KernelChoice, RowsThatFillTheirRangeAreWidenedOnAvx2) {
       for (const std::int64_t m : {1, 2, 3, 4, 5, 48}) {
         const Trial trial = trial_of(pairing, m, texture);
         trial.check();
-        on_every_isa([&](Context context) {
-          std::atomic<bool> widened = false;
-          context.trace = [&](const TraceEvent& event) { widened = widened || event.widened; };
-          context.threads = 1;
-          trial.run(context);
-          EXPECT_EQ(widened, context.isa == Isa::avx2 && texture == Texture::close_scales)
+        on_every_isa([&](const Context& context) {
+          EXPECT_EQ(reports(trial, context, &TraceEvent::widened),
+                    context.isa == Isa::avx2 && texture == Texture::close_scales)
               << trial.describe();
         });
       }
@@ -114,12 +120,9 @@ TEST(KernelChoice, FewRowsReadScaledWeightsDirectly) {
     for (const std::int64_t m : {2, 3}) {
       const Trial trial = trial_of({{}, {format}}, m);
       trial.check();
-      on_every_isa([&](Context context) {
-        std::atomic<bool> expanded = false;
-        context.trace = [&](const TraceEvent& event) { expanded = expanded || event.expanded; };
-        context.threads = 1;
-        trial.run(context);
-        EXPECT_EQ(expanded, context.isa == Isa::portable || (context.isa == Isa::neon && m == 3))
+      on_every_isa([&](const Context& context) {
+        EXPECT_EQ(reports(trial, context, &TraceEvent::expanded),
+                  context.isa == Isa::portable || (context.isa == Isa::neon && m == 3))
             << trial.describe();
       });
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/float_environment.hpp"
+#include "support/fetch.hpp"
 
 namespace tilefold::detail {
 namespace {
@@ -107,14 +108,9 @@ void SegmentWalk::fetch_notes(const Weights& w, Index matrix, Index index) const
   if (!tuning_.double_buffering || index + 2 >= w.order.panels()) return;
   const Panel next = w.panel(matrix, index + 1);
   const std::span<const Correction> corrections = next.notes->corrections;
-  constexpr std::size_t per_line = cache_line / sizeof(Correction);
-  for (std::size_t i = 0; i < corrections.size(); i += per_line)
-    __builtin_prefetch(&corrections[i]);
-  for (Index i = 0; i < std::min(w.layout.side_bytes, word_row_bytes); i += cache_line)
-    __builtin_prefetch(next.side + i);
-  __builtin_prefetch(next.notes + 1);
-  __builtin_prefetch(&next.notes[1].corrections + 1);
-  asm volatile("");  // or GCC drops the call, because a prefetch has no effect that it knows of
+  fetch_lines(addresses_of(corrections.data(), std::ssize(corrections)));
+  fetch_lines(addresses_of(next.side, std::min(w.layout.side_bytes, word_row_bytes)));
+  fetch_lines(addresses_of(next.notes + 1));
 }
 
 void SegmentWalk::add_chunk(Index tile_index, const Piece& piece, Fetch fetch) {
